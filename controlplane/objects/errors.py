@@ -1,0 +1,106 @@
+"""Refusals, in the shape of a Kubernetes Status, and errors for the person at the terminal."""
+
+import difflib
+import json
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import attrs
+
+QUOTE_CHARS_MAX = 300
+
+
+def quote(value: object) -> str:
+    """A value as it appears in a message: quoted, on one line, and cut if it is long."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= QUOTE_CHARS_MAX else f"{text[:QUOTE_CHARS_MAX]}..."
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """The end of a message about an unknown name, offering the valid one that is most like it."""
+    matches = difflib.get_close_matches(name[:QUOTE_CHARS_MAX], list(valid), n=1, cutoff=0)
+    return f"; the nearest valid one is {quote(matches[0])}" if matches else ""
+
+
+class UserError(Exception):
+    """Something that the user can put right. The command line prints it as one line."""
+
+
+class InputError(UserError):
+    """A bad flag or file."""
+
+
+@attrs.frozen
+class Cause:
+    """One thing wrong with one field."""
+
+    field: str
+    reason: str  # FieldValueInvalid, FieldValueRequired and so on
+    message: str
+
+
+class ApiError(Exception):
+    """A request that failed. Unless it is an `Unknown`, it had no effect."""
+
+    code: ClassVar[int] = 500
+    reason: ClassVar[str] = "InternalError"
+
+    def __init__(self, message: str, causes: Iterable[Cause] = (), **details: Any) -> None:
+        super().__init__(message)
+        self.message = message
+        self.causes = tuple(causes)
+        self.details = {name: value for name, value in details.items() if value}
+
+    def status(self) -> dict[str, Any]:
+        causes = [attrs.asdict(cause) for cause in self.causes]
+        details = self.details | ({"causes": causes} if causes else {})
+        return {
+            "kind": "Status",
+            "apiVersion": "v1",
+            "metadata": {},
+            "status": "Failure",
+            "message": self.message,
+            "reason": self.reason,
+            **({"details": details} if details else {}),
+            "code": self.code,
+        }
+
+
+class BadRequest(ApiError):
+    code, reason = 400, "BadRequest"
+
+
+class Forbidden(ApiError):
+    code, reason = 403, "Forbidden"
+
+
+class NotFound(ApiError):
+    code, reason = 404, "NotFound"
+
+
+class AlreadyExists(ApiError):
+    code, reason = 409, "AlreadyExists"
+
+
+class Conflict(ApiError):
+    code, reason = 409, "Conflict"
+
+
+class Expired(ApiError):
+    """History no longer reaches back to the version asked for. List again."""
+
+    code, reason = 410, "Expired"
+
+
+class TooLarge(ApiError):
+    code, reason = 413, "RequestEntityTooLarge"
+
+
+class Invalid(ApiError):
+    code, reason = 422, "Invalid"
+
+
+class Unknown(ApiError):
+    """No answer came. The write may have landed, may land later, or may never land."""
+
+    code, reason = 504, "Timeout"

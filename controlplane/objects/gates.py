@@ -1,0 +1,11 @@
+"""Feature gates."""
+
+import attrs
+
+
+@attrs.frozen
+class Gates:
+    """Each field is an upstream gate's name in snake case."""
+
+    clearing_nominated_node_name_after_binding: bool = True
+    nominated_node_name_for_expectation: bool = True

@@ -1,0 +1,104 @@
+"""What a row of the table of kinds holds, and the errors that name a kind."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from random import Random
+from typing import Protocol
+
+import attrs
+
+from controlplane.objects.errors import AlreadyExists, Cause, Conflict, Forbidden, Invalid, NotFound, quote
+from controlplane.objects.gates import Gates
+from controlplane.objects.meta import Json
+
+
+class Reader(Protocol):
+    """What a rule may read of the rest of the store. A resource is `Kind.resource`."""
+
+    def find(self, resource: str, key: str) -> Json | None: ...
+
+    def each(self, resource: str, namespace: str = "") -> Iterable[Json]: ...
+
+
+@attrs.define
+class Write:
+    """The circumstances of one write, for the rules that judge it."""
+
+    kind: "Kind"
+    old: Json | None  # None for a create
+    subresource: str
+    now: float
+    gates: Gates
+    reader: Reader
+    random: Random
+
+
+class Rules:
+    """What is particular to one kind. No method changes its argument: each returns a copy."""
+
+    def admit(self, obj: Json, write: Write) -> Json:
+        """Fill in what the server decides. May raise Forbidden."""
+        return obj
+
+    def check(self, obj: Json, write: Write) -> Iterable[Cause]:
+        """Faults that depend on the kind, the old object or the gates."""
+        return ()
+
+    def grace_s(self, obj: Json, requested_s: int | None) -> int:
+        """How long a deleted object stays, for its owner to wind it down."""
+        return 0
+
+    def on_delete(self, obj: Json, write: Write) -> Json:
+        """The object as its deletion begins. May raise Forbidden."""
+        return obj
+
+    def held(self, obj: Json) -> bool:
+        """Whether something must finish before the object can go."""
+        return bool(obj["metadata"].get("finalizers"))
+
+
+@attrs.frozen(eq=False)
+class Kind:
+    api_version: str
+    name: str
+    plural: str
+    namespaced: bool = True
+    rules: Rules = attrs.field(factory=Rules)
+    name_faults: Callable[[str], Sequence[str]] | None = None  # None: a DNS subdomain
+    short_names: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    subresources: tuple[str, ...] = ()
+    fields: Mapping[str, str] = attrs.field(factory=dict)  # field selector -> dotted path
+    generation: bool = False  # whether metadata.generation counts changes of the spec
+    ttl_s: float | None = None  # how long after its last write an object expires
+    group: str = attrs.field(init=False)
+    resource: str = attrs.field(init=False)  # `pods`, `leases.coordination.k8s.io`; the journal's name
+
+    @group.default
+    def _group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @resource.default
+    def _resource(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    def not_found(self, name: str) -> NotFound:
+        return NotFound(f"{self.resource} {quote(name)} not found", **self._details(name))
+
+    def already_exists(self, name: str) -> AlreadyExists:
+        return AlreadyExists(f"{self.resource} {quote(name)} already exists", **self._details(name))
+
+    def conflict(self, name: str, why: str) -> Conflict:
+        message = f"Operation cannot be fulfilled on {self.resource} {quote(name)}: {why}"
+        return Conflict(message, **self._details(name))
+
+    def forbidden(self, name: str, why: str, causes: Iterable[Cause] = ()) -> Forbidden:
+        return Forbidden(f"{self.resource} {quote(name)} is forbidden: {why}", causes, **self._details(name))
+
+    def invalid(self, name: str, causes: Sequence[Cause]) -> Invalid:
+        faults = ", ".join(f"{cause.field}: {cause.message}" for cause in causes)
+        title = f"{self.name}.{self.group}" if self.group else self.name
+        message = f"{title} {quote(name)} is invalid: {faults if len(causes) == 1 else f'[{faults}]'}"
+        return Invalid(message, causes, name=name, group=self.group, kind=self.name)
+
+    def _details(self, name: str) -> Json:
+        return {"name": name, "group": self.group, "kind": self.plural}

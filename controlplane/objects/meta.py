@@ -1,0 +1,77 @@
+"""What all objects share: keys, conditions, and copying one path of an object that must not change."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+Json = dict[str, Any]
+EMPTY: Mapping[str, Any] = MappingProxyType({})
+
+
+def make_key(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
+def split_key(key: str) -> tuple[str, str]:
+    namespace, _, name = key.rpartition("/")
+    return namespace, name
+
+
+def key_of(obj: Json) -> str:
+    """`namespace/name`, or the bare name of an object that has no namespace."""
+    meta = obj["metadata"]
+    return make_key(meta.get("namespace", ""), meta["name"])
+
+
+def version_of(obj: Json) -> int:
+    return int(obj["metadata"]["resourceVersion"])
+
+
+def dig(obj: Any, *path: str, default: Any = None) -> Any:
+    """The value at a path of keys, or `default` where the path ends early."""
+    for step in path:
+        if (obj := obj.get(step)) is None:
+            return default
+    return obj
+
+
+def replace(obj: Mapping[str, Any], **fields: Any) -> Json:
+    """A shallow copy with these fields set. A field given as None is left out."""
+    new = {**obj, **fields}
+    for name, value in fields.items():
+        if value is None:
+            del new[name]
+    return new
+
+
+def replace_in(obj: Json, section: str, **fields: Any) -> Json:
+    """`replace`, one level down: in `metadata`, `spec` or `status`."""
+    return {**obj, section: replace(obj.get(section, EMPTY), **fields)}
+
+
+def condition_of(obj: Json, type_: str) -> Mapping[str, Any]:
+    """The object's condition of this type, or an empty mapping."""
+    condition: Json
+    for condition in dig(obj, "status", "conditions", default=()):
+        if condition.get("type") == type_:
+            return condition
+    return EMPTY
+
+
+def with_condition(obj: Json, new: Json, timestamp: str) -> Json:
+    """The object with a condition set. Its transition time moves only if its status does."""
+    old = condition_of(obj, new["type"])
+    since = old.get("lastTransitionTime") if old.get("status") == new["status"] else None
+    new = {**new, "lastTransitionTime": since or timestamp}
+    conditions = dig(obj, "status", "conditions", default=[])
+    conditions = [new if each is old else each for each in conditions] if old else [*conditions, new]
+    return replace_in(obj, "status", conditions=conditions)
+
+
+def controller_of(obj: Json) -> Mapping[str, Any]:
+    """The owner reference that controls the object, or an empty mapping."""
+    owner: Json
+    for owner in obj["metadata"].get("ownerReferences", ()):
+        if owner.get("controller"):
+            return owner
+    return EMPTY

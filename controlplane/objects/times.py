@@ -1,0 +1,33 @@
+"""Timestamps and durations as Kubernetes writes them. In code, both are seconds in a float."""
+
+import functools
+import re
+from datetime import UTC, datetime
+
+from controlplane.objects.errors import quote
+
+UNITS_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+DURATION_MAX_S = 2**63 / 1e9  # Go's own limit, about 292 years
+_PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|ms|s|m|h)")
+_DURATION = re.compile(f"0|(?:{_PART.pattern}){{1,8}}")
+
+
+def timestamp(seconds: float) -> str:
+    return _whole_second(int(seconds))
+
+
+@functools.lru_cache(maxsize=256)  # Objects written in the same second share one string.
+def _whole_second(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def parse_timestamp(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in a Go duration such as `1m30s`. Raises ValueError, for a negative one too."""
+    seconds = sum(float(n) * UNITS_S[unit] for n, unit in _PART.findall(text[:400]))
+    if not _DURATION.fullmatch(text) or seconds > DURATION_MAX_S:
+        raise ValueError(f'{quote(text)} is not a duration such as "500ms", "30s" or "1h30m"')
+    return seconds

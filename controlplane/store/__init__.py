@@ -1,0 +1,1 @@
+"""Where objects live, and how actors read and write them."""
