@@ -1,0 +1,1 @@
+"""What every actor is built from: its context, a work queue, events, and supervision."""

@@ -1,0 +1,51 @@
+"""All that an actor is given of the world."""
+
+from collections.abc import Callable
+from random import Random
+from typing import Protocol
+
+import attrs
+import trio
+
+from controlplane.actors.events import Recorder
+from controlplane.metrics import Metrics
+from controlplane.objects.gates import Gates
+from controlplane.objects.views import Pod, Views
+from controlplane.store.informer import Informer
+from controlplane.store.protocol import Store
+
+
+class Observer:
+    """Told of decisions that leave no trace in the store, in the step that makes them."""
+
+    def assumed(self, pod: Pod, node: str) -> None: ...
+
+    def forgot(self, pod: Pod, node: str) -> None: ...
+
+    def nominated(self, pod: Pod, node: str) -> None: ...
+
+    def admitted(self, pod: Pod, node: str) -> None: ...
+
+
+@attrs.frozen
+class Context:
+    store: Store
+    now: Callable[[], float]  # Unix time, for timestamps. Delays use trio's clock.
+    random: Random  # this actor's own
+    gates: Gates
+    views: Views
+    metrics: Metrics
+    recorder: Recorder
+    observer: Observer
+
+    async def follow(self, nursery: trio.Nursery, *informers: Informer) -> None:
+        """Start informers in this order, and return once each has handled its first list."""
+        for informer in informers:
+            await nursery.start(informer.run, self.store)
+
+
+class Actor(Protocol):
+    """One life of an actor. After a crash the supervisor builds a new one, with no memory."""
+
+    async def run(self, task_status: trio.TaskStatus[None]) -> None:
+        """Run until cancelled. Call `task_status.started()` once all lists have arrived."""

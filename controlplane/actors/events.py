@@ -1,0 +1,96 @@
+"""Kubernetes events: recorded without waiting, merged when they repeat, and dropped under pressure."""
+
+import contextlib
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import NoReturn
+
+import attrs
+import trio
+
+from controlplane.metrics import Metrics
+from controlplane.objects.errors import ApiError, NotFound
+from controlplane.objects.kinds import EVENT
+from controlplane.objects.meta import Json, key_of
+from controlplane.objects.times import timestamp
+from controlplane.store.protocol import Store
+
+QUEUED_MAX = 32_768
+REMEMBERED_MAX = 8192  # distinct recent events that a repeat can be merged into
+MESSAGE_CHARS_MAX = 1024
+
+
+@attrs.frozen(weakref_slot=False)
+class _Event:
+    about: tuple[tuple[str, str], ...]
+    component: str
+    type: str
+    reason: str
+    message: str
+
+
+class Recorder:
+    def __init__(self, store: Store, now: Callable[[], float], metrics: Metrics) -> None:
+        self._store = store
+        self._now = now
+        self._metrics = metrics
+        self._send, self._receive = trio.open_memory_channel[tuple[_Event, float]](QUEUED_MAX)
+        self._recent: OrderedDict[_Event, tuple[str, int]] = OrderedDict()  # its key and count
+        metrics.watch_channel("events", self._send)
+
+    def record(self, obj: Json, component: str, reason: str, message: str, *, warning: bool = False) -> None:
+        meta = obj["metadata"]
+        about = (
+            ("apiVersion", obj["apiVersion"]),
+            ("kind", obj["kind"]),
+            ("namespace", meta.get("namespace", "")),
+            ("name", meta["name"]),
+            ("uid", meta["uid"]),
+        )
+        event = _Event(
+            about, component, "Warning" if warning else "Normal", reason, message[:MESSAGE_CHARS_MAX]
+        )
+        try:
+            self._send.send_nowait((event, self._now()))
+        except trio.WouldBlock:
+            self._metrics.events_dropped.inc()
+
+    async def run(self) -> NoReturn:
+        while True:
+            try:
+                event, when = self._receive.receive_nowait()  # The store's writes yield often enough.
+            except trio.WouldBlock:
+                event, when = await self._receive.receive()
+            try:
+                await self._write(event, timestamp(when))
+            except ApiError:
+                self._metrics.events_dropped.inc()
+
+    async def _write(self, event: _Event, when: str) -> None:
+        key, count = self._recent.pop(event, ("", 0))
+        stored = None
+        if key:
+            with contextlib.suppress(NotFound):  # It has expired, so it starts again.
+                stored = await self._store.patch(EVENT, key, {"count": count + 1, "lastTimestamp": when})
+        stored = stored or await self._store.create(EVENT, _first(event, when))
+        self._recent[event] = key_of(stored), stored["count"]
+        if len(self._recent) > REMEMBERED_MAX:
+            self._recent.popitem(last=False)
+
+
+def _first(event: _Event, when: str) -> Json:
+    about = dict(event.about)
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"generateName": f"{about['name']}-", "namespace": about["namespace"] or "default"},
+        "involvedObject": about,
+        "reason": event.reason,
+        "message": event.message,
+        "source": {"component": event.component},
+        "firstTimestamp": when,
+        "lastTimestamp": when,
+        "count": 1,
+        "type": event.type,
+        "reportingComponent": event.component,
+    }

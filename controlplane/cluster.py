@@ -1,0 +1,63 @@
+"""Wire the actors to one store, and supervise them."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from random import Random
+
+import trio
+
+from controlplane.actors.context import Actor, Context, Observer
+from controlplane.actors.events import Recorder
+from controlplane.actors.supervisor import Supervisor
+from controlplane.config import Config
+from controlplane.metrics import ACTORS, Metrics
+from controlplane.objects.views import Views
+from controlplane.store.protocol import Store
+
+
+class Cluster:
+    """With `restart` off, an actor's crash ends `run`. `builders` replace actors by name."""
+
+    def __init__(
+        self,
+        store: Store,
+        config: Config,
+        metrics: Metrics,
+        *,
+        seed: int,
+        now: Callable[[], float] = time.time,
+        actors: Collection[str] = ACTORS,
+        restart: bool = True,
+        observer: Observer | None = None,
+        builders: Mapping[str, Callable[[Context], Actor]] | None = None,
+    ) -> None:
+        self.supervisor = Supervisor(metrics, restart=restart)
+        self._recorder = Recorder(store, now, metrics)
+        views, observer = Views(), observer or Observer()
+        self._context = lambda name: Context(
+            store,
+            now,
+            Random(f"{seed}/{name}"),
+            config.feature_gates,
+            views,
+            metrics,
+            self._recorder,
+            observer,
+        )
+        # What outlives an actor's crash is made here: channels, the runtime and the provider.
+        wired: dict[str, Callable[[Context], Actor]] = {}
+        self._builders = {
+            name: build for name, build in {**wired, **(builders or {})}.items() if name in actors
+        }
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Run until cancelled. Reports that it has started once every actor has its lists."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._recorder.run, name="events")
+            for ready in [self._start(nursery, name) for name in self._builders]:
+                await ready.wait()
+            task_status.started()
+
+    def _start(self, nursery: trio.Nursery, name: str) -> trio.Event:
+        context = self._context(name)
+        return self.supervisor.start(nursery, name, lambda: self._builders[name](context))

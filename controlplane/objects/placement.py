@@ -1,0 +1,174 @@
+"""The parts of a pod's spec that say where it may run, as values that can be compared and hashed."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from controlplane.objects.meta import EMPTY
+from controlplane.objects.selectors import (
+    NOTHING,
+    NodeTerm,
+    Selector,
+    equal_to,
+    label_selector,
+    node_term,
+    node_terms,
+)
+
+Raw = Mapping[str, Any]
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+ANY_ADDRESS = "0.0.0.0"
+
+
+@attrs.frozen
+class Taint:
+    key: str
+    value: str
+    effect: str
+
+    @classmethod
+    def parse(cls, raw: Raw) -> "Taint":
+        return cls(raw["key"], raw.get("value", ""), raw["effect"])
+
+
+@attrs.frozen(cache_hash=True)
+class Toleration:
+    key: str
+    value: str | None  # None for the operator Exists
+    effect: str
+    seconds: int | None
+
+    @classmethod
+    def parse(cls, raw: Raw) -> "Toleration":
+        value = None if raw.get("operator") == "Exists" else raw.get("value", "")
+        return cls(raw.get("key", ""), value, raw.get("effect", ""), raw.get("tolerationSeconds"))
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and self.value in (None, taint.value)
+        )
+
+
+def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...], *effects: str) -> list[Taint]:
+    return [
+        taint
+        for taint in taints
+        if taint.effect in effects and not any(t.tolerates(taint) for t in tolerations)
+    ]
+
+
+@attrs.frozen
+class HostPort:
+    protocol: str
+    port: int
+    address: str
+
+    @classmethod
+    def parse(cls, raw: Raw) -> "HostPort":
+        return cls(raw.get("protocol", "TCP"), raw["hostPort"], raw.get("hostIP", ANY_ADDRESS))
+
+    def clashes(self, other: "HostPort") -> bool:
+        same_address = self.address == other.address or ANY_ADDRESS in (self.address, other.address)
+        return self.port == other.port and self.protocol == other.protocol and same_address
+
+
+@attrs.frozen(cache_hash=True)
+class NodeAffinity:
+    """`nodeSelector` and node affinity together."""
+
+    selector: Selector
+    required: tuple[NodeTerm, ...] | None
+    preferred: tuple[tuple[int, NodeTerm], ...]
+
+    @classmethod
+    def parse(cls, node_selector: Mapping[str, str], raw: Raw) -> "NodeAffinity":
+        preferred = (
+            (each["weight"], node_term(each.get("preference", EMPTY))) for each in raw.get(PREFERRED, ())
+        )
+        return cls(Selector.of(equal_to(node_selector)), node_terms(raw.get(REQUIRED)), tuple(preferred))
+
+    @property
+    def restricts(self) -> bool:
+        return self.required is not None or bool(self.selector.requirements)
+
+    def allows(self, name: str, labels: Mapping[str, str]) -> bool:
+        return self.selector.matches(labels) and (
+            self.required is None or any(term.matches(name, labels) for term in self.required)
+        )
+
+
+ANYWHERE = NodeAffinity.parse(EMPTY, EMPTY)
+
+
+@attrs.frozen(cache_hash=True)
+class PodQuery:
+    """A set of pods: those with matching labels, in a listed or a matching namespace."""
+
+    selector: Selector
+    namespaces: tuple[str, ...]
+    namespace_selector: Selector = NOTHING
+
+    def matches(self, namespace: str, labels: Mapping[str, str], namespace_labels: Mapping[str, str]) -> bool:
+        in_scope = namespace in self.namespaces or self.namespace_selector.matches(namespace_labels)
+        return in_scope and self.selector.matches(labels)
+
+
+@attrs.frozen(cache_hash=True)
+class PodTerm:
+    """One term of a pod's affinity or anti-affinity."""
+
+    query: PodQuery
+    topology_key: str
+    attracts: bool
+    weight: int  # 0 for a required term
+
+    @classmethod
+    def parse(cls, raw: Raw, namespace: str, attracts: bool, weight: int) -> "PodTerm":
+        namespaces = raw.get("namespaces") or (() if "namespaceSelector" in raw else (namespace,))
+        selectors = label_selector(raw.get("labelSelector")), label_selector(raw.get("namespaceSelector"))
+        return cls(
+            PodQuery(selectors[0], tuple(namespaces), selectors[1]), raw["topologyKey"], attracts, weight
+        )
+
+
+def pod_terms(affinity: Raw, namespace: str) -> tuple[PodTerm, ...]:
+    terms = []
+    for field, attracts in (("podAffinity", True), ("podAntiAffinity", False)):
+        raw = affinity.get(field, EMPTY)
+        terms += [PodTerm.parse(each, namespace, attracts, 0) for each in raw.get(REQUIRED, ())]
+        for each in raw.get(PREFERRED, ()):
+            terms.append(PodTerm.parse(each["podAffinityTerm"], namespace, attracts, each["weight"]))
+    return tuple(terms)
+
+
+@attrs.frozen(cache_hash=True)
+class Spread:
+    """A topology spread constraint."""
+
+    selector: Selector
+    topology_key: str
+    max_skew: int
+    hard: bool
+    min_domains: int = 1
+    honor_affinity: bool = True
+    honor_taints: bool = False
+    match_label_keys: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, raw: Raw) -> "Spread":
+        return cls(
+            label_selector(raw.get("labelSelector")),
+            raw["topologyKey"],
+            raw["maxSkew"],
+            raw["whenUnsatisfiable"] == "DoNotSchedule",
+            raw.get("minDomains", 1),
+            raw.get("nodeAffinityPolicy", "Honor") == "Honor",
+            raw.get("nodeTaintsPolicy") == "Honor",
+            tuple(raw.get("matchLabelKeys", ())),
+        )

@@ -1,0 +1,46 @@
+"""What a pod asks for: cpu in millicores, and everything else in whole units."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from controlplane.objects import quantity
+from controlplane.objects.meta import EMPTY, dig
+
+Resources = Mapping[str, int]
+
+# What the fit score charges a container that names no request, so that such pods still spread.
+NON_ZERO_DEFAULTS: Resources = {"cpu": 100, "memory": 200 * 2**20}
+
+
+def parse_resources(raw: Mapping[str, str]) -> dict[str, int]:
+    return {
+        name: quantity.milli(text) if name == "cpu" else quantity.whole(text) for name, text in raw.items()
+    }
+
+
+def is_sidecar(init_container: Mapping[str, Any]) -> bool:
+    return init_container.get("restartPolicy") == "Always"
+
+
+def pod_requests(spec: Mapping[str, Any], defaults: Resources = EMPTY) -> dict[str, int]:
+    """The most that the pod needs at any one time. `defaults` stand in for a container's missing keys."""
+
+    def of(owner: Mapping[str, Any]) -> dict[str, int]:
+        return parse_resources(dig(owner, "resources", "requests", default=EMPTY))
+
+    running: dict[str, int] = {}
+    peaks = []
+    for container in spec.get("initContainers", ()):
+        peaks.append(_sum(running, {**defaults, **of(container)}))
+        if is_sidecar(container):
+            running = peaks[-1]
+    for container in spec.get("containers", ()):
+        running = _sum(running, {**defaults, **of(container)})
+    for peak in peaks:
+        running = running | {name: max(amount, running.get(name, 0)) for name, amount in peak.items()}
+    total = _sum(running | of(spec), parse_resources(spec.get("overhead", EMPTY)))
+    return {name: amount for name, amount in total.items() if amount}
+
+
+def _sum(left: Resources, right: Resources) -> dict[str, int]:
+    return {**left, **{name: amount + left.get(name, 0) for name, amount in right.items()}}

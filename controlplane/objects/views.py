@@ -1,0 +1,140 @@
+"""Pods and nodes as frozen, typed values. `raw` keeps the whole object, unknown fields included."""
+
+import weakref
+from collections.abc import Mapping
+
+import attrs
+import msgspec
+
+from controlplane.objects.meta import EMPTY, Json, condition_of, dig
+from controlplane.objects.placement import (
+    ANYWHERE,
+    HostPort,
+    NodeAffinity,
+    PodTerm,
+    Spread,
+    Taint,
+    Toleration,
+    pod_terms,
+)
+from controlplane.objects.resources import (
+    NON_ZERO_DEFAULTS,
+    Resources,
+    is_sidecar,
+    parse_resources,
+    pod_requests,
+)
+
+TERMINAL_PHASES = ("Succeeded", "Failed")
+
+
+@attrs.frozen(eq=False)
+class PodSpec:
+    """What bears on placement. Pods of one namespace with equal specs share one, so compare with `is`."""
+
+    scheduler_name: str
+    priority: int
+    may_preempt: bool
+    gated: bool
+    requests: Resources
+    non_zero_requests: Resources
+    ports: tuple[HostPort, ...]
+    tolerations: tuple[Toleration, ...]
+    node_affinity: NodeAffinity
+    pod_terms: tuple[PodTerm, ...]
+    spreads: tuple[Spread, ...]
+    images: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, spec: Json, namespace: str) -> "PodSpec":
+        init, main = spec.get("initContainers", ()), spec.get("containers", ())
+        ports = (port for each in (*filter(is_sidecar, init), *main) for port in each.get("ports", ()))
+        affinity = spec.get("affinity", EMPTY)
+        node_rules = spec.get("nodeSelector", EMPTY), affinity.get("nodeAffinity", EMPTY)
+        return cls(
+            scheduler_name=spec.get("schedulerName", "default-scheduler"),
+            priority=spec.get("priority", 0),
+            may_preempt=spec.get("preemptionPolicy") != "Never",
+            gated=bool(spec.get("schedulingGates")),
+            requests=pod_requests(spec),
+            non_zero_requests=pod_requests(spec, NON_ZERO_DEFAULTS),
+            ports=tuple(HostPort.parse(port) for port in ports if port.get("hostPort")),
+            tolerations=tuple(map(Toleration.parse, spec.get("tolerations", ()))),
+            node_affinity=NodeAffinity.parse(*node_rules) if any(node_rules) else ANYWHERE,
+            pod_terms=pod_terms(affinity, namespace),
+            spreads=tuple(map(Spread.parse, spec.get("topologySpreadConstraints", ()))),
+            images=tuple(container.get("image", "") for container in (*init, *main)),
+        )
+
+
+@attrs.frozen(eq=False, weakref_slot=False)
+class Pod:
+    uid: str
+    namespace: str
+    name: str
+    labels: Mapping[str, str]
+    node: str  # empty until it is bound
+    nominated: str  # empty once it is bound, whatever the field says
+    terminating: bool
+    terminal: bool
+    spec: PodSpec
+    raw: Json = attrs.field(repr=False)
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@attrs.frozen
+class Node:
+    """Two views are equal if scheduling cannot tell them apart."""
+
+    name: str
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    unschedulable: bool
+    allocatable: Resources
+    images: Mapping[str, int]  # size in bytes, by each of an image's names
+    ready: bool = attrs.field(eq=False)
+    raw: Json = attrs.field(eq=False, repr=False)
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Node":
+        spec, status = raw.get("spec", EMPTY), raw.get("status", EMPTY)
+        images = status.get("images", ())
+        return cls(
+            name=raw["metadata"]["name"],
+            labels=raw["metadata"].get("labels", EMPTY),
+            taints=tuple(map(Taint.parse, spec.get("taints", ()))),
+            unschedulable=spec.get("unschedulable", False),
+            allocatable=parse_resources(status.get("allocatable", EMPTY)),
+            images={name: each.get("sizeBytes", 0) for each in images for name in each.get("names") or ()},
+            ready=condition_of(raw, "Ready").get("status") == "True",
+            raw=raw,
+        )
+
+
+class Views:
+    """One cluster's parsed specs. Each lasts as long as some view of a pod uses it."""
+
+    def __init__(self) -> None:
+        self._specs = weakref.WeakValueDictionary[bytes, PodSpec]()
+
+    def pod(self, raw: Json) -> Pod:
+        meta, spec = raw["metadata"], dict(raw["spec"])
+        namespace, node = meta["namespace"], spec.pop("nodeName", "")
+        signature = msgspec.json.encode((namespace, spec))
+        if (parsed := self._specs.get(signature)) is None:
+            parsed = self._specs[signature] = PodSpec.parse(spec, namespace)
+        return Pod(
+            meta["uid"],
+            namespace,
+            meta["name"],
+            meta.get("labels", EMPTY),
+            node,
+            "" if node else dig(raw, "status", "nominatedNodeName", default=""),
+            "deletionTimestamp" in meta,
+            dig(raw, "status", "phase") in TERMINAL_PHASES,
+            parsed,
+            raw,
+        )

@@ -1,0 +1,45 @@
+"""Remove the objects of short-lived kinds, such as events, some time after their last write."""
+
+import math
+from collections import OrderedDict
+from typing import NoReturn
+
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, key_of
+from controlplane.objects.times import parse_timestamp
+from controlplane.store.doorbell import Doorbell
+from controlplane.store.memory import MemoryStore
+from controlplane.store.protocol import Change
+
+OBJECTS_MAX = 200_000  # Past this, the oldest go early.
+
+
+async def expire(store: MemoryStore, kind: Kind, ttl_s: float) -> NoReturn:
+    database, doorbell = store.database, Doorbell()
+    loaded = sorted((_written_at(obj, database.now()), key_of(obj)) for obj in database.each(kind.resource))
+    written = OrderedDict((key, when) for when, key in loaded)  # oldest first
+
+    def note(changed: Kind, change: Change) -> None:
+        if changed is kind:
+            written.pop(change.key, None)
+            if change.type != "DELETED":
+                written[change.key] = database.now()
+                if not 1 < len(written) <= OBJECTS_MAX:
+                    doorbell.ring()
+
+    database.listeners.append(note)
+    while True:
+        await store.writable()
+        key, when = next(iter(written.items()), ("", math.inf))
+        wait_s = when + ttl_s - database.now()
+        if wait_s > 0 and len(written) <= OBJECTS_MAX:
+            await doorbell.wait(wait_s)
+        else:
+            database.delete(kind, key, {})
+            written.pop(key, None)  # One that a finalizer holds is its owner's to remove.
+
+
+def _written_at(obj: Json, now: float) -> float:
+    """For a loaded object: the last time that it tells of itself."""
+    stamps = (obj.get("lastTimestamp"), obj["metadata"].get("creationTimestamp"))
+    return min(now, max((parse_timestamp(stamp) for stamp in stamps if stamp), default=now))

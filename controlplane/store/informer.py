@@ -1,0 +1,74 @@
+"""An actor's view of one kind, kept up by a list and then a watch."""
+
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+import structlog
+import trio
+
+from controlplane.objects.errors import ApiError, Expired
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, key_of, version_of
+from controlplane.store.protocol import Change, Store
+
+OBJECTS_PER_TURN = 64
+RETRY_S = 1.0
+
+Handler = Callable[[Json | None, Json | None], None]
+
+
+class Informer:
+    """Calls `handler(old, new)` for each difference. None means absent.
+
+    `old` is what the handler was last given for that key, never a tombstone. Both have one UID:
+    a name that comes back as another object is a deletion and then an addition.
+    """
+
+    def __init__(self, kind: Kind, handler: Handler | None = None) -> None:
+        self.kind = kind
+        self.objects: dict[str, Json] = {}  # already up to date when the handler runs
+        self.version = 0  # The view has every change up to here.
+        self._handler = handler
+
+    async def run(
+        self, store: Store, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    ) -> NoReturn:
+        """Reports that it has started once its first list has been handled."""
+        while True:
+            try:
+                await self._replace(*await store.list(self.kind))
+                task_status.started()
+                task_status = trio.TASK_STATUS_IGNORED
+                await store.watch(self.kind, self.version, self._deliver)
+            except Expired:
+                pass
+            except ApiError as error:
+                structlog.get_logger().warning("watch_failed", kind=self.kind.name, error=error.message)
+                await trio.sleep(RETRY_S)
+
+    def _deliver(self, change: Change) -> None:
+        self.version = change.version
+        self._set(change.key, None if change.type == "DELETED" else change.obj)
+
+    async def _replace(self, objects: Sequence[Json], version: int) -> None:
+        listed = {key_of(obj): obj for obj in objects}
+        # Deletions come first, so that what they held is free before its next holder is seen.
+        for count, key in enumerate([*(key for key in self.objects if key not in listed), *listed], 1):
+            old, new = self.objects.get(key), listed.get(key)
+            if not (old and new and version_of(old) == version_of(new)):
+                self._set(key, new)
+            if count % OBJECTS_PER_TURN == 0:
+                await trio.lowlevel.checkpoint()
+        self.version = version
+
+    def _set(self, key: str, new: Json | None) -> None:
+        old = self.objects.get(key)
+        if old and new and old["metadata"]["uid"] != new["metadata"]["uid"]:
+            self._set(key, None)
+            old = None
+        if new:
+            self.objects[key] = new
+        elif old:
+            del self.objects[key]
+        if self._handler and (old or new):
+            self._handler(old, new)

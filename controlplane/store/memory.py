@@ -1,0 +1,88 @@
+"""The Store protocol over a database in this process."""
+
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+import trio
+
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, key_of
+from controlplane.objects.patches import STRATEGIC
+from controlplane.store.commits import Commits
+from controlplane.store.database import Database
+from controlplane.store.protocol import Change
+
+CHANGES_PER_TURN = 64  # A watcher yields after this many,
+WRITES_PER_TURN = 16  # and writers between them after this many.
+
+
+class MemoryStore:
+    """Actors see a write at once. Whatever leaves the process must first await `durable`."""
+
+    def __init__(self, database: Database, commits: Commits | None = None) -> None:
+        self.database = database
+        self._commits = commits
+        self._next_change: dict[Kind, trio.Event] = {}
+        self._writes = 0
+        database.listeners.append(self._wake)
+
+    def _wake(self, kind: Kind, change: Change) -> None:
+        if event := self._next_change.pop(kind, None):
+            event.set()
+
+    async def changed(self, kind: Kind, since: int) -> None:
+        """Return once the kind has a change after this version. Always yields."""
+        if self.database.tables[kind.resource].version > since:
+            await trio.lowlevel.checkpoint()
+        else:
+            await self._next_change.setdefault(kind, trio.Event()).wait()
+
+    async def durable(self, version: int) -> None:
+        """Return once everything up to this version is on disk."""
+        if self._commits:
+            await self._commits.wait(version)
+
+    async def writable(self) -> None:
+        """Await this before each write. It holds writers back while the journal is behind."""
+        self._writes += 1
+        if self._writes % WRITES_PER_TURN == 0:
+            await trio.lowlevel.checkpoint()
+        while self._commits and self._commits.full:
+            await self._commits.wait(self.database.version)
+
+    async def get(self, kind: Kind, key: str) -> Json:
+        await trio.lowlevel.checkpoint()
+        return self.database.get(kind, key)
+
+    async def list(self, kind: Kind) -> tuple[Sequence[Json], int]:
+        await trio.lowlevel.checkpoint()
+        return self.database.tables[kind.resource].scan(), self.database.version
+
+    async def watch(self, kind: Kind, since: int, deliver: Callable[[Change], None]) -> NoReturn:
+        table = self.database.tables[kind.resource]
+        while True:
+            await self.changed(kind, since)
+            for change in table.changes(since, CHANGES_PER_TURN):
+                deliver(change)
+                since = change.version
+
+    async def create(self, kind: Kind, obj: Json) -> Json:
+        await self.writable()
+        return self.database.create(kind, obj)
+
+    async def update(self, kind: Kind, obj: Json, subresource: str = "") -> Json:
+        await self.writable()
+        return self.database.update(kind, key_of(obj), obj, subresource)
+
+    async def patch(self, kind: Kind, key: str, patch: Json, subresource: str = "") -> Json:
+        await self.writable()
+        return self.database.patch(kind, key, patch, STRATEGIC, subresource)
+
+    async def delete(self, kind: Kind, key: str, options: Json) -> None:
+        await self.writable()
+        self.database.delete(kind, key, options)
+
+    async def bind(self, key: str, uid: str, node: str) -> None:
+        await self.writable()
+        metadata = {"name": key.partition("/")[2], "uid": uid}
+        self.database.bind(key, {"metadata": metadata, "target": {"kind": "Node", "name": node}})

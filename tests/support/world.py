@@ -1,0 +1,99 @@
+"""A cluster in the test's own trio loop. Use it with the `autojump_clock` fixture."""
+
+import contextlib
+from random import Random
+
+import trio
+
+from controlplane.cluster import Cluster
+from controlplane.config import Config
+from controlplane.metrics import ACTORS, Metrics
+from controlplane.objects import kinds
+from controlplane.objects.patches import STRATEGIC
+from controlplane.store.database import Database
+from controlplane.store.memory import MemoryStore
+
+EPOCH = 1_767_225_600  # 2026-01-01T00:00:00Z
+
+
+class World:
+    def __init__(self, config=None, seed=0):
+        self.config, self.seed = config or Config(), seed
+        self.database = Database(self.now, Random(seed), self.config.feature_gates)
+        self.store = MemoryStore(self.database)
+        self.metrics = Metrics()
+        self.history = []
+        self.database.listeners.append(lambda kind, change: self.history.append(change))
+        for kind, obj in kinds.initial_objects():
+            self.database.create(kind, obj)
+
+    def now(self):
+        return EPOCH + trio.current_time()
+
+    @contextlib.asynccontextmanager
+    async def running(self, *actors, store=None, restart=False, **options):
+        """Run these actors, or all. Entering it again is a restart of the daemon."""
+        self.metrics = Metrics()
+        self.cluster = Cluster(
+            store or self.store, self.config, self.metrics, seed=self.seed, now=self.now,
+            actors=actors or ACTORS, restart=restart, **options,
+        )  # fmt: skip
+        async with trio.open_nursery() as nursery:
+            await nursery.start(self.cluster.run)
+            yield self
+            nursery.cancel_scope.cancel()
+
+    def create(self, *objects):
+        """Create objects of any kind, with their statuses. Returns the last as stored."""
+        for obj in objects:
+            kind = next(
+                k
+                for k in self.database.kinds.values()
+                if (k.api_version, k.name) == (obj["apiVersion"], obj["kind"])
+            )
+            stored = self.database.create(kind, obj)
+            if "status" in obj and kind is not kinds.NODE:
+                stored = self.patch(
+                    kind,
+                    obj["metadata"]["name"],
+                    {"status": obj["status"]},
+                    "status",
+                    obj["metadata"].get("namespace"),
+                )
+        return stored
+
+    def key(self, kind, name, namespace="default"):
+        return f"{namespace}/{name}" if kind.namespaced else name
+
+    def get(self, kind, name, namespace="default"):
+        """The stored object, or None."""
+        return self.database.find(kind.resource, self.key(kind, name, namespace))
+
+    def all(self, kind):
+        return list(self.database.each(kind.resource))
+
+    def patch(self, kind, name, patch, subresource="", namespace="default"):
+        return self.database.patch(kind, self.key(kind, name, namespace), patch, STRATEGIC, subresource)
+
+    def delete(self, kind, name, namespace="default", **options):
+        self.database.delete(kind, self.key(kind, name, namespace), options)
+
+    def bind(self, name, node):
+        self.database.bind(
+            f"default/{name}", {"metadata": {"name": name}, "target": {"kind": "Node", "name": node}}
+        )
+
+    def pod(self, name):
+        return self.get(kinds.POD, name)
+
+    def node_of(self, name):
+        return self.pod(name)["spec"].get("nodeName")
+
+    def events(self, name):
+        """The reason and message of each event about an object, oldest first."""
+        about = [event for event in self.all(kinds.EVENT) if event["involvedObject"]["name"] == name]
+        about.sort(key=lambda event: int(event["metadata"]["resourceVersion"]))
+        return [(event["reason"], event["message"]) for event in about]
+
+    def metric(self, name, **labels):
+        return self.metrics.registry.get_sample_value(f"controlplane_{name}", labels)
