@@ -1,0 +1,208 @@
+"""Read YAML and JSON as kubectl does, into values that JSON can hold.
+
+YAML is built from libyaml's events, with no recursion: PyYAML's own composer overflows the C stack
+on deep input, and its constructor disagrees with kubectl about dates, keys and numbers.
+"""
+
+import codecs
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+import msgspec
+import yaml
+
+from controlplane.objects.errors import InputError, quote
+
+INPUT_BYTES_MAX = 2**30
+DEPTH_MAX = 200
+# Aliases may repeat this much text, and ten times the input's own size on top.
+ALIASED_BYTES_MAX = 16 * 2**20
+VALUE_BYTES = 16  # what a value weighs against that limit, besides its text
+
+_WORDS: dict[str, bool | None] = {
+    spelling: value
+    for value, words in ((True, "y yes on true"), (False, "n no off false"), (None, "~ null "))
+    for word in words.split(" ")
+    for spelling in (word, word.title(), word.upper())
+}
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[oO]?[0-7]{1,22}|0|[1-9][0-9]{0,19})")
+_OCTAL = re.compile(r"[-+]?0[0-7]+")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_TOO_DEEP = f"nested more than {DEPTH_MAX} levels deep"
+_NO_KEY, _MERGE = object(), object()
+
+
+@attrs.frozen
+class Document:
+    value: Any
+    number: int  # from 1; empty documents count
+    line: int | None = None  # where it starts, if it is YAML
+
+    @property
+    def place(self) -> str:
+        return f"document {self.number}" + (f" (line {self.line})" if self.line else "")
+
+
+def parse_documents(data: bytes, source: str) -> list[Any]:
+    """The value of each document that is not empty. Raises InputError, naming `source`."""
+    return [document.value for document in numbered_documents(data, source)]
+
+
+def numbered_documents(data: bytes, source: str) -> list[Document]:
+    """`parse_documents`, with each document's place."""
+    if len(data) > INPUT_BYTES_MAX:
+        raise InputError(f"{source}: larger than the limit of {INPUT_BYTES_MAX // 2**20} MiB")
+    try:
+        documents = _from_json(data, source) or list(_from_yaml(data))
+    except yaml.MarkedYAMLError as error:
+        assert error.problem_mark
+        begun = error.context_mark and f" ({error.context}, from line {error.context_mark.line + 1})"
+        place = f"line {error.problem_mark.line + 1}"
+        raise InputError(f"{source}: {place}: {error.problem}{begun or ''}") from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise InputError(f"{source}: line {line}: not UTF-8 text: {error.reason}") from None
+    return [document for document in documents if document.value is not None]
+
+
+def _from_json(data: bytes, source: str) -> list[Document]:
+    """Nothing if the data is not sound JSON. Then it is YAML, or the YAML reader can name the line."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if not re.match(rb"\s*[{\[]", data):
+        return []
+    try:
+        values = msgspec.json.Decoder().decode_lines(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return []
+    level = values
+    for _ in range(DEPTH_MAX + 1):
+        level = [each for each in level if isinstance(each, dict | list)]
+        if not level:
+            break
+        level = [part for each in level for part in (each.values() if isinstance(each, dict) else each)]
+    else:
+        raise InputError(f"{source}: {_TOO_DEEP}")
+    if msgspec.json.encode(values).count(b":") < data.count(b":"):
+        return []  # A duplicate key was dropped, and its colon with it.
+    return [Document(value, number) for number, value in enumerate(values, 1)]
+
+
+@attrs.define
+class _Node:
+    """A value, with its size and height as they would be with every alias written out."""
+
+    value: Any
+    size: int = VALUE_BYTES
+    height: int = 0
+    anchor: str | None = None
+    key: Any = _NO_KEY  # in a mapping, the key that waits for its value
+    written: set[str] | None = None  # in a mapping, the keys that did not come from a merge
+
+    def add(self, part: "_Node") -> None:
+        self.size += part.size
+        self.height = max(self.height, part.height + 1)
+        if self.written is None:
+            self.value.append(part.value)
+        elif self.key is _NO_KEY:
+            self.key = _MERGE if part.key is _MERGE else self._new_key(part.value, self.written)
+        elif self.key is _MERGE:
+            self._merge(part.value if isinstance(part.value, list) else [part.value])
+            self.key = _NO_KEY
+        else:
+            self.value[self.key], self.key = part.value, _NO_KEY
+
+    def _new_key(self, value: Any, written: set[str]) -> str:
+        if value is None or isinstance(value, dict | list):
+            raise ValueError(f"{quote(value)} cannot be a key; if it is meant as text, put it in quotes")
+        key = value if isinstance(value, str) else quote(value)
+        if key in written:
+            raise ValueError(f"duplicate key {quote(key)}")
+        written.add(key)
+        return key
+
+    def _merge(self, mappings: list[Any]) -> None:
+        # As in kubectl, and unlike the YAML standard, a merge overrides the keys above it.
+        for mapping in reversed(mappings):
+            if not isinstance(mapping, dict):
+                raise ValueError(f'"<<" merges mappings, not {quote(mapping)}')
+            self.value.update(mapping)
+
+
+def _from_yaml(data: bytes) -> Iterator[Document]:
+    allowance = ALIASED_BYTES_MAX + 10 * len(data)
+    anchors: dict[str, _Node] = {}
+    parents: list[_Node] = []
+    number = line = 0
+    for event in yaml.parse(data, Loader=yaml.CSafeLoader):
+        try:
+            if isinstance(event, yaml.ScalarEvent):
+                node = _scalar(event)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                if len(parents) >= DEPTH_MAX:
+                    raise ValueError(_TOO_DEEP)
+                parents.append(_collection(event))
+                anchors.pop(event.anchor or "", None)
+                continue
+            elif isinstance(event, yaml.CollectionEndEvent):
+                node = parents.pop()
+            elif isinstance(event, yaml.AliasEvent):
+                if event.anchor not in anchors:
+                    raise ValueError(f"the alias {quote(event.anchor)} names no finished anchor above it")
+                node = attrs.evolve(anchors[event.anchor], anchor=None)
+                if (allowance := allowance - node.size) < 0:
+                    raise ValueError(f"aliases repeat more than {ALIASED_BYTES_MAX // 2**20} MiB")
+                if len(parents) + node.height > DEPTH_MAX:
+                    raise ValueError(_TOO_DEEP)
+            else:
+                if isinstance(event, yaml.DocumentStartEvent):
+                    anchors, number, line = {}, number + 1, _line(event)
+                continue
+            if node.anchor:
+                anchors[node.anchor] = node
+            if parents:
+                parents[-1].add(node)
+            else:
+                yield Document(node.value, number, line)
+        except ValueError as error:
+            raise yaml.MarkedYAMLError(problem=str(error), problem_mark=event.start_mark) from None
+
+
+def _line(event: yaml.Event) -> int:
+    assert event.start_mark
+    return event.start_mark.line + 1
+
+
+def _collection(event: yaml.CollectionStartEvent) -> _Node:
+    if event.tag:
+        raise ValueError(f"the tag {quote(event.tag)} is not supported")
+    if isinstance(event, yaml.MappingStartEvent):
+        return _Node({}, height=1, anchor=event.anchor, written=set())
+    return _Node([], height=1, anchor=event.anchor)
+
+
+def _scalar(event: yaml.ScalarEvent) -> _Node:
+    if event.tag not in (None, "tag:yaml.org,2002:str"):
+        raise ValueError(f"the tag {quote(event.tag)} is not supported")
+    text, plain = event.value, not (event.tag or event.style)
+    key = _MERGE if plain and text == "<<" else _NO_KEY
+    return _Node(_resolve(text) if plain else text, VALUE_BYTES + len(text), 0, event.anchor, key)
+
+
+def _resolve(text: str) -> Any:
+    """The value of a scalar written without quotes."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in "0123456789+-.":
+        return text
+    if _NOT_FINITE.fullmatch(text):
+        raise ValueError(f"{quote(text)} is not a number that JSON can hold")
+    digits = text.replace("_", "")
+    if _INTEGER.fullmatch(digits):
+        return int(digits, 8 if _OCTAL.fullmatch(digits) else 0)
+    if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
+        return int(number) if number.is_integer() and abs(number) < 2**63 else number
+    return text
