@@ -1,0 +1,73 @@
+"""Quantities such as `500m`, `1.5Gi` and `1e3`. Every function raises ValueError for a bad one."""
+
+import functools
+import re
+
+from controlplane.objects.errors import quote
+
+INT64_MAX = 2**63 - 1
+NANO = 10**9
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_DECIMAL_SUFFIXES = {exponent: suffix for suffix, exponent in _DECIMAL.items()}
+_BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
+# The bounds on digits keep the arithmetic quick whatever is sent.
+_QUANTITY = re.compile(
+    r"([+-]?)(?=\.?[0-9])([0-9]{0,100})(?:\.([0-9]{0,100}))?([KMGTPE]i|[numkMGTPE]?|[eE][+-]?[0-9]{1,3})"
+)
+
+
+@functools.lru_cache(maxsize=4096)
+def nano(text: str) -> int:
+    """The value in billionths, rounded away from zero: exact enough to compare any two quantities."""
+    if not (match := _QUANTITY.fullmatch(text)):
+        raise ValueError(f'{quote(text)} is not a quantity such as "500m", "2" or "1Gi"')
+    sign, units, fraction, suffix = match.groups("")
+    value, exponent = int(units + fraction), 9 - len(fraction)
+    if suffix.endswith("i"):
+        value <<= 10 * _BINARY.index(suffix)
+    else:
+        exponent += _DECIMAL[suffix] if suffix in _DECIMAL else int(suffix[1:])
+    value = value * 10**exponent if exponent >= 0 else -(-value // 10**-exponent)
+    if suffix.endswith("i"):
+        value = min(value, INT64_MAX * NANO)
+    return -value if sign == "-" else value
+
+
+def milli(text: str) -> int:
+    """Thousandths, rounded up, and at most what 64 bits hold."""
+    return _saturate(_round(nano(text), 10**6))
+
+
+def whole(text: str) -> int:
+    """Whole units, rounded up, and at most what 64 bits hold."""
+    return _saturate(_round(nano(text), NANO))
+
+
+@functools.lru_cache(maxsize=4096)
+def canonical(text: str, step_nano: int = 1) -> str:
+    """As Kubernetes prints it, after rounding up to a step: no fraction, and the largest exact suffix."""
+    return spell(_round(nano(text), step_nano) * step_nano, like=text)
+
+
+def spell(value_nano: int, like: str) -> str:
+    """A number of billionths in canonical form, with the family of suffixes that `like` uses."""
+    if not value_nano:
+        return "0"
+    if like.endswith("i") and abs(value_nano) >= 1024 * NANO and value_nano % NANO == 0:
+        value, power = value_nano // NANO, 0
+        while value % 1024 == 0 and power < len(_BINARY) - 1:
+            value, power = value // 1024, power + 1
+        return f"{value}{_BINARY[power]}"
+    scientific = "e" in like or "E" in like.removesuffix("i")[:-1]
+    value, exponent = value_nano, -9
+    while value % 1000 == 0 and exponent < (999 if scientific else _DECIMAL["E"]):
+        value, exponent = value // 1000, exponent + 3
+    return f"{value}e{exponent}" if scientific and exponent else f"{value}{_DECIMAL_SUFFIXES[exponent]}"
+
+
+def _round(value: int, step: int) -> int:
+    return value // step if value < 0 else -(-value // step)
+
+
+def _saturate(value: int) -> int:
+    return max(-INT64_MAX, min(value, INT64_MAX))
