@@ -1,6 +1,6 @@
 """The settings of `--config`. A key in the file is its field's name in camel case, less any `_s`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import attrs
 
@@ -9,14 +9,33 @@ from controlplane.objects.placement import Taint
 
 
 @attrs.frozen
+class _WrittenTaint:
+    key: str
+    effect: str
+    value: str = ""
+
+
+def _taints(written: Iterable[Taint | _WrittenTaint]) -> tuple[Taint, ...]:
+    return tuple(Taint(taint.key, taint.value, taint.effect) for taint in written)
+
+
+def _capacity(written: Mapping[str, str | int | float]) -> Mapping[str, str]:
+    return {"pods": "110"} | {name: str(amount) for name, amount in written.items()}
+
+
+@attrs.frozen
 class NodeGroup:
     name: str
-    capacity: Mapping[str, str]
+    capacity: Mapping[str, str] = attrs.field(
+        converter=_capacity, metadata={"type": Mapping[str, str | int | float]}
+    )
     min_size: int = 0
     max_size: int = 10
     boot_time_s: float = 2.0
     labels: Mapping[str, str] = attrs.field(factory=dict)
-    taints: tuple[Taint, ...] = ()
+    taints: tuple[Taint, ...] = attrs.field(
+        default=(), converter=_taints, metadata={"type": tuple[_WrittenTaint, ...]}
+    )
 
 
 @attrs.frozen

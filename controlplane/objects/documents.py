@@ -8,6 +8,7 @@ import codecs
 import math
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -50,6 +51,15 @@ class Document:
 def parse_documents(data: bytes, source: str) -> list[Any]:
     """The value of each document that is not empty. Raises InputError, naming `source`."""
     return [document.value for document in numbered_documents(data, source)]
+
+
+def read_documents(path: Path) -> list[Document]:
+    """`numbered_documents`, from a file."""
+    try:
+        with path.open("rb") as file:
+            return numbered_documents(file.read(INPUT_BYTES_MAX + 1), str(path))
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
 
 
 def numbered_documents(data: bytes, source: str) -> list[Document]:

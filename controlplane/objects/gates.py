@@ -7,5 +7,9 @@ import attrs
 class Gates:
     """Each field is an upstream gate's name in snake case."""
 
-    clearing_nominated_node_name_after_binding: bool = True
-    nominated_node_name_for_expectation: bool = True
+    clearing_nominated_node_name_after_binding: bool = attrs.field(
+        default=True, metadata={"key": "ClearingNominatedNodeNameAfterBinding"}
+    )
+    nominated_node_name_for_expectation: bool = attrs.field(
+        default=True, metadata={"key": "NominatedNodeNameForExpectation"}
+    )

@@ -1,0 +1,36 @@
+"""The command line. A command imports what it needs when it runs, so that `--help` is instant."""
+
+import sys
+from typing import Any
+
+import click
+
+from controlplane import __version__
+from controlplane.cli.serve import serve
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Turn what the user can put right into one line, with status 2 for bad input and 1 for the rest."""
+        try:
+            return super().invoke(ctx)
+        except Exception as raised:
+            from controlplane.objects.errors import InputError, UserError
+
+            error = raised
+            while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+                error = error.exceptions[0]
+            if not isinstance(error, UserError):
+                raise
+            line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(error))
+            click.echo(f"Error: {line}", err=True)
+            sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__, prog_name="controlplane")
+def main() -> None:
+    """A Kubernetes control plane in one process."""
+
+
+main.add_command(serve)

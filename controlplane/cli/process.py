@@ -1,0 +1,59 @@
+"""What belongs to the whole process: logging, signals and the garbage collector."""
+
+import gc
+import logging
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import structlog
+import trio
+
+# Stored objects hold no cycles, so collections find little, and a full one walks every object.
+GC_THRESHOLDS = (50_000, 20, 1_000)
+
+
+def set_up_logging() -> None:
+    """Log to standard error: for a person on a terminal, and as JSON elsewhere. Tracebacks hold no locals."""
+    render: list[structlog.typing.Processor]
+    if sys.stderr.isatty():
+        plain = structlog.dev.plain_traceback
+        render = [structlog.dev.ConsoleRenderer(repr_native_str=True, exception_formatter=plain)]
+    else:
+        render = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    structlog.configure(
+        processors=[
+            structlog.contextvars.merge_contextvars,
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            *render,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+
+
+def run_until_signalled(service: Callable[..., Awaitable[None]], announce: Callable[[Any], None]) -> None:
+    """Run a service until SIGTERM or SIGINT. `announce` gets the value that it starts with."""
+
+    async def start(nursery: trio.Nursery) -> None:
+        started = await nursery.start(service)
+        gc.freeze()
+        gc.set_threshold(*GC_THRESHOLDS)
+        gc.enable()
+        announce(started)
+
+    async def run() -> None:
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(start, nursery)
+                received = signal.Signals(await anext(signals))
+                structlog.get_logger().info("stopping", signal=received.name)
+                nursery.cancel_scope.cancel()
+            # Closing the receiver delivers any further signal again, and that would spoil the exit status.
+            signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT))
+
+    trio.run(run)
+    gc.freeze()  # The interpreter's last collection would walk the whole cluster.

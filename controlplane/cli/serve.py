@@ -1,0 +1,66 @@
+"""`controlplane serve`."""
+
+import gc
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from controlplane.daemon import Addresses
+
+PORT = click.IntRange(0, 65535)
+FILE = click.Path(path_type=Path)
+
+
+@click.command()
+@click.option("--config", type=FILE, help="Node groups and other settings.  [default: a small cluster]")
+@click.option(
+    "-f",
+    "--filename",
+    "manifests",
+    multiple=True,
+    metavar="MANIFEST",
+    help="A file or folder of objects to apply at start, or - for standard input. May be repeated.",
+)
+@click.option("--data-dir", type=FILE, default=".controlplane", help="Holds the journal and the kubeconfig.")
+@click.option("--port", type=PORT, metavar="N", default=7443, help="The API's port; 0 takes any free one.")
+@click.option("--metrics-port", type=PORT, metavar="N", default=7480, help="The port of /metrics; likewise.")
+@click.option(
+    "--actors",
+    metavar="NAME,...",
+    help="Run only these of scheduler, binder, kubelet, autoscaler and controllers.  [default: all]",
+)
+@click.option("--feature-gates", multiple=True, metavar="NAME=BOOL,...", help="Overrides the config's gates.")
+def serve(
+    config: Path | None,
+    manifests: tuple[str, ...],
+    data_dir: Path,
+    port: int,
+    metrics_port: int,
+    actors: str | None,
+    feature_gates: tuple[str, ...],
+) -> None:
+    """Run a cluster, and serve its Kubernetes API on loopback."""
+    gc.disable()  # Starting makes many objects and little garbage. It is back on once the daemon is up.
+    from controlplane.cli import flags, process
+    from controlplane.daemon import Daemon
+    from controlplane.manifests.reading import read_manifests
+
+    process.set_up_logging()
+    daemon = Daemon(
+        data_dir=data_dir,
+        config=flags.config(config, feature_gates),
+        actors=flags.actors(actors),
+        manifests=read_manifests(manifests),
+        port=port,
+        metrics_port=metrics_port,
+    )
+    process.run_until_signalled(daemon.run, _announce)
+
+
+def _announce(addresses: "Addresses") -> None:
+    click.echo(f"export KUBECONFIG={shlex.quote(str(addresses.kubeconfig))}")
+    click.echo(f"# API:     https://127.0.0.1:{addresses.port}")
+    click.echo(f"# Metrics: http://127.0.0.1:{addresses.metrics_port}/metrics")

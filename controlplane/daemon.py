@@ -1,0 +1,122 @@
+"""Assemble the journal, the store, the actors and the servers. Signals and logging are the caller's."""
+
+import contextlib
+import secrets
+import socket
+import time
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from random import Random
+
+import attrs
+import structlog
+import trio
+
+from controlplane.apiserver.credentials import load_or_create, write_kubeconfig
+from controlplane.apiserver.server import serve_api, serve_metrics
+from controlplane.cluster import Cluster
+from controlplane.config import Config
+from controlplane.manifests.apply import apply_manifests
+from controlplane.manifests.reading import Manifest
+from controlplane.metrics import ACTORS, Metrics
+from controlplane.objects import kinds
+from controlplane.objects.errors import UserError
+from controlplane.objects.meta import key_of
+from controlplane.store.commits import Commits
+from controlplane.store.database import Database
+from controlplane.store.expiry import expire
+from controlplane.store.journal import SqliteJournal
+from controlplane.store.memory import MemoryStore
+
+LOOPBACK = "127.0.0.1"
+BACKLOG = 4096  # connections that may wait to be accepted
+
+
+@attrs.frozen
+class Addresses:
+    kubeconfig: Path
+    port: int
+    metrics_port: int
+
+
+@attrs.frozen
+class Daemon:
+    data_dir: Path
+    config: Config
+    manifests: Sequence[Manifest] = ()
+    actors: Collection[str] = ACTORS
+    port: int = 0  # 0 takes any free port
+    metrics_port: int = 0
+
+    async def run(self, task_status: trio.TaskStatus[Addresses] = trio.TASK_STATUS_IGNORED) -> None:
+        """Serve until cancelled, then flush. Reports that it has started once every actor is ready.
+
+        Raises UserError, perhaps inside an exception group, if it cannot start or the journal fails.
+        """
+        with (
+            contextlib.closing(SqliteJournal(self.data_dir)) as journal,
+            _listen(self.port, "--port") as api,
+            _listen(self.metrics_port, "--metrics-port") as scrapes,
+        ):
+            metrics, database = Metrics(), self._load(journal)
+            commits = Commits(database, journal, metrics)
+            store = MemoryStore(database, commits)
+            for kind, obj in kinds.initial_objects():
+                if not database.find(kind.resource, key_of(obj)):
+                    database.create(kind, obj)
+            apply_manifests(database, self.manifests)
+            cluster = Cluster(store, self.config, metrics, seed=secrets.randbits(128), actors=self.actors)
+            folder = self.data_dir.absolute()
+            addresses = Addresses(folder / "kubeconfig", api.getsockname()[1], scrapes.getsockname()[1])
+
+            # Up to here, a refusal has left the folder as it was.
+            journal.open(commits.version)
+            credentials = load_or_create(folder)
+            write_kubeconfig(addresses.kubeconfig, credentials, addresses.port)
+            await commits.flush()
+
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(_keep_committing, commits, name="journal")
+                for kind in database.kinds.values():
+                    if kind.ttl_s is not None:
+                        nursery.start_soon(expire, store, kind, kind.ttl_s, name=f"expire {kind.resource}")
+                health = cluster.supervisor
+                nursery.start_soon(serve_api, _listener(api), store, credentials, health, metrics)
+                nursery.start_soon(serve_metrics, _listener(scrapes), metrics, health)
+                await nursery.start(cluster.run)
+                task_status.started(addresses)
+
+    def _load(self, journal: SqliteJournal) -> Database:
+        random = Random(secrets.randbits(128))
+        database = Database(time.time, random, self.config.feature_gates, journal.read_version() or 1)
+        unknown: Counter[str] = Counter()
+        for resource, obj in journal.read_objects():
+            if resource in database.kinds:
+                database.load(resource, obj)
+            else:
+                unknown[resource] += 1
+        for resource, count in unknown.items():
+            structlog.get_logger().warning("unknown_resource_kept_on_disk", resource=resource, objects=count)
+        return database
+
+
+async def _keep_committing(commits: Commits) -> None:
+    try:
+        await commits.run()
+    except trio.Cancelled:  # Not after a failed commit: a later group would leave a hole.
+        with trio.CancelScope(shield=True):
+            await commits.flush()
+        raise
+
+
+def _listen(port: int, flag: str) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port), backlog=BACKLOG)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise UserError(f"cannot listen on {LOOPBACK}:{port}: {cause}; choose another {flag}") from None
+
+
+def _listener(listening: socket.socket) -> trio.SocketListener:
+    return trio.SocketListener(trio.socket.from_stdlib_socket(listening))

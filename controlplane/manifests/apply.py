@@ -1,0 +1,110 @@
+"""Apply manifests to a database, as `kubectl apply` would: what has not changed is not written."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from controlplane.manifests.reading import Manifest
+from controlplane.objects import kinds
+from controlplane.objects.errors import ApiError, BadRequest, InputError, nearest, quote
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, dig, key_of, replace, replace_in
+from controlplane.store.database import SERVER_OWNED, Database, Options
+
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+FIRST = ("Namespace", "PriorityClass", "CustomResourceDefinition")  # Other objects may need these.
+EXPORTED = (*SERVER_OWNED, "resourceVersion", "managedFields", "selfLink")
+
+
+def apply_manifests(database: Database, manifests: Iterable[Manifest]) -> None:
+    """Raises InputError at the first bad one. Those before it are applied, so commit nothing then."""
+    seen: dict[tuple[Kind, str], Manifest] = {}
+    for manifest in sorted(manifests, key=lambda manifest: manifest.obj["kind"] not in FIRST):
+        try:
+            kind = _kind_of(database, manifest.obj)
+            wanted = _wanted(kind, manifest.obj)
+            first = seen.setdefault((kind, key_of(wanted)), manifest)
+            if first.obj != manifest.obj:
+                raise BadRequest(f"{kind.name} {quote(key_of(wanted))} is also in {first.place}")
+            _apply(database, kind, wanted)
+        except ApiError as error:
+            raise InputError(f"{manifest.place}: {error.message}") from None
+
+
+def _kind_of(database: Database, obj: Json) -> Kind:
+    named = [kind for kind in database.kinds.values() if kind.name == obj["kind"]]
+    if not named:
+        offer = nearest(obj["kind"], (kind.name for kind in database.kinds.values()))
+        raise BadRequest(f"kind: {quote(obj['kind'])} is not served{offer}")
+    for kind in named:
+        if kind.api_version == obj["apiVersion"]:
+            return kind
+    served = quote(named[0].api_version)
+    raise BadRequest(f"apiVersion: {obj['kind']} is served as {served}, not {quote(obj['apiVersion'])}")
+
+
+def _wanted(kind: Kind, obj: Json) -> Json:
+    """What the manifest asks for, less all that a server added if it was exported from one."""
+    meta = obj["metadata"]
+    if not meta.get("name") and meta.get("generateName"):
+        raise BadRequest(
+            f"metadata.generateName: {quote(meta['generateName'])} would make another object at every start;"
+            " give a metadata.name"
+        )
+    if not meta.get("name"):
+        raise BadRequest("metadata.name: is required")
+    for name, type_ in (("name", str), ("namespace", str), ("annotations", dict)):
+        if not isinstance(meta.get(name), type_ | None):
+            expected = "a string" if type_ is str else "a mapping"
+            raise BadRequest(f"metadata.{name}: expected {expected}, not {quote(meta[name])}")
+    obj = replace_in(
+        obj,
+        "metadata",
+        **dict.fromkeys(EXPORTED),
+        namespace=(meta.get("namespace") or "default") if kind.namespaced else None,
+        annotations=replace(meta.get("annotations") or {}, **{LAST_APPLIED: None}),
+    )
+    # A node's status holds its capacity. Any other status is its actor's to write.
+    return replace(obj, status=None) if "status" in kind.subresources and kind is not kinds.NODE else obj
+
+
+def _apply(database: Database, kind: Kind, wanted: Json) -> None:
+    key = key_of(wanted)
+    record = msgspec.json.encode(wanted, order="sorted").decode()
+    marked = replace_in(
+        wanted, "metadata", annotations=wanted["metadata"]["annotations"] | {LAST_APPLIED: record}
+    )
+    live = database.find(kind.resource, key)
+    if live is None:
+        database.create(kind, marked, _STRICT)
+    elif (before := _last_applied(live)) != wanted:
+        merged = _merge(before, marked, live)
+        stored = database.update(kind, key, merged, options=_STRICT)
+        if kind is kinds.NODE:
+            database.update(kind, key, replace(stored, status=merged.get("status")), "status", _STRICT)
+
+
+def _last_applied(live: Json) -> Any:
+    try:
+        return msgspec.json.decode(dig(live, "metadata", "annotations", LAST_APPLIED, default="{}"))
+    except (msgspec.DecodeError, RecursionError):  # Anyone may write the annotation.
+        return {}
+
+
+def _merge(before: Any, wanted: Any, live: Any) -> Any:
+    """`live`, with the changes that lead from `before` to `wanted`."""
+    if wanted == before and live is not None:
+        return live
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        before = before if isinstance(before, dict) else {}
+        kept = {name: value for name, value in live.items() if name not in before}
+        return kept | {name: _merge(before.get(name), part, live.get(name)) for name, part in wanted.items()}
+    return wanted
+
+
+def _refuse_unknown(paths: list[str]) -> None:
+    raise BadRequest(", ".join(f"unknown field {quote(path)}" for path in paths[:10]))
+
+
+_STRICT = Options(on_unknown=_refuse_unknown)

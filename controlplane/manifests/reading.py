@@ -1,0 +1,75 @@
+"""Find the objects in files, folders and standard input."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from controlplane.objects.documents import INPUT_BYTES_MAX, numbered_documents, read_documents
+from controlplane.objects.errors import InputError, quote
+from controlplane.objects.meta import Json
+
+SUFFIXES = (".yaml", ".yml", ".json")
+
+
+@attrs.frozen
+class Manifest:
+    """An object that has a kind, an API version and metadata, and is otherwise unchecked."""
+
+    obj: Json
+    place: str  # the file, the document and the list item, for messages
+
+
+def read_manifests(names: Iterable[str]) -> list[Manifest]:
+    """The objects in these files, in order. A folder stands for its YAML and JSON files, `-` for stdin."""
+    manifests: list[Manifest] = []
+    for name in names:
+        if name == "-":
+            data = sys.stdin.buffer.read(INPUT_BYTES_MAX + 1)
+            sources = {"standard input": numbered_documents(data, "standard input")}
+        else:
+            sources = {str(path): read_documents(path) for path in _files(name)}
+        if not any(sources.values()):
+            raise InputError(f"{name}: no objects in it")
+        for source, documents in sources.items():
+            for document in documents:
+                manifests += _objects(document.value, f"{source}: {document.place}")
+    return manifests
+
+
+def _files(name: str) -> list[Path]:
+    """As in kubectl, folders within a folder are left out. So are hidden files, which editors leave."""
+    if not name:
+        raise InputError('"" is not the name of a file')
+    try:
+        inside = sorted(Path(name).iterdir())
+    except OSError:  # Reading it as a file will work, or say why not.
+        return [Path(name)]
+    return [p for p in inside if p.suffix.lower() in SUFFIXES and p.name[0] != "." and not p.is_dir()]
+
+
+def _objects(value: Any, place: str) -> Iterator[Manifest]:
+    if not isinstance(value, dict):
+        raise InputError(f"{place}: expected an object with a kind, not {quote(value)}")
+    kind = _field(value, "kind", str, place)
+    if kind.endswith("List") and "items" in value:
+        # The API leaves these two out of the items of a PodList.
+        implied = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
+        for index, item in enumerate(_field(value, "items", list, place) if value["items"] else ()):
+            whole = implied | item if isinstance(item, dict) and implied["kind"] else item
+            yield from _objects(whole, f"{place}, items[{index}]")
+    else:
+        _field(value, "apiVersion", str, place)
+        _field(value, "metadata", dict, place)
+        yield Manifest(value, place)
+
+
+def _field(obj: Json, name: str, type_: type, place: str) -> Any:
+    if obj.get(name) is None:
+        raise InputError(f"{place}: {name}: is required")
+    if not isinstance(obj[name], type_):
+        expected = {str: "a string", list: "a list", dict: "a mapping"}[type_]
+        raise InputError(f"{place}: {name}: expected {expected}, not {quote(obj[name])}")
+    return obj[name]
