@@ -34,6 +34,7 @@ _SCHEMA = f"""
 _SESSION = f"""
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;  -- On macOS, a plain fsync stops at the cache of the drive.
     PRAGMA journal_size_limit = {WAL_BYTES_MAX};
     PRAGMA temp_store = MEMORY;
     CREATE TEMP VIEW changes AS SELECT * FROM objects;
