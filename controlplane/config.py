@@ -49,6 +49,7 @@ class AutoscalerConfig:
 @attrs.frozen
 class Faults:
     bind_delay_s: float = 0.0
+    bind_elsewhere_every: int = attrs.field(default=0, validator=attrs.validators.ge(0))  # 0: never
 
 
 @attrs.frozen

@@ -23,6 +23,7 @@ from controlplane.metrics import ACTORS, Metrics
 from controlplane.objects import kinds
 from controlplane.objects.errors import UserError
 from controlplane.objects.meta import key_of
+from controlplane.rival import Rival
 from controlplane.store.commits import Commits
 from controlplane.store.database import Database
 from controlplane.store.expiry import expire
@@ -66,7 +67,6 @@ class Daemon:
                 if not database.find(kind.resource, key_of(obj)):
                     database.create(kind, obj)
             apply_manifests(database, self.manifests)
-            cluster = Cluster(store, self.config, metrics, seed=secrets.randbits(128), actors=self.actors)
             folder = self.data_dir.absolute()
             addresses = Addresses(folder / "kubeconfig", api.getsockname()[1], scrapes.getsockname()[1])
 
@@ -81,11 +81,20 @@ class Daemon:
                 for kind in database.kinds.values():
                     if kind.ttl_s is not None:
                         nursery.start_soon(expire, store, kind, kind.ttl_s, name=f"expire {kind.resource}")
+                cluster = self._cluster(nursery, store, metrics)
                 health = cluster.supervisor
                 nursery.start_soon(serve_api, _listener(api), store, credentials, health, metrics)
                 nursery.start_soon(serve_metrics, _listener(scrapes), metrics, health)
                 await nursery.start(cluster.run)
                 task_status.started(addresses)
+
+    def _cluster(self, nursery: trio.Nursery, store: MemoryStore, metrics: Metrics) -> Cluster:
+        rival = None
+        if every := self.config.faults.bind_elsewhere_every:
+            rival = Rival(store, every)
+            nursery.start_soon(rival.run, name="rival")
+        seed = secrets.randbits(128)
+        return Cluster(store, self.config, metrics, seed=seed, actors=self.actors, observer=rival)
 
     def _load(self, journal: SqliteJournal) -> Database:
         random = Random(secrets.randbits(128))
