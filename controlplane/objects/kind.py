@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from random import Random
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import attrs
 
 from controlplane.objects.errors import AlreadyExists, Cause, Conflict, Forbidden, Invalid, NotFound, quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.meta import Json
+
+STALE = "the object has been modified; please apply your changes to the latest version and try again"
 
 
 class Reader(Protocol):
@@ -34,6 +36,8 @@ class Write:
 
 class Rules:
     """What is particular to one kind. No method changes its argument: each returns a copy."""
+
+    keeps_status_on_create: ClassVar[bool] = False  # Most kinds with a status start with an empty one.
 
     def admit(self, obj: Json, write: Write) -> Json:
         """Fill in what the server decides. May raise Forbidden."""
@@ -80,6 +84,15 @@ class Kind:
     @resource.default
     def _resource(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    def require(self, obj: Json, expected: Mapping[str, str]) -> None:
+        """Raise Conflict unless the object has the uid and resourceVersion expected, where they are given."""
+        meta = obj["metadata"]
+        if (uid := expected.get("uid")) and uid != meta["uid"]:
+            why = f"Precondition failed: UID in precondition: {quote(uid)}, UID in object meta: {meta['uid']}"
+            raise self.conflict(meta["name"], why)
+        if (version := expected.get("resourceVersion")) and version != meta["resourceVersion"]:
+            raise self.conflict(meta["name"], STALE)
 
     def not_found(self, name: str) -> NotFound:
         return NotFound(f"{self.resource} {quote(name)} not found", **self._details(name))

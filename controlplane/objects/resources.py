@@ -1,6 +1,6 @@
 """What a pod asks for: cpu in millicores, and everything else in whole units."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from controlplane.objects import quantity
@@ -28,18 +28,24 @@ def pod_requests(spec: Mapping[str, Any], defaults: Resources = EMPTY) -> dict[s
     def of(owner: Mapping[str, Any]) -> dict[str, int]:
         return parse_resources(dig(owner, "resources", "requests", default=EMPTY))
 
+    running = peak_of(spec, lambda container: {**defaults, **of(container)})
+    total = _sum(running | of(spec), parse_resources(spec.get("overhead", EMPTY)))
+    return {name: amount for name, amount in total.items() if amount}
+
+
+def peak_of(spec: Mapping[str, Any], of: Callable[[Mapping[str, Any]], Resources]) -> dict[str, int]:
+    """The most that a pod's containers need at any one time, given what each needs."""
     running: dict[str, int] = {}
     peaks = []
     for container in spec.get("initContainers", ()):
-        peaks.append(_sum(running, {**defaults, **of(container)}))
+        peaks.append(_sum(running, of(container)))
         if is_sidecar(container):
             running = peaks[-1]
     for container in spec.get("containers", ()):
-        running = _sum(running, {**defaults, **of(container)})
+        running = _sum(running, of(container))
     for peak in peaks:
         running = running | {name: max(amount, running.get(name, 0)) for name, amount in peak.items()}
-    total = _sum(running | of(spec), parse_resources(spec.get("overhead", EMPTY)))
-    return {name: amount for name, amount in total.items() if amount}
+    return running
 
 
 def _sum(left: Resources, right: Resources) -> dict[str, int]:

@@ -23,7 +23,6 @@ from controlplane.store.table import Table
 OBJECT_BYTES_MAX = 3 * 2**20
 NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 SERVER_OWNED = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation")
-STALE = "the object has been modified; please apply your changes to the latest version and try again"
 
 
 @attrs.frozen
@@ -95,7 +94,7 @@ class Database:
             obj = replace(obj, status=old.get("status"))
         obj, causes = self._conform(obj, write, options)
         if obj["metadata"] is not old["metadata"]:
-            self._require(kind, old, obj["metadata"])
+            kind.require(old, obj["metadata"])
             kept = (*SERVER_OWNED, "name", "namespace", "resourceVersion")
             obj = replace_in(obj, "metadata", **{name: old["metadata"].get(name) for name in kept})
         obj = self._judge(obj, causes, write)
@@ -123,7 +122,7 @@ class Database:
         """Delete, or begin to. `how` is a DeleteOptions. Returns the object, and whether it is gone."""
         old = self.get(kind, key)
         meta = old["metadata"]
-        self._require(kind, old, how.get("preconditions", EMPTY))
+        kind.require(old, how.get("preconditions", EMPTY))
         write = self._write(kind, old)
         grace_s = kind.rules.grace_s(old, how.get("gracePeriodSeconds"))
         obj, began = kind.rules.on_delete(old, write), write.now
@@ -159,14 +158,6 @@ class Database:
         if causes:
             raise write.kind.invalid(obj["metadata"].get("name", ""), causes)
         return obj
-
-    def _require(self, kind: Kind, old: Json, expected: Json) -> None:
-        meta = old["metadata"]
-        if (uid := expected.get("uid")) and uid != meta["uid"]:
-            why = f"Precondition failed: UID in precondition: {quote(uid)}, UID in object meta: {meta['uid']}"
-            raise kind.conflict(meta["name"], why)
-        if (version := expected.get("resourceVersion")) and version != meta["resourceVersion"]:
-            raise kind.conflict(meta["name"], STALE)
 
     def _new_uid(self) -> str:
         digits = f"{self._random.getrandbits(128):032x}"

@@ -1,0 +1,156 @@
+"""Checks of a pod's spec as a whole, and of its status."""
+
+from controlplane.objects import quantity
+from controlplane.objects.checks.containers import PROBES, USER_ID, requirements, resource_list
+from controlplane.objects.checks.faults import (
+    DNS_LABEL,
+    DNS_SUBDOMAIN,
+    IP,
+    NOT_NEGATIVE,
+    QUALIFIED_NAME,
+    Faults,
+    between,
+    checks,
+    each,
+    forbidden,
+    indexed,
+    invalid,
+    keyed,
+    not_found,
+    one_of,
+    repeats,
+    required,
+    under,
+    unique,
+    unsupported,
+)
+from controlplane.objects.checks.metadata import labels
+from controlplane.objects.checks.placement import distinct_spreads
+from controlplane.objects.defaults import containers_request
+from controlplane.objects.meta import EMPTY, Json, dig
+from controlplane.objects.resources import is_sidecar
+
+PREEMPTION_POLICY = one_of("PreemptLowerPriority", "Never")
+
+
+def _containers(spec: Json) -> Faults:
+    containers = list(indexed(spec, "containers", "initContainers"))
+    if len(containers) > 1:
+        yield from repeats((f"{path}.name", container.get("name")) for path, container in containers)
+    volumes = {volume.get("name") for volume in spec.get("volumes", ())}
+    host_ports = []
+    for path, container in containers:
+        if "volumeMounts" in container or "volumeDevices" in container:
+            for mount_path, mount in indexed(container, "volumeMounts", "volumeDevices"):
+                if mount.get("name") not in volumes:
+                    yield not_found(f"{path}.{mount_path}.name", mount.get("name"))
+        if path.startswith("init"):  # Init containers run one at a time, so each has the host to itself.
+            yield from under(path, [*_init_container(container), *repeats(_host_ports("", container))])
+            continue
+        if "restartPolicy" in container:
+            yield forbidden(f"{path}.restartPolicy", "may not be set for non-init containers")
+        if "ports" in container:
+            host_ports += _host_ports(f"{path}.", container)
+    if host_ports:
+        yield from repeats(host_ports)
+
+
+def _host_ports(prefix: str, container: Json) -> list[tuple[str, str]]:
+    return [
+        (f"{prefix}{path}.hostPort", f"{port.get('protocol')}/{port.get('hostIP', '')}/{port['hostPort']}")
+        for path, port in indexed(container, "ports")
+        if "hostPort" in port
+    ]
+
+
+def _init_container(container: Json) -> Faults:
+    if "restartPolicy" in container:
+        yield from under("restartPolicy", one_of("Always")(container["restartPolicy"]))
+    if not is_sidecar(container):
+        for field in ("lifecycle", *PROBES):
+            if field in container:
+                yield forbidden(field, "may not be set for init containers without restartPolicy=Always")
+
+
+def _network(spec: Json) -> Faults:
+    if spec.get("hostNetwork"):
+        for container_path, container in indexed(spec, "containers"):
+            for path, port in indexed(container, "ports"):
+                if port.get("hostPort", port["containerPort"]) != port["containerPort"]:
+                    why = "must match `containerPort` when `hostNetwork` is true"
+                    yield invalid(f"{container_path}.{path}.hostPort", port["hostPort"], why)
+    if spec["dnsPolicy"] == "None":
+        if "dnsConfig" not in spec:
+            yield required("dnsConfig", "must provide `dnsConfig` when `dnsPolicy` is None")
+        elif "nameservers" not in spec["dnsConfig"]:
+            why = "must provide at least one DNS nameserver when `dnsPolicy` is None"
+            yield required("dnsConfig.nameservers", why)
+
+
+def _pod_resources(spec: Json) -> Faults:
+    if "resources" not in spec:
+        return
+    resources = spec["resources"]
+    yield from under("resources", requirements(resources))
+    for field in ("limits", "requests"):
+        for name in resources.get(field, EMPTY):
+            if name not in ("cpu", "memory") and not name.startswith("hugepages-"):
+                yield unsupported(keyed(f"resources.{field}", name), name, ("cpu", "hugepages-", "memory"))
+    for name in ("cpu", "memory"):
+        request, needed = dig(resources, "requests", name), containers_request(spec, name)
+        if request and needed and quantity.nano(request) < quantity.nano(needed):
+            why = f"must be greater than or equal to aggregate container requests of {needed}"
+            yield invalid(f"resources.requests[{name}]", request, why)
+        for path, container in (
+            indexed(spec, "containers") if (limit := dig(resources, "limits", name)) else ()
+        ):
+            own = dig(container, "resources", "limits", name)
+            if own and quantity.nano(own) > quantity.nano(limit):
+                why = f"must be less than or equal to pod limits of {limit}"
+                yield invalid(f"resources.{path}[{name}].limits", own, why)
+
+
+def _gates(gates: list[Json]) -> Faults:
+    yield from each(lambda gate: QUALIFIED_NAME(gate["name"]))(gates)
+    yield from repeats((f"[{index}]", gate["name"]) for index, gate in enumerate(gates))
+
+
+_ADDRESSES = each(lambda address: IP(address["ip"]))
+CHECKS = {
+    "PodSpec": checks(
+        "containers",
+        _containers,
+        _network,
+        _pod_resources,
+        volumes=unique("name"),
+        restartPolicy=one_of("Always", "OnFailure", "Never"),
+        dnsPolicy=one_of("ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"),
+        preemptionPolicy=PREEMPTION_POLICY,
+        activeDeadlineSeconds=between(1, 2**31 - 1),
+        nodeSelector=labels,
+        nodeName=DNS_SUBDOMAIN,
+        serviceAccountName=DNS_SUBDOMAIN,
+        priorityClassName=DNS_SUBDOMAIN,
+        runtimeClassName=DNS_SUBDOMAIN,
+        hostname=DNS_LABEL,
+        subdomain=DNS_LABEL,
+        overhead=lambda overhead: under("limits", resource_list(overhead)),
+        schedulingGates=_gates,
+        topologySpreadConstraints=distinct_spreads,
+        resourceClaims=unique("name"),
+    ),
+    "PodReadinessGate": checks(conditionType=QUALIFIED_NAME),
+    "PodSecurityContext": checks(
+        runAsUser=USER_ID, runAsGroup=USER_ID, fsGroup=USER_ID, supplementalGroups=each(USER_ID)
+    ),
+    "PodOS": checks("name"),
+    "PodDNSConfig": checks(nameservers=each(IP)),
+    "HostAlias": checks(ip=IP, hostnames=each(DNS_SUBDOMAIN)),
+    "PodStatus": checks(
+        nominatedNodeName=DNS_SUBDOMAIN,
+        podIPs=_ADDRESSES,
+        hostIPs=_ADDRESSES,
+        observedGeneration=NOT_NEGATIVE,
+    ),
+    "PodCondition": checks("", lambda condition: under("Type", QUALIFIED_NAME(condition["type"]))),
+}

@@ -1,0 +1,203 @@
+"""Bring an object into its stored form, in one walk that the schema drives.
+
+The walk checks types, drops what Go would drop, fills in defaults and collects faults. A subtree that
+equals the old object's is taken from the old object unwalked: a patch costs only what it changes,
+versions share memory, and an object that was loaded with a fault in it stays writable.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+
+from controlplane.objects import scalars, schema
+from controlplane.objects.checks import CHECKS
+from controlplane.objects.checks.faults import Checks, join
+from controlplane.objects.defaults import DEFAULTS, FILLS
+from controlplane.objects.errors import QUOTE_CHARS_MAX, BadRequest, Cause, quote
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import EMPTY, Json
+from controlplane.objects.schema import Field
+
+FINDINGS_MAX = 100  # of each sort, for one object
+MILLI_NANO = 10**6
+
+Path = tuple["Path", str | int] | None  # Linked, so that it costs little until a fault spells it out.
+
+
+@attrs.define
+class Findings:
+    unknown: list[str] = attrs.Factory(list)  # paths of fields that the type lacks; they are dropped
+    causes: list[Cause] = attrs.Factory(list)
+
+    def add(self, causes: Iterable[Cause], path: Path = None) -> None:
+        """Record faults whose fields are relative to a path."""
+        for cause in causes:
+            if len(self.causes) >= FINDINGS_MAX:
+                break
+            self.causes.append(Cause(join(_spell(path), cause.field), cause.reason, cause.message))
+
+
+Walker = Callable[[Any, Any, Path, Findings], Any]  # given the value, and the old object's or None
+
+
+class _Unreadable(Exception):
+    def __init__(self, path: Path, error: ValueError) -> None:
+        super().__init__(f"{_spell(path)}: {error}" if path else str(error))
+
+
+def conform(kind: Kind, obj: Json, old: Json | None, findings: Findings) -> Json:
+    """The object as it would be stored. Raises BadRequest if it cannot be read as its kind."""
+    return conform_as(kind.api_version, kind.name, obj, old, findings)
+
+
+def conform_as(api_version: str, kind_name: str, obj: Any, old: Json | None, findings: Findings) -> Json:
+    """`conform`, for what is sent but never stored too: a Binding, an Eviction, DeleteOptions."""
+    try:
+        new: Json = _root(api_version, kind_name)(obj, old, None, findings)
+    except _Unreadable as error:
+        version = api_version.rpartition("/")[2]
+        raise BadRequest(
+            f'{kind_name} in version "{version}" cannot be handled as a {kind_name}: {error}'
+        ) from None
+    for name, expected in (("kind", kind_name), ("apiVersion", api_version)):
+        if new.get(name, expected) != expected:
+            raise BadRequest(f"{name} is {quote(new[name])}, but {quote(expected)} was expected")
+        new[name] = expected  # The schema's own string, which every object can share.
+    return new
+
+
+@functools.cache
+def _root(api_version: str, kind_name: str) -> Walker:
+    type_name = schema.root_type(api_version, kind_name)
+    assert type_name, f"{api_version} {kind_name} is not in the schema"
+    return _struct(type_name)
+
+
+@functools.cache
+def _struct(type_name: str) -> Walker:
+    fields = schema.json_fields(type_name)
+    strings = {name for name, f in fields.items() if (f.type, f.shape, f.pointer) == ("string", "one", False)}
+    by_value = [field for field in fields.values() if field.shape == "one" and not field.pointer]
+    # Go cannot leave out a struct, so an absent one is walked as an empty one.
+    structs = [field.name for field in by_value if schema.is_struct(field.type)]
+    start = {f.name: scalars.ZEROS[f.type] for f in by_value if f.type in scalars.ZEROS and _keeps_zero(f)}
+    start |= DEFAULTS.get(type_name, EMPTY)
+    fill, checks = FILLS.get(type_name), CHECKS.get(type_name)
+    walkers: dict[str, tuple[Walker, bool]] = {}  # compiled at first use, as types can be recursive
+
+    def compile_field(name: str) -> tuple[Walker, bool]:
+        walkers[name] = _field(fields[name]), _keeps_zero(fields[name])
+        return walkers[name]
+
+    def walk(value: Any, old: Any, path: Path, findings: Findings) -> Json:
+        if not isinstance(value, dict):
+            raise _Unreadable(path, scalars.mismatch(value, "an object"))
+        if not isinstance(old, dict):
+            old = EMPTY
+        new = start.copy()
+        for name, item in value.items():
+            if type(item) is str and name in strings:
+                if item:
+                    new[name] = item
+            elif name not in fields:
+                if len(findings.unknown) < FINDINGS_MAX:
+                    findings.unknown.append(_spell((path, str(name)[:QUOTE_CHARS_MAX])))
+            elif item is not None:
+                before = old.get(name)
+                if item is before or (item == before and type(item) is type(before)):
+                    new[name] = before
+                    continue
+                walker, keeps_zero = walkers.get(name) or compile_field(name)
+                item = walker(item, before, (path, name), findings)
+                if item or (keeps_zero and item is not None):
+                    new[name] = item
+        for name in structs:
+            if name not in new:
+                walker, _ = walkers.get(name) or compile_field(name)
+                new[name] = walker({}, None, (path, name), findings)
+        if fill:
+            fill(new)
+        if checks:
+            _check(checks, new, old, path, findings)
+        return new
+
+    return walk
+
+
+def _check(checks: Checks, new: Json, old: Json, path: Path, findings: Findings) -> None:
+    for name, absent in checks.required.items():
+        if not new.get(name):
+            findings.add(absent, path)
+    for name, item in new.items():
+        if name in checks.fields and item != old.get(name) and (item or name not in checks.required):
+            findings.add(checks.fields[name](item), (path, name))
+    for check in checks.whole:
+        findings.add(check(new), path)
+
+
+def _keeps_zero(field: Field) -> bool:
+    """Whether the field shows in JSON when it is zero or empty."""
+    is_struct = field.type in ("Quantity", "IntOrString") or field.type not in scalars.ZEROS
+    return field.always or (field.shape == "one" and (field.pointer or is_struct))
+
+
+def _field(field: Field) -> Walker:
+    if schema.is_struct(field.type):
+        item, zero = _struct(field.type), {}
+    elif (field.type, field.shape) == ("Quantity", "map"):  # A list of resources counts in thousandths.
+        item, zero = (
+            _scalar(lambda value: scalars.read_quantity(value, MILLI_NANO)),
+            scalars.ZEROS["Quantity"],
+        )
+    else:
+        item, zero = _scalar(scalars.READERS.get(field.type, scalars.read_any)), scalars.ZEROS.get(field.type)
+    return item if field.shape == "one" else (_list if field.shape == "list" else _map)(item, zero)
+
+
+def _scalar(read: Callable[[Any], Any]) -> Walker:
+    def walk(value: Any, old: Any, path: Path, findings: Findings) -> Any:
+        try:
+            return read(value)
+        except ValueError as error:
+            raise _Unreadable(path, error) from None
+
+    return walk
+
+
+def _list(walk_item: Walker, zero: Any) -> Walker:
+    def walk(value: Any, old: Any, path: Path, findings: Findings) -> list[Any]:
+        if not isinstance(value, list):
+            raise _Unreadable(path, scalars.mismatch(value, "a list"))
+        olds, new = iter(old if isinstance(old, list) else ()), []
+        for index, item in enumerate(value):
+            before = next(olds, None)
+            if isinstance(item, dict) and item == before:
+                new.append(before)
+            else:
+                new.append(walk_item(zero if item is None else item, before, (path, index), findings))
+        return new
+
+    return walk
+
+
+def _map(walk_item: Walker, zero: Any) -> Walker:
+    def walk(value: Any, old: Any, path: Path, findings: Findings) -> Json:
+        if not isinstance(value, dict):
+            raise _Unreadable(path, scalars.mismatch(value, "an object"))
+        new = {}
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise _Unreadable(path, scalars.mismatch(key, "a string as a key"))
+            new[key] = walk_item(zero if item is None else item, None, (path, key), findings)
+        return new
+
+    return walk
+
+
+def _spell(path: Path) -> str:
+    if path is None:
+        return ""
+    parent, step = path
+    return join(_spell(parent), f"[{step}]" if isinstance(step, int) else step[:QUOTE_CHARS_MAX])

@@ -1,0 +1,177 @@
+"""What the server fills in, by the name of the type, wherever in an object that type appears."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from controlplane.objects import quantity
+from controlplane.objects.meta import EMPTY, Json, dig, replace
+from controlplane.objects.resources import peak_of
+
+_CONTAINER = {"terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File"}
+_FILES = {"defaultMode": 0o644}
+_ISCSI = {"iscsiInterface": "default"}
+_RBD = {"pool": "rbd", "user": "admin", "keyring": "/etc/ceph/keyring"}
+_SCALE_IO = {"storageMode": "ThinProvisioned", "fsType": "xfs"}
+
+# Values for fields that are absent or, unless they are pointers, zero.
+DEFAULTS: Mapping[str, Mapping[str, Any]] = {
+    "PodSpec": {
+        "dnsPolicy": "ClusterFirst",
+        "restartPolicy": "Always",
+        "schedulerName": "default-scheduler",
+        "securityContext": {},
+        "terminationGracePeriodSeconds": 30,
+    },
+    "Container": _CONTAINER,
+    "EphemeralContainer": _CONTAINER,
+    "ContainerPort": {"protocol": "TCP"},
+    "Probe": {"timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1, "failureThreshold": 3},
+    "HTTPGetAction": {"path": "/", "scheme": "HTTP"},
+    "GRPCAction": {"service": ""},
+    "ObjectFieldSelector": {"apiVersion": "v1"},
+    "SecretVolumeSource": _FILES,
+    "ConfigMapVolumeSource": _FILES,
+    "DownwardAPIVolumeSource": _FILES,
+    "ProjectedVolumeSource": _FILES,
+    "ServiceAccountTokenProjection": {"expirationSeconds": 3600},
+    "HostPathVolumeSource": {"type": ""},
+    "ISCSIVolumeSource": _ISCSI,
+    "ISCSIPersistentVolumeSource": _ISCSI,
+    "RBDVolumeSource": _RBD,
+    "RBDPersistentVolumeSource": _RBD,
+    "ScaleIOVolumeSource": _SCALE_IO,
+    "ScaleIOPersistentVolumeSource": _SCALE_IO,
+    "AzureDiskVolumeSource": {
+        "cachingMode": "ReadWrite",
+        "kind": "Shared",
+        "fsType": "ext4",
+        "readOnly": False,
+    },
+    "NamespaceStatus": {"phase": "Active"},
+    "ServiceSpec": {"sessionAffinity": "None", "type": "ClusterIP"},
+    "ServicePort": {"protocol": "TCP"},
+    "PersistentVolumeSpec": {"persistentVolumeReclaimPolicy": "Retain", "volumeMode": "Filesystem"},
+    "PersistentVolumeStatus": {"phase": "Pending"},
+    "PersistentVolumeClaimSpec": {"volumeMode": "Filesystem"},
+    "PersistentVolumeClaimStatus": {"phase": "Pending"},
+    "scheduling.v1.PriorityClass": {"preemptionPolicy": "PreemptLowerPriority"},
+    "storage.v1.StorageClass": {"reclaimPolicy": "Delete", "volumeBindingMode": "Immediate"},
+}
+
+
+def _container(container: Json) -> None:
+    if "imagePullPolicy" not in container:
+        name, _, digest = container.get("image", "").partition("@")
+        tag = name.rpartition("/")[2].partition(":")[2]
+        latest = tag == "latest" or (name and not tag and not digest)
+        container["imagePullPolicy"] = "Always" if latest else "IfNotPresent"
+
+
+def _pod_spec(spec: Json) -> None:
+    if account := spec.get("serviceAccountName") or spec.get("serviceAccount"):
+        spec["serviceAccountName"] = spec["serviceAccount"] = account
+
+
+def _pod(pod: Json) -> None:
+    """What a pod gets and a template does not."""
+    spec = pod["spec"]
+    changes: Json = {} if "enableServiceLinks" in spec else {"enableServiceLinks": True}
+    if spec.get("terminationGracePeriodSeconds", 0) < 0:
+        changes["terminationGracePeriodSeconds"] = 1
+    for field in ("containers", "initContainers"):
+        if field in spec:
+            containers = [_in_pod(each, spec) for each in spec[field]]
+            if containers != spec[field]:
+                changes[field] = containers
+    if dig(spec, "resources", "limits"):
+        changes["resources"] = _pod_level_resources(spec | changes)
+    if changes:
+        pod["spec"] = spec | changes
+
+
+def _in_pod(container: Json, spec: Json) -> Json:
+    resources = container.get("resources", EMPTY)
+    if "limits" in resources and resources["limits"].keys() - resources.get("requests", EMPTY).keys():
+        requests = {**resources["limits"], **resources.get("requests", EMPTY)}
+        container = replace(container, resources=replace(resources, requests=requests))
+    if "ports" in container and spec.get("hostNetwork"):
+        ports = [{"hostPort": port["containerPort"], **port} for port in container["ports"]]
+        container = replace(container, ports=ports)
+    return container
+
+
+def _pod_level_resources(spec: Json) -> Json:
+    """A pod with limits of its own requests what its containers do, or else its limits."""
+    resources = spec["resources"]
+    needed = {name: text for name in ("cpu", "memory") if (text := containers_request(spec, name))}
+    return replace(resources, requests={**resources["limits"], **needed, **resources.get("requests", EMPTY)})
+
+
+def containers_request(spec: Json, resource: str) -> str | None:
+    """The most of a resource that a pod's containers request at once, or None if none names it."""
+    texts = []
+
+    def of(container: Mapping[str, Any]) -> dict[str, int]:
+        if (text := dig(container, "resources", "requests", resource)) is None:
+            return {}
+        texts.append(text)
+        return {resource: quantity.nano(text)}
+
+    peak = peak_of(spec, of)
+    return quantity.spell(peak[resource], like=texts[0]) if texts else None
+
+
+def _pod_status(status: Json) -> None:
+    if "podIP" in status and status.get("podIPs", [{}])[0].get("ip") != status["podIP"]:
+        status["podIPs"] = [{"ip": status["podIP"]}]
+    elif "podIPs" in status:
+        status["podIP"] = status["podIPs"][0]["ip"]
+
+
+def _volume(volume: Json) -> None:
+    if volume.keys() == {"name"}:
+        volume["emptyDir"] = {}
+
+
+def _node_spec(spec: Json) -> None:
+    if "podCIDR" in spec and spec.get("podCIDRs", [""])[0] != spec["podCIDR"]:
+        spec["podCIDRs"] = [spec["podCIDR"]]
+    elif "podCIDRs" in spec:
+        spec["podCIDR"] = spec["podCIDRs"][0]
+
+
+def _node_status(status: Json) -> None:
+    if "capacity" in status:
+        status.setdefault("allocatable", status["capacity"])
+
+
+def _service_port(port: Json) -> None:
+    port["targetPort"] = port["targetPort"] or port["port"]
+
+
+def _service_spec(spec: Json) -> None:
+    if spec["sessionAffinity"] == "None":
+        spec.pop("sessionAffinityConfig", None)
+    elif dig(spec, "sessionAffinityConfig", "clientIP", "timeoutSeconds") is None:
+        spec["sessionAffinityConfig"] = {"clientIP": {"timeoutSeconds": 10800}}
+    if spec["type"] != "ExternalName":
+        spec.setdefault("internalTrafficPolicy", "Cluster")
+        if spec["type"] != "ClusterIP" or "externalIPs" in spec:
+            spec.setdefault("externalTrafficPolicy", "Cluster")
+    if spec["type"] == "LoadBalancer":
+        spec.setdefault("allocateLoadBalancerNodePorts", True)
+
+
+# Defaults that depend on other fields. Each may change the dict that it is given, but nothing inside it.
+FILLS: Mapping[str, Callable[[Json], None]] = {
+    "Pod": _pod,
+    "PodSpec": _pod_spec,
+    "PodStatus": _pod_status,
+    "Container": _container,
+    "EphemeralContainer": _container,
+    "Volume": _volume,
+    "NodeSpec": _node_spec,
+    "NodeStatus": _node_status,
+    "ServicePort": _service_port,
+    "ServiceSpec": _service_spec,
+}

@@ -1,0 +1,148 @@
+"""The table of built-in kinds, and the objects that a new cluster starts with."""
+
+from controlplane.objects import names
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json
+from controlplane.objects.rules import cluster, pods, volumes
+from controlplane.objects.rules.changes import Immutable
+
+EVENT_TTL_S = 3600.0
+
+
+def _paths(text: str) -> dict[str, str]:
+    """Field selectors that are named for their own paths."""
+    return {path: path for path in text.split()}
+
+
+POD = Kind(
+    "v1",
+    "Pod",
+    "pods",
+    rules=pods.PodRules(),
+    short_names=("po",),
+    categories=("all",),
+    subresources=("binding", "status"),
+    fields=_paths(
+        "spec.nodeName spec.restartPolicy spec.schedulerName spec.serviceAccountName spec.hostNetwork "
+        "status.phase status.podIP status.nominatedNodeName"
+    ),
+    generation=True,
+)
+NODE = Kind(
+    "v1",
+    "Node",
+    "nodes",
+    namespaced=False,
+    rules=cluster.NodeRules(),
+    short_names=("no",),
+    subresources=("status",),
+    fields=_paths("spec.unschedulable"),
+)
+NAMESPACE = Kind(
+    "v1",
+    "Namespace",
+    "namespaces",
+    namespaced=False,
+    rules=cluster.NamespaceRules(),
+    name_faults=names.dns_label,
+    short_names=("ns",),
+    subresources=("finalize", "status"),
+    fields=_paths("status.phase"),
+)
+EVENT = Kind(
+    "v1",
+    "Event",
+    "events",
+    rules=cluster.EventRules(),
+    name_faults=names.path_segment,
+    short_names=("ev",),
+    fields=_paths(
+        "involvedObject.kind involvedObject.namespace involvedObject.name involvedObject.uid "
+        "involvedObject.apiVersion involvedObject.resourceVersion involvedObject.fieldPath "
+        "reason reportingComponent type"
+    )
+    | {"source": "source.component"},
+    ttl_s=EVENT_TTL_S,
+)
+SERVICE = Kind(
+    "v1",
+    "Service",
+    "services",
+    name_faults=names.dns_1035_label,
+    short_names=("svc",),
+    categories=("all",),
+    subresources=("status",),
+    fields=_paths("spec.clusterIP spec.type"),
+)
+PERSISTENT_VOLUME = Kind(
+    "v1",
+    "PersistentVolume",
+    "persistentvolumes",
+    namespaced=False,
+    rules=volumes.VolumeRules(),
+    short_names=("pv",),
+    subresources=("status",),
+)
+PERSISTENT_VOLUME_CLAIM = Kind(
+    "v1",
+    "PersistentVolumeClaim",
+    "persistentvolumeclaims",
+    rules=volumes.ClaimRules(),
+    short_names=("pvc",),
+    subresources=("status",),
+)
+PRIORITY_CLASS = Kind(
+    "scheduling.k8s.io/v1",
+    "PriorityClass",
+    "priorityclasses",
+    namespaced=False,
+    rules=cluster.PriorityClassRules(),
+    short_names=("pc",),
+    generation=True,
+)
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
+STORAGE_CLASS = Kind(
+    "storage.k8s.io/v1",
+    "StorageClass",
+    "storageclasses",
+    namespaced=False,
+    rules=Immutable("parameters", "provisioner", "reclaimPolicy", "volumeBindingMode"),
+    short_names=("sc",),
+)
+CSI_NODE = Kind("storage.k8s.io/v1", "CSINode", "csinodes", namespaced=False)
+POD_DISRUPTION_BUDGET = Kind(
+    "policy/v1",
+    "PodDisruptionBudget",
+    "poddisruptionbudgets",
+    name_faults=names.path_segment,
+    short_names=("pdb",),
+    subresources=("status",),
+    generation=True,
+)
+
+BUILT_IN: tuple[Kind, ...] = (
+    NAMESPACE,
+    NODE,
+    POD,
+    EVENT,
+    SERVICE,
+    PERSISTENT_VOLUME,
+    PERSISTENT_VOLUME_CLAIM,
+    PRIORITY_CLASS,
+    LEASE,
+    STORAGE_CLASS,
+    CSI_NODE,
+    POD_DISRUPTION_BUDGET,
+)
+
+
+def initial_objects() -> list[tuple[Kind, Json]]:
+    """The built-in namespaces and the system priority classes."""
+
+    def new(kind: Kind, name: str, **fields: object) -> tuple[Kind, Json]:
+        return kind, {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name}, **fields}
+
+    return [
+        *(new(NAMESPACE, name) for name in cluster.NAMESPACES),
+        *(new(PRIORITY_CLASS, name, value=value) for name, value in cluster.SYSTEM_PRIORITIES.items()),
+    ]

@@ -1,0 +1,98 @@
+"""The rules of nodes, namespaces, priority classes and events."""
+
+from controlplane.objects.checks import placement
+from controlplane.objects.checks.faults import Faults, forbidden, invalid, under
+from controlplane.objects.errors import quote
+from controlplane.objects.kind import Rules, Write
+from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
+from controlplane.objects.rules.changes import changed
+
+NAMESPACES = ("default", "kube-public", "kube-system", "kube-node-lease")
+PERMANENT_NAMESPACES = NAMESPACES[:3]
+NAME_LABEL = "kubernetes.io/metadata.name"
+PRIORITY_CLASSES = "priorityclasses.scheduling.k8s.io"
+SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+USER_PRIORITY_MAX = 1_000_000_000
+
+
+class NodeRules(Rules):
+    keeps_status_on_create = True
+
+    def check(self, obj: Json, write: Write) -> Faults:
+        if changed(obj, write, "spec", "taints"):  # Kubernetes does blame `metadata`.
+            yield from under("metadata.taints", placement.taints(obj["spec"].get("taints", [])))
+        for field, name in (("podCIDRs", "podCIDR"), ("providerID", "providerID")):
+            if write.old and dig(write.old, "spec", field) and changed(obj, write, "spec", field):
+                yield forbidden(
+                    f"spec.{field}", f'node updates may not change {name} except from "" to valid'
+                )
+
+
+class NamespaceRules(Rules):
+    def admit(self, obj: Json, write: Write) -> Json:
+        meta = obj["metadata"]
+        obj = replace_in(obj, "metadata", labels={**meta.get("labels", EMPTY), NAME_LABEL: meta["name"]})
+        if write.old is None:
+            finalizers = obj["spec"].get("finalizers", [])
+            return replace_in(obj, "spec", finalizers=list(dict.fromkeys([*finalizers, "kubernetes"])))
+        return obj if write.subresource == "finalize" else replace(obj, spec=write.old.get("spec", {}))
+
+    def check(self, obj: Json, write: Write) -> Faults:
+        deleting, phase = "deletionTimestamp" in obj["metadata"], dig(obj, "status", "phase")
+        expected = "Terminating" if deleting else "Active"
+        if write.subresource == "status" and phase != expected:
+            why = f"may only be '{expected}' if `deletionTimestamp` is {'not ' if deleting else ''}empty"
+            yield invalid("status.Phase", phase, why)
+
+    def on_delete(self, obj: Json, write: Write) -> Json:
+        if (name := obj["metadata"]["name"]) in PERMANENT_NAMESPACES:
+            raise write.kind.forbidden(name, "this namespace may not be deleted")
+        return replace_in(obj, "status", phase="Terminating")
+
+    def held(self, obj: Json) -> bool:
+        return super().held(obj) or bool(dig(obj, "spec", "finalizers"))
+
+
+def default_priority_class(write: Write) -> Json | None:
+    defaults = [each for each in write.reader.each(PRIORITY_CLASSES) if each.get("globalDefault")]
+    return min(defaults, key=lambda each: each["value"]) if defaults else None
+
+
+class PriorityClassRules(Rules):
+    def admit(self, obj: Json, write: Write) -> Json:
+        name = obj["metadata"]["name"]
+        default = default_priority_class(write) if obj.get("globalDefault") else None
+        if default and (other := default["metadata"]["name"]) != name:
+            why = f"PriorityClass {other} is already marked as default. Only one default can exist"
+            raise write.kind.forbidden(name, why)
+        return obj
+
+    def check(self, obj: Json, write: Write) -> Faults:
+        name = obj["metadata"]["name"]
+        if write.old:
+            if changed(obj, write, "value"):
+                yield forbidden("value", "may not be changed in an update.")
+            if changed(obj, write, "preemptionPolicy") and "preemptionPolicy" in write.old:
+                yield invalid("preemptionPolicy", obj["preemptionPolicy"], "field is immutable")
+        elif name.startswith("system-"):
+            if SYSTEM_PRIORITIES.get(name) != obj["value"] or obj.get("globalDefault"):
+                why = "priority class names with 'system-' prefix are reserved for system use only"
+                yield forbidden(
+                    "metadata.name", f"{why}. error: {quote(name)} is not a known system priority class"
+                )
+        elif obj["value"] > USER_PRIORITY_MAX:
+            yield forbidden(
+                "value", f"maximum allowed value of a user defined priority is {USER_PRIORITY_MAX}"
+            )
+
+    def on_delete(self, obj: Json, write: Write) -> Json:
+        if (name := obj["metadata"]["name"]) in SYSTEM_PRIORITIES:
+            raise write.kind.forbidden(name, "this is a system priority class and cannot be deleted")
+        return obj
+
+
+class EventRules(Rules):
+    def check(self, obj: Json, write: Write) -> Faults:
+        about = dig(obj, "involvedObject", "namespace", default="")
+        if "eventTime" not in obj and (about or "default") != obj["metadata"]["namespace"]:
+            yield invalid("involvedObject.namespace", about, "does not match event.namespace")

@@ -1,0 +1,87 @@
+"""Which parts of a pod's spec may change once it exists."""
+
+from controlplane.objects.checks.faults import Faults, forbidden, indexed, invalid
+from controlplane.objects.meta import EMPTY, Json, dig, replace
+from controlplane.objects.placement import REQUIRED
+
+_CONTAINERS = ("containers", "initContainers")
+_TERMS = ("affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms")
+_FIXED = (
+    "pod updates may not change fields other than `spec.containers[*].image`,`spec.initContainers[*].image`,"
+    "`spec.activeDeadlineSeconds`,`spec.tolerations` (only additions to existing tolerations),"
+    "`spec.terminationGracePeriodSeconds` (allow it to be set to 1 if it was previously negative)"
+)
+
+
+def image_faults(spec: Json) -> Faults:
+    """A template may hold a blank image for a tool to fill in, but a pod may not."""
+    for path, container in indexed(spec, *_CONTAINERS):
+        if (image := container.get("image", "")) != image.strip():
+            yield invalid(f"spec.{path}.image", image, "must not have leading or trailing whitespace")
+
+
+def spec_faults(new: Json, old: Json) -> Faults:
+    for field in _CONTAINERS:
+        if len(new.get(field, ())) != len(old.get(field, ())):
+            yield forbidden(f"spec.{field}", "pod updates may not add or remove containers")
+            return
+    yield from image_faults(new)
+    yield from _deadline_faults(new.get("activeDeadlineSeconds"), old.get("activeDeadlineSeconds"))
+    if _tolerated(old) - _tolerated(new):
+        yield forbidden(
+            "spec.tolerations", "existing toleration can not be modified except its tolerationSeconds"
+        )
+    gates = {gate["name"] for gate in old.get("schedulingGates", ())}
+    for path, gate in indexed(new, "schedulingGates"):
+        if gate["name"] not in gates:
+            why = f"only deletion is allowed, but found new scheduling gate '{gate['name'][:320]}'"
+            yield forbidden(f"spec.{path}.name", why)
+    if gates:
+        yield from _narrowing_faults(new, old)
+    fixed, was = _fixed_part(new, bool(gates)), _fixed_part(old, bool(gates))
+    if fields := sorted(name for name in fixed | was if fixed.get(name) != was.get(name)):
+        yield forbidden(
+            "spec", f"{_FIXED}; this one changes {', '.join(f'`spec.{name}`' for name in fields)}"
+        )
+
+
+def _deadline_faults(new: int | None, old: int | None) -> Faults:
+    if old is not None and new is None:
+        yield invalid(
+            "spec.activeDeadlineSeconds", new, "must not update from a positive integer to nil value"
+        )
+    elif old is not None and new is not None and new > old:
+        yield invalid("spec.activeDeadlineSeconds", new, "must be less than or equal to previous value")
+
+
+def _tolerated(spec: Json) -> set[tuple[str, ...]]:
+    fields = ("key", "operator", "value", "effect")
+    return {tuple(each.get(field, "") for field in fields) for each in spec.get("tolerations", ())}
+
+
+def _narrowing_faults(new: Json, old: Json) -> Faults:
+    """While a pod is gated, its choice of nodes may shrink."""
+    selector = new.get("nodeSelector", EMPTY)
+    if not old.get("nodeSelector", EMPTY).items() <= selector.items():
+        why = "only additions to spec.nodeSelector are allowed (no mutations or deletions)"
+        yield invalid("spec.nodeSelector", dict(selector), why)
+    path, terms, old_terms = ".".join(("spec", *_TERMS)), dig(new, *_TERMS, default=[]), dig(old, *_TERMS)
+    if old_terms and len(terms) != len(old_terms):
+        yield invalid(path, terms, "no additions/deletions to non-empty NodeSelectorTerms list are allowed")
+    elif old_terms:
+        for index, (term, was) in enumerate(zip(terms, old_terms, strict=True)):
+            if any(term.get(field, [])[: len(kept)] != kept for field, kept in was.items()):
+                yield invalid(
+                    f"{path}[{index}]", term, "only additions are allowed (no mutations or deletions)"
+                )
+
+
+def _fixed_part(spec: Json, gated: bool) -> Json:
+    fixed = replace(spec, activeDeadlineSeconds=None, tolerations=None, schedulingGates=None)
+    for field in _CONTAINERS:
+        fixed[field] = [replace(container, image=None) for container in spec.get(field, ())]
+    if gated:
+        fixed = replace(
+            fixed, nodeSelector=None, affinity=replace(spec.get("affinity", EMPTY), nodeAffinity=None)
+        )
+    return fixed

@@ -1,0 +1,139 @@
+"""The rules of pods, and the one write that binds a pod to a node."""
+
+import re
+
+from controlplane.objects import names
+from controlplane.objects.checks.faults import (
+    Faults,
+    forbidden,
+    invalid,
+    keyed,
+    malformed,
+    required,
+    unsupported,
+)
+from controlplane.objects.conform import Findings, conform_as
+from controlplane.objects.errors import BadRequest, Conflict, quote
+from controlplane.objects.kind import Rules, Write
+from controlplane.objects.meta import EMPTY, Json, dig, replace_in, with_condition
+from controlplane.objects.rules import pod_admission, pod_updates
+from controlplane.objects.rules.changes import changed
+from controlplane.objects.times import parse_duration, timestamp
+
+SCRIPT_PREFIX = "controlplane.local/"
+SCRIPT_DURATIONS = tuple(SCRIPT_PREFIX + name for name in ("start-delay", "run-for", "stop-delay"))
+SCRIPT_EXIT_CODE = SCRIPT_PREFIX + "exit-code"
+
+
+class PodRules(Rules):
+    def admit(self, obj: Json, write: Write) -> Json:
+        if write.old is None:
+            return pod_admission.admit_new(obj, write)
+        if write.subresource != "status":
+            return pod_admission.admit_update(obj, write.old)
+        if "qosClass" not in obj["status"]:
+            obj = replace_in(obj, "status", qosClass=dig(write.old, "status", "qosClass"))
+        if changed(obj, write, "metadata", "ownerReferences"):
+            obj = replace_in(obj, "metadata", ownerReferences=write.old["metadata"].get("ownerReferences"))
+        return obj
+
+    def check(self, obj: Json, write: Write) -> Faults:
+        if changed(obj, write, "metadata", "annotations"):
+            yield from _script_faults(obj["metadata"].get("annotations", EMPTY))
+        if write.old is None:
+            yield from _new_faults(obj["spec"])
+        elif write.subresource == "status":
+            yield from _status_faults(obj, write)
+        elif changed(obj, write, "spec"):
+            yield from pod_updates.spec_faults(obj["spec"], write.old["spec"])
+
+    def grace_s(self, obj: Json, requested_s: int | None) -> int:
+        if not obj["spec"].get("nodeName") or dig(obj, "status", "phase") in ("Succeeded", "Failed"):
+            return 0
+        grace_s = obj["spec"].get("terminationGracePeriodSeconds", 0) if requested_s is None else requested_s
+        return 1 if grace_s < 0 else grace_s
+
+
+def _script_faults(annotations: Json) -> Faults:
+    """The annotations that script a pod's simulated containers."""
+    for key in SCRIPT_DURATIONS:
+        try:
+            if key in annotations:
+                parse_duration(annotations[key])
+        except ValueError:
+            why = 'must be a duration such as "500ms", "30s" or "1h30m"'
+            yield invalid(keyed("metadata.annotations", key), annotations[key], why)
+    code = annotations.get(SCRIPT_EXIT_CODE, "0")
+    if not re.fullmatch("[0-9]{1,3}", code) or int(code) > 255:
+        yield invalid(keyed("metadata.annotations", SCRIPT_EXIT_CODE), code, "must be a number from 0 to 255")
+
+
+def _new_faults(spec: Json) -> Faults:
+    if "ephemeralContainers" in spec:
+        why = "cannot be set on create; use the ephemeralcontainers updates instead"
+        yield forbidden("spec.ephemeralContainers", why)
+    if "nodeName" in spec and "schedulingGates" in spec:
+        yield forbidden("spec.nodeName", "cannot be set until all schedulingGates have been cleared")
+    yield from pod_updates.image_faults(spec)
+
+
+def _status_faults(pod: Json, write: Write) -> Faults:
+    status = pod["status"]
+    if write.old and dig(write.old, "status", "qosClass") not in (None, status.get("qosClass")):
+        yield invalid("status.qosClass", status["qosClass"], "field is immutable")
+    if (
+        "nominatedNodeName" in status
+        and pod["spec"].get("nodeName")
+        and write.gates.clearing_nominated_node_name_after_binding
+        and changed(pod, write, "status", "nominatedNodeName")
+    ):
+        yield forbidden("status.nominatedNodeName", "may not be set on pods that are already bound to a node")
+
+
+def bind(pod: Json, binding: Json, write: Write) -> Json:
+    """The pod on the Binding's node: scheduled and, with the gate on, no longer nominated."""
+    findings = Findings()
+    binding = conform_as("v1", "Binding", binding, None, findings)
+    node = binding["target"].get("name", "")
+    findings.add(_target_faults(binding["target"]))
+    if findings.causes:
+        raise write.kind.invalid(pod["metadata"]["name"], findings.causes)
+    _require_bindable(pod, binding["metadata"], write)
+    pod = replace_in(pod, "spec", nodeName=node)
+    if annotations := binding["metadata"].get("annotations"):
+        if faults := list(_script_faults(annotations)):
+            raise write.kind.invalid(pod["metadata"]["name"], faults)
+        pod = replace_in(
+            pod, "metadata", annotations={**pod["metadata"].get("annotations", EMPTY), **annotations}
+        )
+    pod = with_condition(pod, {"type": "PodScheduled", "status": "True"}, timestamp(write.now))
+    if write.gates.clearing_nominated_node_name_after_binding and "nominatedNodeName" in pod["status"]:
+        pod = replace_in(pod, "status", nominatedNodeName=None)
+    return pod
+
+
+def _target_faults(target: Json) -> Faults:
+    if target.get("kind", "Node") != "Node":
+        yield unsupported("target.kind", target["kind"], ("Node", "<empty>"))
+    if "name" not in target:
+        yield required("target.name", 'a pod cannot be bound to the node ""')
+    else:
+        yield from malformed("target.name", target["name"], names.dns_subdomain)
+
+
+def _require_bindable(pod: Json, expected: Json, write: Write) -> None:
+    meta, spec = pod["metadata"], pod["spec"]
+    name = meta["name"]
+    if expected.get("name", name) != name:
+        raise BadRequest(f"name in URL does not match name in Binding object: {quote(expected['name'])}")
+    write.kind.require(pod, expected)
+    if "deletionTimestamp" in meta:
+        why = "is being deleted, cannot be assigned to a host"
+    elif spec.get("nodeName"):
+        why = f"is already assigned to node {quote(spec['nodeName'])}"
+    elif spec.get("schedulingGates"):
+        why = "has non-empty .spec.schedulingGates"
+    else:
+        return
+    message = f"Operation cannot be fulfilled on pods/binding {quote(name)}: pod {name} {why}"
+    raise Conflict(message, name=name, kind="pods/binding")

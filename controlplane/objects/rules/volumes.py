@@ -1,0 +1,54 @@
+"""The rules of persistent volumes and their claims."""
+
+from controlplane.objects import quantity, schema
+from controlplane.objects.checks.faults import Faults, forbidden
+from controlplane.objects.kind import Rules, Write
+from controlplane.objects.meta import Json, dig, replace, replace_in
+from controlplane.objects.rules.changes import Immutable, changed
+from controlplane.objects.times import timestamp
+
+
+class VolumeRules(Immutable):
+    def __init__(self) -> None:
+        super().__init__("spec.volumeMode")
+
+    def admit(self, obj: Json, write: Write) -> Json:
+        if changed(obj, write, "status", "phase"):
+            return replace_in(obj, "status", lastPhaseTransitionTime=timestamp(write.now))
+        return obj
+
+    def check(self, obj: Json, write: Write) -> Faults:
+        yield from super().check(obj, write)
+        if write.old is None:
+            return
+        if any(
+            changed(obj, write, "spec", source) for source in schema.json_fields("PersistentVolumeSource")
+        ):
+            yield forbidden(
+                "spec.persistentvolumesource", "spec.persistentvolumesource is immutable after creation"
+            )
+        if dig(write.old, "spec", "nodeAffinity"):
+            yield from Immutable("spec.nodeAffinity").check(obj, write)
+
+
+class ClaimRules(Rules):
+    def check(self, obj: Json, write: Write) -> Faults:
+        if write.old is None or not changed(obj, write, "spec"):
+            return
+        new, old = obj["spec"], write.old["spec"]
+        free = [name for name in ("volumeName", "storageClassName") if name not in old]
+        if dig(write.old, "status", "phase") == "Bound":
+            free += ["resources", "volumeAttributesClassName"]
+        if replace(new, **dict.fromkeys(free)) != replace(old, **dict.fromkeys(free)):
+            why = "spec is immutable after creation except resources.requests and volumeAttributesClassName"
+            yield forbidden("spec", f"{why} for bound claims")
+        size, was, held = (
+            quantity.nano(dig(part, *path, "storage", default="0"))
+            for part, path in (
+                (new, ("resources", "requests")),
+                (old, ("resources", "requests")),
+                (write.old, ("status", "capacity")),
+            )
+        )
+        if size < was and size <= held:
+            yield forbidden("spec.resources.requests.storage", "field can not be less than status.capacity")
