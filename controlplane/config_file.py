@@ -1,6 +1,5 @@
 """Read and check the file of `--config`."""
 
-import re
 from pathlib import Path
 from random import Random
 
@@ -12,6 +11,7 @@ from controlplane.objects import kinds, quantity
 from controlplane.objects.documents import read_documents
 from controlplane.objects.errors import InputError, Invalid, nearest, quote
 from controlplane.objects.gates import Gates
+from controlplane.objects.names import dns_label
 from controlplane.objects.placement import ZONE
 from controlplane.settings import BadValue
 from controlplane.store.database import Database, Options
@@ -50,9 +50,7 @@ def load_config(path: Path) -> Config:
 
 
 def _check_group(group: NodeGroup) -> None:
-    if len(group.name) > GROUP_NAME_CHARS_MAX or not re.fullmatch(
-        "[a-z0-9]([-a-z0-9]*[a-z0-9])?", group.name
-    ):
+    if len(group.name) > GROUP_NAME_CHARS_MAX or dns_label(group.name):
         raise BadValue(
             "name",
             f"{quote(group.name)} cannot begin a node's name: use up to {GROUP_NAME_CHARS_MAX} lower-case"

@@ -37,7 +37,8 @@ class Whole:
 def test_every_shape_of_field_is_read():
     raw = {
         "spareParts": [{"name": "a", "weight": 0}], "waitTime": "1m30s", "ratio": 2, "mode": "slow",
-        "labels": {"a": "b"}, "best": {"name": "b"}, "CAFile": "x", "args": [None], "more": {"a": [1]}, "on": True,
+        "labels": {"a": "b"}, "best": {"name": "b"}, "CAFile": "x", "args": [None],
+        "more": {"a": [1]}, "on": True,
     }  # fmt: skip
     expected = Whole((Part("a", 0),), 90.0, 2.0, "slow", {"a": "b"}, Part("b"), "x", [None], {"a": [1]}, True)
     assert settings.read(Whole, raw, "f") == expected

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from controlplane.manifests.reading import Manifest
-from controlplane.objects import kinds
+from controlplane.objects import kinds, schema
 from controlplane.objects.errors import ApiError, BadRequest, InputError, nearest, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig, key_of, replace, replace_in
@@ -79,7 +79,7 @@ def _apply(database: Database, kind: Kind, wanted: Json) -> None:
     if live is None:
         database.create(kind, marked, _STRICT)
     elif (before := _last_applied(live)) != wanted:
-        merged = _merge(before, marked, live)
+        merged = _merge(before, marked, live, schema.root_type(kind.api_version, kind.name) or "")
         stored = database.update(kind, key, merged, options=_STRICT)
         if kind is kinds.NODE:
             database.update(kind, key, replace(stored, status=merged.get("status")), "status", _STRICT)
@@ -92,15 +92,30 @@ def _last_applied(live: Json) -> Any:
         return {}
 
 
-def _merge(before: Any, wanted: Any, live: Any) -> Any:
-    """`live`, with the changes that lead from `before` to `wanted`."""
+def _merge(before: Any, wanted: Any, live: Any, type_name: str, merge_key: str = "") -> Any:
+    """`live`, with the changes that lead from `before` to `wanted`. Only `live` is known to be sound."""
     if wanted == before and live is not None:
         return live
     if isinstance(wanted, dict) and isinstance(live, dict):
-        before = before if isinstance(before, dict) else {}
-        kept = {name: value for name, value in live.items() if name not in before}
-        return kept | {name: _merge(before.get(name), part, live.get(name)) for name, part in wanted.items()}
+        before, fields = before if isinstance(before, dict) else {}, schema.json_fields(type_name)
+        merged = {name: value for name, value in live.items() if name not in before}
+        for name, part in wanted.items():
+            rule = (fields[name].type, fields[name].merge_key) if name in fields else ("", "")
+            merged[name] = _merge(before.get(name), part, live.get(name), *rule)
+        return merged
+    if merge_key and (items := _by_key(wanted, merge_key)):
+        earlier, present = _by_key(before, merge_key), _by_key(live, merge_key)
+        theirs = [item for key, item in present.items() if key not in earlier and key not in items]
+        return [_merge(earlier.get(k), item, present.get(k), type_name) for k, item in items.items()] + theirs
     return wanted
+
+
+def _by_key(items: Any, merge_key: str) -> dict[str, Json]:
+    """Empty unless this is a list of objects that the key tells apart."""
+    if not isinstance(items, list):
+        return {}
+    keyed = {repr(item.get(merge_key)): item for item in items if isinstance(item, dict)}
+    return keyed if len(keyed) == len(items) else {}
 
 
 def _refuse_unknown(paths: list[str]) -> None:

@@ -1,0 +1,98 @@
+import json
+
+import pytest
+
+from controlplane.config import AutoscalerConfig, Config, Faults, NodeGroup
+from controlplane.config_file import load_config
+from controlplane.objects.errors import InputError
+from controlplane.objects.gates import Gates
+from controlplane.objects.placement import Taint
+
+CAPACITY = {"cpu": "4", "memory": "8Gi"}
+
+
+def group(**changes):
+    return {"nodeGroups": [{"name": "general", "capacity": CAPACITY, **changes}]}
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def load(content):
+        (tmp_path / "c.yaml").write_text(content if isinstance(content, str) else json.dumps(content))
+        return load_config((tmp_path / "c.yaml").relative_to(tmp_path))
+
+    return load
+
+
+def test_every_key_is_read(load):
+    text = """
+        nodeGroups:
+          - name: gpu
+            minSize: 1
+            maxSize: 3
+            bootTime: 1m
+            capacity: {cpu: 1.5, memory: 1e9, nvidia.com/gpu: 2}
+            labels: {topology.kubernetes.io/zone: a}
+            taints: [{key: gpu, effect: NoSchedule}, {key: team, value: ml, effect: NoExecute}]
+        autoscaler: {scanInterval: 200ms, scaleDownUnneededTime: 1h, scaleDownDelayAfterAdd: 0, expander: random}
+        featureGates: {NominatedNodeNameForExpectation: false}
+        faults: {bindDelay: 1s, bindElsewhereEvery: 3}
+    """
+    capacity = {"cpu": "1.5", "memory": "1000000000", "nvidia.com/gpu": "2", "pods": "110"}
+    taints = (Taint("gpu", "", "NoSchedule"), Taint("team", "ml", "NoExecute"))
+    config = load(text)
+    assert config == Config(
+        (NodeGroup("gpu", capacity, 1, 3, 60.0, {"topology.kubernetes.io/zone": "a"}, taints),),
+        AutoscalerConfig(0.2, 3600.0, 0.0, "random"),
+        Gates(nominated_node_name_for_expectation=False),
+        Faults(1.0, 3),
+    )
+    assert config.node_groups[0].capacity == capacity
+
+
+def test_an_empty_file_is_the_defaults(load):
+    assert load("# nothing yet\n") == Config()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"nodegroups": []}, 'unknown key "nodegroups"; the nearest valid one is "nodeGroups"'),
+        (group(maxSzie=1), 'nodeGroups[0]: unknown key "maxSzie"; the nearest valid one is "maxSize"'),
+        (group(name="Big_Ones"), 'nodeGroups[0].name: "Big_Ones" cannot begin'),
+        (group(name=""), 'nodeGroups[0].name: "" cannot begin'),
+        (group(name="x" * 60), f'nodeGroups[0].name: "{"x" * 60}" cannot begin'),
+        ({"nodeGroups": group()["nodeGroups"] * 2}, 'nodeGroups[1].name: another group is named "general"'),
+        (group(minSize=11), "nodeGroups[0].minSize: 11 is more than maxSize, which is 10"),
+        (group(minSize=-1), "nodeGroups[0].minSize: -1 is not between"),
+        (group(maxSize=10**9), "nodeGroups[0].maxSize: 1000000000 is not between"),
+        (group(bootTime="-1s"), 'nodeGroups[0].bootTime: "-1s" is not a duration'),
+        (group(capacity={"cpu": 1}), 'nodeGroups[0].capacity["memory"]: is required'),
+        (group(capacity={"cpus": 1}), 'nodeGroups[0].capacity: unknown resource "cpus"; the nearest valid'),
+        (group(capacity={"memory": "8GB"}), 'nodeGroups[0].capacity["memory"]: "8GB" is not a quantity'),
+        (group(capacity={"cpu": -1}), 'nodeGroups[0].capacity["cpu"]: "-1" is negative'),
+        (group(capacity={"cpu": True}), 'nodeGroups[0].capacity["cpu"]: expected a string, not true'),
+        (group(labels={"a b": "c"}), 'nodeGroups[0].labels: Invalid value: "a b"'),
+        (group(labels={"a": "b c"}), 'nodeGroups[0].labels: Invalid value: "b c"'),
+        (group(taints=[{"key": "a"}]), "nodeGroups[0].taints[0].effect: is required"),
+        (
+            group(taints=[{"key": "a", "effect": "No"}]),
+            'nodeGroups[0].taints[0].effect: Unsupported value: "No"',
+        ),
+        (
+            group(taints=[{"key": "", "effect": "NoSchedule"}]),
+            'nodeGroups[0].taints[0].key: Invalid value: ""',
+        ),
+        ({"autoscaler": {"scanInterval": "0s"}}, "autoscaler.scanInterval: must be longer"),
+        ({"autoscaler": {"expander": "best"}}, 'autoscaler.expander: "best" is not one of "least-waste"'),
+        ({"featureGates": {"Nominated": True}}, 'featureGates: unknown key "Nominated"; the nearest valid'),
+        ({"faults": {"bindElsewhereEvery": -1}}, "faults.bindElsewhereEvery: must be >= 0: -1"),
+        ("faults: {}\n---\nfaults: {}", "document 2 (line 2): a config is one document"),
+    ],
+)
+def test_a_bad_config_names_the_file_the_field_and_the_value(load, content, message):
+    with pytest.raises(InputError) as refusal:
+        load(content)
+    assert str(refusal.value).startswith(f"c.yaml: {message}")
