@@ -1,0 +1,1 @@
+"""The Kubernetes API over HTTPS, and the metrics port."""

@@ -1,0 +1,89 @@
+"""One request about objects: what its path names, and its query."""
+
+import re
+from collections.abc import Sequence
+
+import attrs
+
+from controlplane.apiserver.messages import Request
+from controlplane.objects.errors import BadRequest, Cause, Invalid, quote
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import make_key
+from controlplane.store.memory import MemoryStore
+
+FIELDS_NAMED_MAX = 40  # Each is a header, and Python's http.client refuses a reply with more than 100.
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+
+
+@attrs.define
+class Call:
+    store: MemoryStore
+    request: Request
+    query: dict[str, str]
+    kind: Kind
+    namespace: str  # empty for all namespaces, and for a kind that has none
+    name: str  # empty for the collection
+    subresource: str
+    warnings: list[str] = attrs.Factory(list)
+
+    @property
+    def key(self) -> str:
+        return make_key(self.namespace, self.name)
+
+    def flag(self, name: str) -> bool:
+        """As upstream has it: true if present, unless it is `false` or `0`."""
+        return self.query.get(name, "false").lower() not in ("false", "0")
+
+    def integer(self, name: str) -> int | None:
+        if not (text := self.query.get(name)):
+            return None
+        if not _INTEGER.fullmatch(text):
+            raise BadRequest(f"{name} must be an integer, not {quote(text)}")
+        return int(text)
+
+    def resource_version(self) -> int | None:
+        """None asks for the newest state, and 0 for any."""
+        version = self.integer("resourceVersion")
+        if version and version < 0:
+            raise BadRequest(f"invalid resource version: {quote(str(version))}")
+        return version
+
+    def object_to_fields(self, fault: str, paths: Sequence[str]) -> None:
+        """Refuse, warn of or ignore fields that are `unknown` or `duplicate`, as fieldValidation asks."""
+        validation = self.query.get("fieldValidation")
+        faults = [f"{fault} field {quote(path)}" for path in paths[:FIELDS_NAMED_MAX]]
+        if len(paths) > FIELDS_NAMED_MAX:
+            faults.append(f"and {len(paths) - FIELDS_NAMED_MAX} more {fault} fields")
+        if validation == "Strict":
+            raise unreadable(self.kind, f"strict decoding error: {', '.join(faults)}")
+        if validation != "Ignore":
+            self.warnings += faults
+
+    def warning_headers(self) -> list[str]:
+        return [f'Warning: 299 - "{_header_text(text)}"' for text in self.warnings]
+
+
+def _header_text(text: str) -> str:
+    printable = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return printable.replace("\\", "\\\\").replace('"', '\\"')
+
+
+def unreadable(kind: Kind, why: str) -> BadRequest:
+    version = kind.api_version.rpartition("/")[2]
+    return BadRequest(f"{kind.name} in version {quote(version)} cannot be handled as a {kind.name}: {why}")
+
+
+def invalid_options(options: str, cause: Cause) -> Invalid:
+    """A refusal of `ListOptions`, `CreateOptions` or the like."""
+    message = f'{options}.meta.k8s.io "" is invalid: {cause.field}: {cause.message}'
+    return Invalid(message, [cause], group="meta.k8s.io", kind=options)
+
+
+def forbid_option(options: str, field: str, why: str) -> Invalid:
+    return invalid_options(options, Cause(field, "FieldValueForbidden", f"Forbidden: {why}"))
+
+
+def require_choice(options: str, field: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        message = f"Unsupported value: {quote(value)}: supported values: {', '.join(map(quote, choices))}"
+        raise invalid_options(options, Cause(field, "FieldValueNotSupported", message))

@@ -1,0 +1,72 @@
+"""Delete, of one object or of all that a selector picks."""
+
+import contextlib
+
+from controlplane.apiserver.bodies import read_object
+from controlplane.apiserver.call import Call, invalid_options, require_choice
+from controlplane.apiserver.forms import choose_form
+from controlplane.apiserver.messages import Reply, json_reply
+from controlplane.apiserver.reads import Cursor, list_reply, snapshot
+from controlplane.apiserver.selection import Selection
+from controlplane.apiserver.writes import success
+from controlplane.objects.conform import Findings, conform_as
+from controlplane.objects.errors import Cause, NotFound, quote
+from controlplane.objects.meta import Json, key_of, replace
+from controlplane.store.database import Options
+
+POLICIES = ("Foreground", "Background", "Orphan")
+# Once gone, these are answered with their last state, and all others with a Status.
+RETURNED_WHEN_GONE = frozenset({
+    "csidrivers", "csinodes", "namespaces", "persistentvolumeclaims", "persistentvolumes", "pods",
+    "podtemplates", "resourcequotas", "serviceaccounts", "services", "storageclasses", "volumeattachments",
+})  # fmt: skip
+
+
+async def delete(call: Call) -> Reply:
+    form, (how, options) = choose_form(call), _delete_options(call)
+    await call.store.writable()
+    obj, gone = call.store.database.delete(call.kind, call.key, how, options)
+    if gone and call.kind.plural not in RETURNED_WHEN_GONE:
+        details = {"name": call.name, "group": call.kind.group or None, "kind": call.kind.plural}
+        return json_reply(success(details=replace({"uid": obj["metadata"]["uid"]}, **details)))
+    return json_reply(form.single(obj), 202 if not gone and how.get("orphanDependents") is False else 200)
+
+
+async def delete_collection(call: Call) -> Reply:
+    """Not atomic, as upstream's is not. Answers with the objects as they were."""
+    form, (how, options) = choose_form(call, many=True), _delete_options(call)
+    database = call.store.database
+    selection, version = Selection.of(call), database.version
+    objects = await snapshot(call, selection, Cursor(version))
+    for obj in objects:
+        await call.store.writable()
+        with contextlib.suppress(NotFound):
+            database.delete(call.kind, key_of(obj), how, options)
+    return list_reply(form, {"resourceVersion": str(version)}, objects)
+
+
+def _delete_options(call: Call) -> tuple[Json, Options]:
+    """From the body if there is one, or else from the query. A dry run counts wherever it is asked for."""
+    query = call.query
+    if call.request.body:
+        # Clients label these with the API version of whatever they delete.
+        sent = replace(read_object(call, "v1", "DeleteOptions"), apiVersion=None)
+        how = conform_as("v1", "DeleteOptions", sent, None, Findings())
+    else:
+        how = replace(
+            {"preconditions": {name: query[name] for name in ("uid", "resourceVersion") if name in query}},
+            gracePeriodSeconds=call.integer("gracePeriodSeconds"),
+            propagationPolicy=query.get("propagationPolicy"),
+            orphanDependents=call.flag("orphanDependents") if "orphanDependents" in query else None,
+        )
+    if (policy := how.get("propagationPolicy")) is not None:
+        require_choice("DeleteOptions", "propagationPolicy", policy, POLICIES)
+        if "orphanDependents" in how:
+            why = (
+                f"Invalid value: {quote(policy)}: orphanDependents and deletionPropagation cannot be both set"
+            )
+            raise invalid_options("DeleteOptions", Cause("propagationPolicy", "FieldValueInvalid", why))
+    dry_runs = [*how.get("dryRun", ()), *([query["dryRun"]] if "dryRun" in query else ())]
+    for value in dry_runs:
+        require_choice("DeleteOptions", "dryRun", value, ("All",))
+    return how, Options(dry_run=bool(dry_runs))

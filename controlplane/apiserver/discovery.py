@@ -1,0 +1,193 @@
+"""The documents that tell a client what is served. Each is built from the table of kinds when asked for."""
+
+import platform
+import sys
+import zlib
+from collections.abc import Iterable
+
+import attrs
+import msgspec
+
+from controlplane import __version__
+from controlplane.apiserver.forms import accepted
+from controlplane.apiserver.messages import JSON, Reply, Request, json_reply
+from controlplane.apiserver.refusals import no_such_path
+from controlplane.apiserver.verbs import SUBRESOURCES, verbs_of
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json
+from controlplane.objects.patches import MERGE
+
+AGGREGATED = ("apidiscovery.k8s.io", "v2", "APIGroupDiscoveryList")
+VERSION = {
+    "major": "1",
+    "minor": "34",
+    "gitVersion": f"v1.34.3+controlplane-{__version__}",
+    **dict.fromkeys(("gitCommit", "gitTreeState", "buildDate", "goVersion"), ""),
+    "compiler": sys.implementation.name,
+    "platform": f"{sys.platform}/{platform.machine()}",
+}
+
+Groups = dict[str, dict[str, list[Kind]]]  # by group, then by version, the preferred one first
+
+
+@attrs.frozen
+class Resource:
+    """A line of discovery."""
+
+    name: str
+    kind: str
+    namespaced: bool
+    verbs: list[str]
+    api_version: str = ""  # where it is not the parent's own
+    extras: Json = attrs.Factory(dict)
+    subresources: "list[Resource]" = attrs.Factory(list)
+
+
+def describe(request: Request, path: list[str], kinds: Iterable[Kind]) -> Reply:
+    """The document at a path that names no object. Raises NotFound."""
+    groups: Groups = {}
+    for kind in kinds:
+        groups.setdefault(kind.group, {}).setdefault(kind.api_version.rpartition("/")[2], []).append(kind)
+    served = {api_path(each[0]): each for versions in groups.values() for each in versions.values()}
+    named = [name for name in groups if name]
+    aggregated = AGGREGATED in accepted(request.header(b"accept"))
+    match path:
+        case []:
+            fixed = ["api", "apis", "healthz", "livez", "metrics", "openapi/v3", "readyz", "version"]
+            return json_reply({"paths": sorted(f"/{each}" for each in (*fixed, *served))})
+        case ["version"]:
+            return json_reply(VERSION)
+        case ["api" | "apis" as root] if aggregated:
+            return _aggregated(groups, [""] if root == "api" else named)
+        case ["api"]:
+            addresses = [{"clientCIDR": "0.0.0.0/0", "serverAddress": request.header(b"host")}]
+            versions = {"versions": list(groups[""]), "serverAddressByClientCIDRs": addresses}
+            return json_reply({"kind": "APIVersions", **versions})
+        case ["apis"]:
+            listed = [_group(name, groups[name]) for name in named]
+            return json_reply({"kind": "APIGroupList", "apiVersion": "v1", "groups": listed})
+        case ["apis", name] if name in named:
+            return json_reply({"kind": "APIGroup", "apiVersion": "v1", **_group(name, groups[name])})
+        case ["openapi", "v2"]:
+            return _empty_swagger(request)
+        case ["openapi", "v3"]:
+            return json_reply({"paths": {place: _openapi_link(place, served[place]) for place in served}})
+        case ["openapi", "v3", *rest] if "/".join(rest) in served:
+            return json_reply(_openapi(served["/".join(rest)]))
+        case _ if "/".join(path) in served:
+            return json_reply(_resource_list(served["/".join(path)]))
+    raise no_such_path()
+
+
+def api_path(kind: Kind) -> str:
+    return f"{'apis' if kind.group else 'api'}/{kind.api_version}"
+
+
+def _resources(kinds: list[Kind]) -> list[Resource]:
+    resources = []
+    for kind in kinds:
+        extras = {"shortNames": kind.short_names, "categories": kind.categories}
+        parts = [
+            Resource(name, row.kind or kind.name, kind.namespaced, row.verbs, row.api_version)
+            for name in sorted(kind.subresources)
+            if (row := SUBRESOURCES[name])
+        ]
+        extras = {name: value for name, value in extras.items() if value}
+        resources.append(Resource(kind.plural, kind.name, kind.namespaced, verbs_of(kind), "", extras, parts))
+        if "binding" in kind.subresources:
+            resources.append(Resource("bindings", "Binding", True, ["create"]))
+    return sorted(resources, key=lambda resource: resource.name)
+
+
+def _gvk(api_version: str, kind: str) -> Json:
+    group, _, version = api_version.rpartition("/")
+    return {"group": group, "version": version, "kind": kind}
+
+
+def _group(name: str, versions: Iterable[str]) -> Json:
+    listed = [{"groupVersion": f"{name}/{version}", "version": version} for version in versions]
+    return {"name": name, "versions": listed, "preferredVersion": listed[0]}
+
+
+def _resource_list(kinds: list[Kind]) -> Json:
+    def line(name: str, singular: str, of: Resource) -> Json:
+        kind = _gvk(of.api_version, of.kind) if of.api_version else {"kind": of.kind}
+        return {
+            "name": name,
+            "singularName": singular,
+            "namespaced": of.namespaced,
+            **kind,
+            "verbs": of.verbs,
+        }
+
+    lines = []
+    for resource in _resources(kinds):
+        lines.append(line(resource.name, resource.kind.lower(), resource) | resource.extras)
+        lines += (line(f"{resource.name}/{part.name}", "", part) for part in resource.subresources)
+    head = {"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": kinds[0].api_version}
+    return head | {"resources": lines}
+
+
+def _aggregated(groups: Groups, names: list[str]) -> Reply:
+    def common(of: Resource, api_version: str) -> Json:
+        return {"responseKind": _gvk(of.api_version or api_version, of.kind), "verbs": of.verbs}
+
+    def line(of: Resource, api_version: str) -> Json:
+        return {
+            "resource": of.name,
+            "singularResource": of.kind.lower(),
+            "scope": "Namespaced" if of.namespaced else "Cluster",
+            **common(of, api_version),
+            **of.extras,
+            "subresources": [
+                {"subresource": sub.name, **common(sub, api_version)} for sub in of.subresources
+            ],
+        }
+
+    def version(name: str, kinds: list[Kind]) -> Json:
+        lines = [line(resource, kinds[0].api_version) for resource in _resources(kinds)]
+        return {"version": name, "resources": lines, "freshness": "Current"}
+
+    items = [
+        {"metadata": {"name": name}, "versions": [version(*each) for each in groups[name].items()]}
+        for name in names
+    ]
+    group, version_name, kind = AGGREGATED
+    reply = json_reply(
+        {"kind": kind, "apiVersion": f"{group}/{version_name}", "metadata": {}, "items": items}
+    )
+    return attrs.evolve(reply, content_type=f"{JSON};g={group};v={version_name};as={kind}")
+
+
+def _openapi(kinds: list[Kind]) -> Json:
+    """Just enough for kubectl to leave validation to the server.
+
+    Strategic merge is not listed: kubectl would look here for merge keys, and not in its own types.
+    """
+    paths = {}
+    for kind in kinds:
+        scope = "/namespaces/{namespace}" if kind.namespaced else ""
+        patch = {
+            "parameters": [
+                {"name": name, "in": "query", "schema": {"type": "string"}}
+                for name in ("dryRun", "fieldValidation")
+            ],
+            "requestBody": {"content": {MERGE: {}}},
+            "responses": {"200": {"description": "OK"}},
+            "x-kubernetes-group-version-kind": _gvk(kind.api_version, kind.name),
+        }
+        paths[f"/{api_path(kind)}{scope}/{kind.plural}/{{name}}"] = {"patch": patch}
+    info = {"title": "Kubernetes", "version": VERSION["gitVersion"]}
+    return {"openapi": "3.0.0", "info": info, "paths": paths, "components": {"schemas": {}}}
+
+
+def _openapi_link(place: str, kinds: list[Kind]) -> Json:
+    digest = zlib.crc32(msgspec.json.encode(_openapi(kinds)))
+    return {"serverRelativeURL": f"/openapi/v3/{place}?hash={digest:08X}"}
+
+
+def _empty_swagger(request: Request) -> Reply:
+    if "protobuf" in request.header(b"accept"):
+        return Reply(200, b"", "application/com.github.proto-openapi.spec.v2.v1.0+protobuf")
+    info = {"title": "Kubernetes", "version": VERSION["gitVersion"]}
+    return json_reply({"swagger": "2.0", "info": info, "paths": {}})

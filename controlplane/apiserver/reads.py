@@ -1,0 +1,134 @@
+"""Get and list. A list comes from one version of the store, however many pages or turns it takes."""
+
+import base64
+from collections.abc import Iterator, Sequence
+
+import attrs
+import msgspec
+import trio
+
+from controlplane.apiserver.call import Call, forbid_option, require_choice
+from controlplane.apiserver.forms import Whole, choose_form
+from controlplane.apiserver.messages import Reply, Send, json_reply
+from controlplane.apiserver.selection import Selection
+from controlplane.objects.errors import BadRequest, Cause, Expired, Unknown, quote
+from controlplane.objects.meta import Json, key_of, make_key
+
+SCANNED_PER_TURN = 1000
+ENCODED_PER_TURN = 100
+
+
+@attrs.frozen
+class Cursor:
+    """Where the next page starts. The client holds it as the continue token, so the server keeps nothing."""
+
+    version: int
+    after: str = ""
+    remaining: int | None = None  # known only where nothing is filtered out
+
+    @classmethod
+    def parse(cls, token: str) -> "Cursor":
+        try:
+            return msgspec.json.decode(base64.urlsafe_b64decode(f"{token}=="), type=cls)
+        except (ValueError, RecursionError):
+            raise BadRequest(f"invalid continue token: {quote(token)}") from None
+
+    @property
+    def token(self) -> str:
+        return base64.urlsafe_b64encode(msgspec.json.encode(self)).decode().rstrip("=")
+
+
+async def get(call: Call) -> Reply:
+    form = choose_form(call)
+    require_reached(call, call.resource_version() or 0)
+    return json_reply(form.single(call.store.database.get(call.kind, call.key)))
+
+
+async def list_objects(call: Call) -> Reply:
+    form, selection = choose_form(call, many=True), Selection.of(call)
+    start, limit = _start_and_limit(call)
+    # The first page of an unfiltered list counts the rest, and later pages count down.
+    counting = selection.everything and start.remaining is None
+    try:
+        objects = await snapshot(call, selection, start, None if counting or not limit else limit + 1)
+    except Expired:
+        if not start.after:
+            raise
+        raise Expired("The provided continue parameter is too old. Start a new list without it.") from None
+    metadata: Json = {"resourceVersion": str(start.version)}
+    if limit and len(objects) > limit:
+        remaining = (start.remaining or len(objects)) - limit if selection.everything else None
+        del objects[limit:]
+        metadata["continue"] = Cursor(start.version, key_of(objects[-1]), remaining).token
+        if remaining:
+            metadata["remainingItemCount"] = remaining
+    return list_reply(form, metadata, objects)
+
+
+def _start_and_limit(call: Call) -> tuple[Cursor, int]:
+    version, match = call.resource_version(), call.query.get("resourceVersionMatch", "")
+    token, limit = call.query.get("continue"), max(call.integer("limit") or 0, 0)
+    call.integer("timeoutSeconds")
+    require_choice("ListOptions", "resourceVersionMatch", match, ("Exact", "NotOlderThan", ""))
+    for broken, why in (
+        (match and version is None, "is forbidden unless resourceVersion is provided"),
+        (match and token, "is forbidden when continue is provided"),
+        (match == "Exact" and version == 0, '"exact" is forbidden for resourceVersion "0"'),
+    ):
+        if broken:
+            raise forbid_option("ListOptions", "resourceVersionMatch", f"resourceVersionMatch {why}")
+    if "sendInitialEvents" in call.query:
+        raise forbid_option("ListOptions", "sendInitialEvents", "sendInitialEvents is forbidden for list")
+    if token and version:
+        raise BadRequest("specifying resource version is not allowed when using continue")
+    start = Cursor.parse(token) if token else Cursor(version or 0)
+    require_reached(call, start.version)
+    exact = token or match == "Exact" or (version and limit and not match)
+    # Informers ask for version 0, and upstream then sends everything at once, whatever the limit.
+    whole = version == 0 and not token
+    return start if exact else Cursor(call.store.database.version), 0 if whole else limit
+
+
+def require_reached(call: Call, version: int) -> None:
+    """Versions leave this process only once they are stored, so a later one is from another cluster."""
+    if version > (current := call.store.database.version):
+        cause = Cause("", "ResourceVersionTooLarge", "Too large resource version")
+        message = f"Timeout: Too large resource version: {version}, current: {current}"
+        raise Unknown(message, [cause], retryAfterSeconds=1)
+
+
+async def snapshot(call: Call, selection: Selection, start: Cursor, limit: int | None = None) -> list[Json]:
+    """The selected objects in key order, as they were at the cursor's version. Raises Expired."""
+    table = call.store.database.tables[call.kind.resource]
+    named = selection.name and (call.namespace or not call.kind.namespaced)
+    if named and not start.after and start.version >= table.version:
+        obj = table.objects.get(make_key(call.namespace, selection.name))
+        return [obj] if obj and selection.matches(obj) else []
+    found: list[Json] = []
+    after = start.after
+    while True:
+        scanned = table.scan(call.namespace, after, start.version, SCANNED_PER_TURN)
+        if selection.everything:
+            found += scanned
+        else:
+            for objects in slices(scanned, selection.objects_per_turn):
+                found += filter(selection.matches, objects)
+                await trio.lowlevel.checkpoint()
+        if len(scanned) < SCANNED_PER_TURN or (limit and len(found) >= limit):
+            return found[:limit]
+        after = key_of(scanned[-1])
+        await trio.lowlevel.checkpoint()
+
+
+def slices(objects: Sequence[Json], size: int = ENCODED_PER_TURN) -> Iterator[Sequence[Json]]:
+    return (objects[start : start + size] for start in range(0, len(objects), size))
+
+
+def list_reply(form: Whole, metadata: Json, objects: Sequence[Json]) -> Reply:
+    pieces = form.encode_list(metadata, slices(objects))
+
+    async def produce(send: Send) -> None:
+        for piece in pieces:
+            await send(piece)
+
+    return Reply(200, produce if len(objects) > ENCODED_PER_TURN else b"".join(pieces))

@@ -1,0 +1,77 @@
+"""From a request's path to the call that it makes."""
+
+from urllib.parse import parse_qsl, unquote
+
+from controlplane.apiserver import discovery, watches
+from controlplane.apiserver.call import Call
+from controlplane.apiserver.messages import Reply, Request, refusal_reply
+from controlplane.apiserver.refusals import no_such_method, no_such_path
+from controlplane.apiserver.verbs import Handler, handler_of
+from controlplane.objects import kinds
+from controlplane.objects.errors import ApiError, BadRequest
+from controlplane.store.memory import MemoryStore
+
+PARAMETERS_MAX = 100
+
+
+def split_target(target: bytes) -> tuple[list[str], dict[str, str]]:
+    """The segments of the path, and the first value of each query parameter."""
+    path, _, query = target.decode(errors="replace").partition("?")
+    segments = unquote(path).strip("/").split("/") if path != "/" else []
+    if not query:
+        return segments, {}
+    try:
+        return segments, dict(parse_qsl(query, keep_blank_values=True, max_num_fields=PARAMETERS_MAX)[::-1])
+    except ValueError:
+        raise BadRequest(f"the query has more than {PARAMETERS_MAX} parameters") from None
+
+
+async def route(store: MemoryStore, request: Request, path: list[str], query: dict[str, str]) -> Reply:
+    """Answer a request to the API. Returns or raises only once what it has seen is on disk."""
+    call = None
+    try:
+        match path:
+            case ["api", version, *rest] if rest:
+                call, handler = _resolve(store, request, query, "", version, rest)
+                reply = await handler(call)
+            case ["apis", group, version, *rest] if group and rest:
+                call, handler = _resolve(store, request, query, group, version, rest)
+                reply = await handler(call)
+            case _:
+                reply = discovery.describe(request, path, store.database.kinds.values())
+                if request.method not in ("GET", "HEAD"):
+                    raise no_such_method()
+    except ApiError as error:
+        reply = refusal_reply(error)
+    if call and call.warnings:
+        reply.headers = call.warning_headers()
+    await store.durable(store.database.version)
+    return reply
+
+
+def _resolve(
+    store: MemoryStore, request: Request, query: dict[str, str], group: str, version: str, rest: list[str]
+) -> tuple[Call, Handler]:
+    watching = rest[0] == "watch" and len(rest) > 1  # the deprecated spelling of `?watch=true`
+    if watching:
+        rest = rest[1:]
+    namespace = ""
+    if not group and rest[2:] and rest[0] == "namespaces" and rest[2] in kinds.NAMESPACE.subresources:
+        pass
+    elif rest[2:] and rest[0] == "namespaces":
+        _, namespace, *rest = rest
+    if not group and namespace and rest == ["bindings"]:  # The pod is named in the body.
+        rest = ["pods", "", "binding"]
+    plural, name, subresource, *beyond = (*rest, "", "")
+    kind = store.database.kinds.get(f"{plural}.{group}" if group else plural)
+    if (
+        kind is None
+        or kind.api_version != (f"{group}/{version}" if group else version)
+        or (namespace and not kind.namespaced)
+        or (kind.namespaced and (name or subresource) and not namespace)
+        or (any(beyond) and subresource != "proxy")
+        or (watching and (subresource or request.method != "GET"))
+    ):
+        raise no_such_path()
+    call = Call(store, request, query, kind, namespace, name, subresource)
+    return call, watches.watch if watching else handler_of(call)

@@ -1,0 +1,80 @@
+"""Which handler serves which method, on a collection, an object and each subresource."""
+
+from collections.abc import Awaitable, Callable, Mapping
+
+import attrs
+
+from controlplane.apiserver import deletes, reads, watches, writes
+from controlplane.apiserver.call import Call
+from controlplane.apiserver.messages import Reply
+from controlplane.apiserver.refusals import MethodNotAllowed, no_such_method, no_such_path
+from controlplane.objects import kinds
+from controlplane.objects.kind import Kind
+
+Handler = Callable[[Call], Awaitable[Reply]]
+VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
+
+
+@attrs.frozen
+class Subresource:
+    handlers: Mapping[str, Handler]  # by method
+    kind: str = ""  # what it takes, where that is not the parent's kind
+    api_version: str = ""  # and its API version, where that is not the parent's
+
+    @property
+    def verbs(self) -> list[str]:
+        return sorted(VERBS[method] for method in self.handlers)
+
+
+async def _list_or_watch(call: Call) -> Reply:
+    return await (watches.watch if call.flag("watch") else reads.list_objects)(call)
+
+
+ACROSS_NAMESPACES: Mapping[str, Handler] = {"GET": _list_or_watch}
+COLLECTION: Mapping[str, Handler] = {
+    "GET": _list_or_watch,
+    "POST": writes.create,
+    "DELETE": deletes.delete_collection,
+}
+OBJECT: Mapping[str, Handler] = {
+    "GET": reads.get,
+    "PUT": writes.update,
+    "PATCH": writes.patch,
+    "DELETE": deletes.delete,
+}
+# A kind has those that its row names.
+SUBRESOURCES: Mapping[str, Subresource] = {
+    "status": Subresource({"GET": reads.get, "PUT": writes.update, "PATCH": writes.patch}),
+    "finalize": Subresource({"PUT": writes.update}),
+    "binding": Subresource({"POST": writes.bind}, "Binding"),
+}
+NEED_A_REAL_NODE = ("log", "exec", "attach", "portforward", "proxy")
+
+
+def verbs_of(kind: Kind) -> list[str]:
+    verbs = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"]
+    return [verb for verb in verbs if not (verb == "deletecollection" and kind is kinds.NAMESPACE)]
+
+
+def handler_of(call: Call) -> Handler:
+    """Raises NotFound or MethodNotAllowed if there is none."""
+    kind, method = call.kind, call.request.method
+    if call.subresource in kind.subresources:
+        handlers = SUBRESOURCES[call.subresource].handlers
+    elif call.subresource in NEED_A_REAL_NODE:
+        call.store.database.get(kind, call.key)
+        what = f"{kind.plural}/{call.subresource}"
+        raise MethodNotAllowed(f"{what} is not supported: controlplane simulates nodes and containers")
+    elif call.subresource:
+        raise no_such_path()
+    elif call.name:
+        handlers = OBJECT
+    elif kind.namespaced and not call.namespace:
+        handlers = ACROSS_NAMESPACES
+    elif method == "DELETE" and "deletecollection" not in verbs_of(kind):
+        raise no_such_method()
+    else:
+        handlers = COLLECTION
+    if method not in handlers:
+        raise no_such_method()
+    return handlers[method]

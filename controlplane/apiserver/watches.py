@@ -1,0 +1,130 @@
+"""Watches. Each is a cursor into its kind's history, so one that lags costs nothing until it expires."""
+
+import math
+from collections.abc import Sequence
+
+import attrs
+import msgspec
+import trio
+
+from controlplane.apiserver.call import Call, forbid_option, require_choice
+from controlplane.apiserver.forms import Whole, choose_form
+from controlplane.apiserver.messages import Reply, Send
+from controlplane.apiserver.reads import Cursor, require_reached, slices, snapshot
+from controlplane.apiserver.selection import Selection
+from controlplane.objects.errors import ApiError
+from controlplane.objects.meta import Json, replace_in
+from controlplane.store.protocol import Change
+
+BATCH_BYTES_MAX = 512 * 2**10
+BOOKMARK_EVERY_S = 60.0
+INITIAL_EVENTS_END = {"k8s.io/initial-events-end": "true"}
+
+
+async def watch(call: Call) -> Reply:
+    version, match = call.resource_version(), call.query.get("resourceVersionMatch", "")
+    explicit = "sendInitialEvents" in call.query
+    if explicit != bool(match):
+        why = (
+            "sendInitialEvents requires setting resourceVersionMatch to NotOlderThan"
+            if explicit
+            else "resourceVersionMatch is forbidden for watch unless sendInitialEvents is provided"
+        )
+        raise forbid_option("ListOptions", "resourceVersionMatch", why)
+    if match:
+        require_choice("ListOptions", "resourceVersionMatch", match, ("NotOlderThan",))
+    initial = call.flag("sendInitialEvents") if explicit else not version
+    timeout_s = max(call.integer("timeoutSeconds") or math.inf, 0)
+    current = call.store.database.version
+    watcher = Watcher(
+        call,
+        choose_form(call),
+        Selection.of(call),
+        since=max(version or 0, current) if initial else version or current,
+        initial=initial,
+        bookmarks=call.flag("allowWatchBookmarks"),
+        ends_at=trio.current_time() + timeout_s,
+    )
+    return Reply(200, watcher.produce)
+
+
+@attrs.define
+class Watcher:
+    call: Call
+    form: Whole
+    selection: Selection
+    since: int  # The client has been sent, or spared, every change up to here.
+    initial: bool
+    bookmarks: bool
+    ends_at: float
+
+    async def produce(self, send: Send) -> None:
+        try:
+            require_reached(self.call, self.since)
+            if self.initial:
+                await self._send_initial(send)
+            while trio.current_time() < self.ends_at:
+                await self._send_changes(send, min(self.ends_at, trio.current_time() + BOOKMARK_EVERY_S))
+                await self._send_bookmark(send)
+        except ApiError as error:
+            await self.call.store.durable(self.call.store.database.version)
+            await send(_line("ERROR", error.status()))
+
+    async def _send_initial(self, send: Send) -> None:
+        objects = await snapshot(self.call, self.selection, Cursor(self.since))
+        await self.call.store.durable(self.since)
+        for some in slices(objects):
+            await send(b"".join(_line("ADDED", self.form.single(obj)) for obj in some))
+        if self.bookmarks:
+            end = {"resourceVersion": str(self.since), "annotations": INITIAL_EVENTS_END}
+            await send(_line("BOOKMARK", self.form.bookmark(end)))
+
+    async def _send_changes(self, send: Send, until: float) -> None:
+        store, kind = self.call.store, self.call.kind
+        table = store.database.tables[kind.resource]
+        while trio.current_time() < until:
+            with trio.move_on_at(until):  # Only the wait: a cancelled send would cut a line in two.
+                await store.changed(kind, self.since)
+            if batch := self._batch(table.changes(self.since, self.selection.objects_per_turn)):
+                await store.durable(self.since)
+                await send(batch)
+
+    async def _send_bookmark(self, send: Send) -> None:
+        if self.bookmarks:
+            database = self.call.store.database
+            if database.tables[self.call.kind.resource].version <= self.since:
+                self.since = database.version
+            await self.call.store.durable(self.since)
+            await send(_line("BOOKMARK", self.form.bookmark({"resourceVersion": str(self.since)})))
+
+    def _batch(self, changes: Sequence[Change]) -> bytes:
+        """The lines for the first of these changes. Moves the cursor past them."""
+        prefix = f"{self.call.namespace}/" if self.call.namespace else ""
+        lines, size = [], 0
+        for change in changes:
+            self.since = change.version
+            if change.key.startswith(prefix):
+                lines.append(self._event(change))
+                if (size := size + len(lines[-1])) > BATCH_BYTES_MAX:
+                    break
+        return b"".join(lines)
+
+    def _event(self, change: Change) -> bytes:
+        """To a filtered watch, an object that starts to match is added, and one that stops is deleted."""
+        old, matches = change.old, self.selection.matches
+        was = old is not None and matches(old)
+        if change.type != "DELETED" and matches(change.obj):
+            type_ = "MODIFIED" if was else "ADDED"
+        elif old is None or not was:
+            return b""
+        elif change.type == "DELETED" and matches(change.obj):
+            type_ = "DELETED"
+        else:
+            last_seen = replace_in(old, "metadata", resourceVersion=str(change.version))
+            return _line("DELETED", self.form.single(last_seen))
+        shown = self.form.single(change.obj)
+        return _line(type_, msgspec.Raw(change.encoded) if shown is change.obj else shown)
+
+
+def _line(type_: str, obj: Json | msgspec.Raw) -> bytes:
+    return msgspec.json.encode({"type": type_, "object": obj}) + b"\n"

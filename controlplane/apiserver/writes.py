@@ -1,0 +1,93 @@
+"""Create, update, patch and bind. The rules are the store's: this squares the body with the path."""
+
+from typing import Any
+
+from controlplane.apiserver.bodies import read_object, read_patch, require_shallow
+from controlplane.apiserver.call import Call, forbid_option, require_choice
+from controlplane.apiserver.forms import choose_form
+from controlplane.apiserver.messages import Reply, json_reply
+from controlplane.objects.conform import Findings, conform_as
+from controlplane.objects.errors import BadRequest, Cause, quote
+from controlplane.objects.meta import Json, make_key, replace
+from controlplane.objects.patches import apply_patch
+from controlplane.store.database import Options
+
+CREATED_BY_PUT = frozenset({
+    "clusterrolebindings.rbac.authorization.k8s.io", "clusterroles.rbac.authorization.k8s.io",
+    "rolebindings.rbac.authorization.k8s.io", "roles.rbac.authorization.k8s.io",
+    "endpoints", "events", "leases.coordination.k8s.io", "limitranges", "services",
+})  # fmt: skip
+
+
+async def create(call: Call) -> Reply:
+    form, options = choose_form(call), _options(call, "CreateOptions")
+    obj = _addressed(call, read_object(call, call.kind.api_version, call.kind.name))
+    await call.store.writable()
+    return json_reply(form.single(call.store.database.create(call.kind, obj, options)), 201)
+
+
+async def update(call: Call) -> Reply:
+    form, options, database = choose_form(call), _options(call, "UpdateOptions"), call.store.database
+    obj = _addressed(call, read_object(call, call.kind.api_version, call.kind.name))
+    await call.store.writable()
+    may_create = call.kind.resource in CREATED_BY_PUT and not (call.subresource or obj["metadata"].get("uid"))
+    if may_create and not database.find(call.kind.resource, call.key):
+        obj["metadata"].pop("resourceVersion", None)
+        return json_reply(form.single(database.create(call.kind, obj, options)), 201)
+    return json_reply(form.single(database.update(call.kind, call.key, obj, call.subresource, options)))
+
+
+async def patch(call: Call) -> Reply:
+    form, options, database = choose_form(call), _options(call, "PatchOptions"), call.store.database
+    changes, patch_type = read_patch(call)
+    if "force" in call.query:
+        raise forbid_option("PatchOptions", "force", "may not be specified for non-apply patch")
+    await call.store.writable()
+    obj = _addressed(call, apply_patch(call.kind, database.get(call.kind, call.key), changes, patch_type))
+    try:
+        require_shallow(obj)
+        obj = database.update(call.kind, call.key, obj, call.subresource, options)
+    except BadRequest as error:  # The request was readable. It is the patched object that is not.
+        raise call.kind.invalid(call.name, [Cause("patch", "FieldValueInvalid", error.message)]) from None
+    return json_reply(form.single(obj))
+
+
+async def bind(call: Call) -> Reply:
+    options, findings = _options(call, "CreateOptions"), Findings()
+    binding = conform_as(
+        "v1", "Binding", _addressed(call, read_object(call, "v1", "Binding")), None, findings
+    )
+    if findings.unknown and options.on_unknown:
+        options.on_unknown(findings.unknown)
+    if not (name := binding["metadata"].get("name")):
+        raise BadRequest("Name parameter required.")
+    await call.store.writable()
+    call.store.database.bind(make_key(call.namespace, name), binding, options)
+    return json_reply(success(code=201), 201)
+
+
+def success(**fields: Any) -> Json:
+    return {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", **fields}
+
+
+def _options(call: Call, name: str) -> Options:
+    if dry_run := "dryRun" in call.query:
+        require_choice(name, "dryRun", call.query["dryRun"], ("All",))
+    validation = call.query.get("fieldValidation", "")
+    require_choice(name, "fieldValidation", validation, ("", "Ignore", "Strict", "Warn"))
+    return Options(dry_run, on_unknown=lambda paths: call.object_to_fields("unknown", paths))
+
+
+def _addressed(call: Call, obj: Json) -> Json:
+    """The object with metadata of its own, in the path's namespace. Raises if it names another object."""
+    meta = {} if obj.get("metadata") is None else obj["metadata"]
+    if not isinstance(meta, dict):
+        raise BadRequest(f"metadata must be an object, not {quote(meta)}")
+    if call.name and meta.get("name") != call.name:
+        name, expected = quote(meta.get("name") or ""), quote(call.name)
+        raise BadRequest(f"the name of the object ({name}) does not match the name on the URL ({expected})")
+    if call.namespace and meta.get("namespace") not in (None, "", call.namespace):
+        raise BadRequest(
+            "the namespace of the provided object does not match the namespace sent on the request"
+        )
+    return {**obj, "metadata": replace(meta, namespace=call.namespace or None)}
