@@ -36,7 +36,8 @@ def test_every_key_is_read(load):
             capacity: {cpu: 1.5, memory: 1e9, nvidia.com/gpu: 2}
             labels: {topology.kubernetes.io/zone: a}
             taints: [{key: gpu, effect: NoSchedule}, {key: team, value: ml, effect: NoExecute}]
-        autoscaler: {scanInterval: 200ms, scaleDownUnneededTime: 1h, scaleDownDelayAfterAdd: 0, expander: random}
+        autoscaler:
+          {scanInterval: 200ms, scaleDownUnneededTime: 1h, scaleDownDelayAfterAdd: 0, expander: random}
         featureGates: {NominatedNodeNameForExpectation: false}
         faults: {bindDelay: 1s, bindElsewhereEvery: 3}
     """

@@ -10,11 +10,14 @@ from controlplane.objects import kinds, schema
 from controlplane.objects.errors import ApiError, BadRequest, InputError, nearest, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig, key_of, replace, replace_in
-from controlplane.store.database import SERVER_OWNED, Database, Options
+from controlplane.store.database import Database, Options
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 FIRST = ("Namespace", "PriorityClass", "CustomResourceDefinition")  # Other objects may need these.
-EXPORTED = (*SERVER_OWNED, "resourceVersion", "managedFields", "selfLink")
+EXPORTED = (
+    "uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink",
+    "deletionTimestamp", "deletionGracePeriodSeconds",
+)  # fmt: skip
 
 
 def apply_manifests(database: Database, manifests: Iterable[Manifest]) -> None:

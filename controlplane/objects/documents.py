@@ -5,6 +5,8 @@ on deep input, and its constructor disagrees with kubectl about dates, keys and 
 """
 
 import codecs
+import io
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -69,14 +71,22 @@ def numbered_documents(data: bytes, source: str) -> list[Document]:
     try:
         documents = _from_json(data, source) or list(_from_yaml(data))
     except yaml.MarkedYAMLError as error:
-        assert error.problem_mark
-        begun = error.context_mark and f" ({error.context}, from line {error.context_mark.line + 1})"
-        place = f"line {error.problem_mark.line + 1}"
-        raise InputError(f"{source}: {place}: {error.problem}{begun or ''}") from None
+        raise InputError(f"{source}: {_describe(error, data)}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise InputError(f"{source}: line {line}: not UTF-8 text: {error.reason}") from None
     return [document for document in documents if document.value is not None]
+
+
+def _describe(error: yaml.MarkedYAMLError, data: bytes) -> str:
+    assert error.problem_mark
+    index = error.problem_mark.line
+    message = f"line {index + 1}: {error.problem}"
+    if error.context_mark and error.context_mark.line != index:
+        message += f" ({error.context}, from line {error.context_mark.line + 1})"
+    # Quoting the line shows a tab or another unseen character, which libyaml does not name.
+    line = next(itertools.islice(io.BytesIO(data), index, None), b"").rstrip(b"\r\n")
+    return f"{message}, in {quote(line.decode(errors='replace'))}" if line else message
 
 
 def _from_json(data: bytes, source: str) -> list[Document]:

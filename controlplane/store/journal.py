@@ -21,6 +21,7 @@ CHECKSUM_STEP_BYTES = 5 * 1024  # zlib gives up the GIL for anything longer
 VERSION_ROW = ("", "version")
 
 _SCHEMA = f"""
+    PRAGMA page_size = 8192;  -- A page of the default size holds only one pod.
     PRAGMA application_id = {APPLICATION_ID};
     PRAGMA user_version = {FORMAT};
     CREATE TABLE objects (

@@ -93,7 +93,7 @@ REFUSED = {
     "line 201: nested more than 200": "[\n" * 1_000_000,
     "line 1: nested more than 200": "- " * 100_000,
     "nested more than 200": "[" * (DEPTH_MAX + 1) + "]" * (DEPTH_MAX + 1),
-    "line 2: found character that cannot start any token": "a:\n\tb: 1",
+    'line 2: found character that cannot start any token, in "\\tb: 1"': "a:\n\tb: 1",
     "line 3: found unexpected end of stream (while scanning a quoted scalar, from line 1)": 'a: "x\nb: 1\n',
     "line 2: not UTF-8 text": "a: 1\nb: é ok".encode("latin-1"),
     "line 1: not UTF-8 text": '{"a": "é ok"}'.encode("latin-1"),
