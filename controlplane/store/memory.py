@@ -27,7 +27,7 @@ class MemoryStore:
         database.listeners.append(self._wake)
 
     def _wake(self, kind: Kind, change: Change) -> None:
-        if event := self._next_change.pop(kind, None):
+        if (event := self._next_change.pop(kind, None)) is not None:
             event.set()
 
     async def changed(self, kind: Kind, since: int) -> None:
