@@ -1,17 +1,22 @@
 """Wire the actors to one store, and supervise them."""
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from random import Random
 
 import trio
 
 from controlplane.actors.context import Actor, Context, Observer
 from controlplane.actors.events import Recorder
+from controlplane.actors.messages import Links
 from controlplane.actors.supervisor import Supervisor
+from controlplane.binder import Binder
 from controlplane.config import Config
 from controlplane.metrics import ACTORS, Metrics
 from controlplane.objects.views import Views
+from controlplane.scheduler.actor import Scheduler
+from controlplane.scheduler.config import default_profiles
+from controlplane.scheduler.profile import Profile
 from controlplane.store.protocol import Store
 
 
@@ -28,6 +33,7 @@ class Cluster:
         now: Callable[[], float] = time.time,
         actors: Collection[str] = ACTORS,
         restart: bool = True,
+        profiles: Sequence[Profile] = (),
         observer: Observer | None = None,
         builders: Mapping[str, Callable[[Context], Actor]] | None = None,
     ) -> None:
@@ -45,7 +51,11 @@ class Cluster:
             observer,
         )
         # What outlives an actor's crash is made here: channels, the runtime and the provider.
-        wired: dict[str, Callable[[Context], Actor]] = {}
+        links, profiles = Links(metrics), profiles or default_profiles()
+        wired: dict[str, Callable[[Context], Actor]] = {
+            "scheduler": lambda context: Scheduler(context, links, profiles),
+            "binder": lambda context: Binder(context, links, config.faults.bind_delay_s),
+        }
         self._builders = {
             name: build for name, build in {**wired, **(builders or {})}.items() if name in actors
         }

@@ -24,6 +24,7 @@ from controlplane.objects import kinds
 from controlplane.objects.errors import UserError
 from controlplane.objects.meta import key_of
 from controlplane.rival import Rival
+from controlplane.scheduler.profile import Profile
 from controlplane.store.commits import Commits
 from controlplane.store.database import Database
 from controlplane.store.expiry import expire
@@ -47,6 +48,7 @@ class Daemon:
     config: Config
     manifests: Sequence[Manifest] = ()
     actors: Collection[str] = ACTORS
+    profiles: Sequence[Profile] = ()
     port: int = 0  # 0 takes any free port
     metrics_port: int = 0
 
@@ -94,7 +96,9 @@ class Daemon:
             rival = Rival(store, every)
             nursery.start_soon(rival.run, name="rival")
         seed = secrets.randbits(128)
-        return Cluster(store, self.config, metrics, seed=seed, actors=self.actors, observer=rival)
+        return Cluster(
+            store, self.config, metrics, seed=seed, actors=self.actors, profiles=self.profiles, observer=rival
+        )
 
     def _load(self, journal: SqliteJournal) -> Database:
         random = Random(secrets.randbits(128))

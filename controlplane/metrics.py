@@ -49,7 +49,7 @@ class Metrics:
             Gauge,
             "channel_fill_ratio",
             "The share of a channel's buffer that is in use.",
-            channel=("bind_requests", "bind_outcomes", "events"),
+            channel=("bind_requests", "bind_refusals", "node_questions", "events"),
         )
         self.actor_restarts = self._labelled(
             Counter, "actor_restarts", "Restarts after a crash.", actor=ACTORS

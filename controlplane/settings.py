@@ -21,7 +21,14 @@ from controlplane.objects.times import parse_duration
 
 T = TypeVar("T")
 
-_SCALARS = {str: "a string", bool: "true or false", int: "a whole number", float: "a number"}
+TYPE_NAMES: Mapping[type, str] = {
+    str: "a string",
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    list: "a list",
+    dict: "a mapping",
+}
 
 
 class BadValue(ValueError):
@@ -35,13 +42,18 @@ class BadValue(ValueError):
 def read(cls: type[T], raw: Any, source: str, path: str = "") -> T:
     """Raises InputError, naming the source, the field and the value. `path` is where `raw` sits."""
     try:
-        return cast(T, _read(cls, raw, path))
+        return convert(cls, raw, path)
     except BadValue as error:
         raise InputError(f"{source}: {error}") from None
 
 
+def convert(cls: type[T], raw: Any, path: str = "") -> T:
+    """`read`, for a caller that will name the source itself. Raises BadValue."""
+    return cast(T, _read(cls, raw, path))
+
+
 def key_for(field: "attrs.Attribute[Any]") -> str:
-    first, *rest = field.alias.removesuffix("_s").split("_")
+    first, *rest = field.name.removesuffix("_s").split("_")
     return str(field.metadata.get("key", first + "".join(word.capitalize() for word in rest)))
 
 
@@ -50,14 +62,14 @@ def _read(type_: Any, raw: Any, path: str) -> Any:
     if type_ is Any:
         return raw
     if attrs.has(type_):
-        return _read_class(type_, _expect(dict, "a mapping", raw, path), path)
+        return _read_class(type_, _expect(dict, raw, path), path)
     if origin in (tuple, Sequence):
-        items = enumerate(_expect(list, "a list", raw, path))
+        items = enumerate(_expect(list, raw, path))
         return tuple(_read(arguments[0], item, f"{path}[{index}]") for index, item in items)
     if origin in (dict, Mapping):
         return {
             _read(arguments[0], key, path): _read(arguments[1], value, f"{path}[{quote(key)}]")
-            for key, value in _expect(dict, "a mapping", raw, path).items()
+            for key, value in _expect(dict, raw, path).items()
         }
     if origin is Literal:
         if not any(type(raw) is type(choice) and raw == choice for choice in arguments):
@@ -70,7 +82,7 @@ def _read(type_: Any, raw: Any, path: str) -> Any:
         return float(raw)
     if type_ is str and isinstance(raw, bool | int | float):
         raise BadValue(path, f"expected a string, not {quote(raw)}; put it in quotes")
-    return _expect(type_, _SCALARS[type_], raw, path)
+    return _expect(type_, raw, path)
 
 
 def _read_class(cls: Any, raw: dict[str, Any], path: str) -> Any:
@@ -114,9 +126,9 @@ def _read_duration(raw: Any, path: str) -> float:
         raise BadValue(path, str(error)) from None
 
 
-def _expect(type_: type[T], name: str, raw: Any, path: str) -> T:
+def _expect(type_: type[T], raw: Any, path: str) -> T:
     if type(raw) is not type_:
-        raise BadValue(path, f"expected {name}, not {quote(raw)}")
+        raise BadValue(path, f"expected {TYPE_NAMES[type_]}, not {quote(raw)}")
     return raw
 
 

@@ -32,6 +32,7 @@ FILE = click.Path(path_type=Path)
     metavar="NAME,...",
     help="Run only these of scheduler, binder, kubelet, autoscaler and controllers.  [default: all]",
 )
+@click.option("--scheduler-config", type=FILE, help="A KubeSchedulerConfiguration.  [default: upstream's]")
 @click.option("--feature-gates", multiple=True, metavar="NAME=BOOL,...", help="Overrides the config's gates.")
 def serve(
     config: Path | None,
@@ -40,6 +41,7 @@ def serve(
     port: int,
     metrics_port: int,
     actors: str | None,
+    scheduler_config: Path | None,
     feature_gates: tuple[str, ...],
 ) -> None:
     """Run a cluster, and serve its Kubernetes API on loopback."""
@@ -47,6 +49,7 @@ def serve(
     from controlplane.cli import flags, process
     from controlplane.daemon import Daemon
     from controlplane.manifests.reading import read_manifests
+    from controlplane.scheduler.config import load_profiles
 
     process.set_up_logging()
     daemon = Daemon(
@@ -54,6 +57,7 @@ def serve(
         config=flags.config(config, feature_gates),
         actors=flags.actors(actors),
         manifests=read_manifests(manifests),
+        profiles=load_profiles(scheduler_config) if scheduler_config else (),
         port=port,
         metrics_port=metrics_port,
     )

@@ -1,0 +1,1 @@
+"""Decides where pods run. `core` holds the decisions, and `actor` connects them to the store."""

@@ -1,0 +1,191 @@
+"""The scheduler actor: watches in, bind requests and status writes out."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Sequence
+from typing import NoReturn
+
+import structlog
+import trio
+
+from controlplane.actors.context import Context
+from controlplane.actors.messages import Links, NodeQuestion
+from controlplane.actors.workqueue import WorkQueue
+from controlplane.objects import kinds
+from controlplane.objects.errors import Conflict, NotFound
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, dig
+from controlplane.objects.times import timestamp
+from controlplane.objects.views import Pod
+from controlplane.scheduler import topics
+from controlplane.scheduler.catalog import WATCHED
+from controlplane.scheduler.core import Core
+from controlplane.scheduler.preemption import PREEMPTED
+from controlplane.scheduler.profile import Profile
+from controlplane.store.doorbell import Doorbell
+from controlplane.store.informer import Informer
+
+ATTEMPTS_PER_TURN = 12
+WRITES_IN_FLIGHT_MAX = 32
+OPAQUE_RETRY_S = 300  # for pods that a user's filter rejected, which may depend on anything
+DEPTHS = {
+    "active": ("active",),
+    "backoff": ("backoff", "delayed"),
+    "unschedulable": ("unschedulable",),
+    "gated": ("gated",),
+}
+
+
+class Scheduler:
+    def __init__(self, context: Context, links: Links, profiles: Sequence[Profile]) -> None:
+        self.core = Core(profiles, context.gates, context.random, self, context.observer)
+        self._context = context
+        self._links = links
+        self._nodes = Informer(kinds.NODE, self._on_node)
+        self._doorbell = Doorbell()
+        self._writes = WorkQueue[str]()
+        self._questions: list[NodeQuestion] = []
+        self._opaque_retry_at = math.inf
+        for name, states in DEPTHS.items():
+            context.metrics.pending_pods[name].set_function(functools.partial(self._depth, states))
+
+    async def run(self, task_status: trio.TaskStatus[None]) -> None:
+        # An earlier life's requests: drop those that the binder has not taken, and adopt the rest.
+        # Note them before listing, or one could land, unseen, between the list and the look.
+        with contextlib.suppress(trio.WouldBlock):
+            while True:
+                self._links.bind_requests.receiver.receive_nowait()
+        inherited = [request for request in self._links.open_requests if not request.closed]
+        async with trio.open_nursery() as nursery:
+            catalog = [Informer(kind, functools.partial(self._on_object, kind)) for kind in WATCHED]
+            await self._context.follow(nursery, *catalog, self._nodes, Informer(kinds.POD, self._on_pod))
+            for request in inherited:
+                self.core.adopt(request)
+            nursery.start_soon(self._writes.run, self._write, WRITES_IN_FLIGHT_MAX)
+            nursery.start_soon(self._hear_refusals)
+            nursery.start_soon(self._hear_questions)
+            task_status.started()
+            await self._schedule()
+
+    async def _schedule(self) -> NoReturn:
+        core = self.core
+        while True:
+            for _ in range(ATTEMPTS_PER_TURN):
+                now = trio.current_time()
+                self._attend(now)
+                if entry := core.queue.pop(now):
+                    for _ in core.attempt(entry, now):
+                        await trio.lowlevel.checkpoint()
+                elif not core.outbox:
+                    await self._doorbell.wait(min(core.next_deadline, self._opaque_retry_at) - now)
+                while core.outbox:
+                    await self._links.bind_requests.send(core.outbox.popleft())
+            await trio.lowlevel.checkpoint()
+
+    def _attend(self, now: float) -> None:
+        """What must happen between attempts."""
+        self.core.expire_permits(now)
+        if now >= self._opaque_retry_at:
+            self._opaque_retry_at = math.inf
+            self.core.queue.notify([topics.TIME])
+        elif self.core.queue.awaited(topics.TIME):
+            self._opaque_retry_at = min(self._opaque_retry_at, now + OPAQUE_RETRY_S)
+        for question in [each for each in self._questions if each.version <= self._nodes.version]:
+            self._questions.remove(question)
+            question.pods = self.core.holding_room(question.node)
+            question.answered.set()
+
+    def _depth(self, states: Sequence[str]) -> float:
+        return sum(depth for state, depth in self.core.queue.depths.items() if state in states)
+
+    # In
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        if new:
+            self.core.set_pod(self._context.views.pod(new))
+        elif old:
+            self.core.remove_pod(old["metadata"]["uid"])
+        if old and (reason := nomination_end(old, new)):
+            self._context.metrics.nominations_cleared[reason].inc()
+        self._doorbell.ring()
+
+    def _on_node(self, old: Json | None, new: Json | None) -> None:
+        self.core.cache.set_node(dig(new or old, "metadata", "name"), new)
+        self._doorbell.ring()
+
+    def _on_object(self, kind: Kind, old: Json | None, new: Json | None) -> None:
+        self.core.cache.set_object(kind, old, new)
+        self._doorbell.ring()
+
+    async def _hear_refusals(self) -> None:
+        async for refusal in self._links.bind_refusals.receiver:
+            self.core.refused(refusal, trio.current_time())
+            self._doorbell.ring()
+
+    async def _hear_questions(self) -> None:
+        async for question in self._links.node_questions.receiver:
+            self._questions.append(question)
+            self._doorbell.ring()
+
+    # Out: the core's reports
+
+    def scheduled(self) -> None:
+        self._context.metrics.schedule_attempts["scheduled"].inc()
+
+    def failed(self, pod: Pod, message: str, error: bool) -> None:
+        self._context.metrics.schedule_attempts["error" if error else "unschedulable"].inc()
+        self._context.recorder.record(
+            pod.raw, pod.spec.scheduler_name, "FailedScheduling", message, warning=True
+        )
+        if error:
+            structlog.get_logger().warning("attempt_failed", pod=pod.key, error=message)
+
+    def bound_elsewhere(self, pod: Pod, assumed: str) -> None:
+        self._context.metrics.cache_fixes["bound_elsewhere"].inc()
+        structlog.get_logger().info("assumption_corrected", pod=pod.key, assumed=assumed, bound=pod.node)
+
+    def intent_changed(self, uid: str) -> None:
+        self._writes.add(uid)
+
+    async def _write(self, uid: str) -> None:
+        if (intent := self.core.intents.get(uid)) and (
+            patch := intent.next_patch(timestamp(self._context.now()))
+        ):
+            with contextlib.suppress(NotFound):
+                await self._context.store.patch(kinds.POD, intent.pod.key, patch, "status")
+        while (intent := self.core.intents.get(uid)) and intent.committed and intent.unevicted:
+            victims, node = intent.unevicted, intent.wanted
+            await self._evict(victims[-1], intent.pod, node)
+            victims.pop()
+
+    async def _evict(self, victim: Pod, preemptor: Pod, node: str) -> None:
+        store, scheduler = self._context.store, preemptor.spec.scheduler_name
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": PREEMPTED,
+            "message": f"{scheduler}: preempting to accommodate a higher priority pod",
+            "lastTransitionTime": timestamp(self._context.now()),
+        }
+        same_pod = {"uid": victim.uid}
+        with contextlib.suppress(NotFound, Conflict):  # It has gone already.
+            await store.patch(
+                kinds.POD, victim.key, {"metadata": same_pod, "status": {"conditions": [condition]}}, "status"
+            )
+            await store.delete(kinds.POD, victim.key, {"preconditions": same_pod})
+            message = f"Preempted by pod {preemptor.uid} on node {node}"
+            self._context.recorder.record(victim.raw, scheduler, "Preempted", message)
+
+
+def nomination_end(old: Json, new: Json | None) -> str:
+    """Why this change ended a nomination, if it did. A field left on a bound pod was not cleared."""
+    before = dig(old, "status", "nominatedNodeName")
+    if not before or old["spec"].get("nodeName"):
+        return ""
+    if not new:
+        return "deleted"
+    after = dig(new, "status", "nominatedNodeName")
+    if after:
+        return "" if after == before else "moved"
+    return "bound" if new["spec"].get("nodeName") else "withdrawn"

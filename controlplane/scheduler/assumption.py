@@ -1,0 +1,95 @@
+"""A pod between the choice of its node and its binding: reserve, permit and pre-bind."""
+
+import functools
+from collections.abc import Mapping
+
+import attrs
+
+from controlplane.actors.messages import BindRequest, PreBindFailed
+from controlplane.objects.placement import PodQuery
+from controlplane.objects.selectors import Selector, equal_to
+from controlplane.objects.views import Pod
+from controlplane.scheduler.ledger import Census
+from controlplane.scheduler.plugin import PluginError, Rejection, Step, Wait, as_rejection
+from controlplane.scheduler.profile import Pipeline
+from controlplane.scheduler.table import Table
+from controlplane.scheduler.topics import Topic
+from controlplane.store.protocol import Store
+
+PERMIT_WAIT_MAX_S = 900  # as upstream
+
+
+@attrs.define(eq=False)
+class Assumption:
+    request: BindRequest
+    pipeline: Pipeline
+    failures: int = 0  # of the pod's earlier attempts
+    waits: dict[str, tuple[float, float]] = attrs.Factory(dict)  # by permit plugin: its deadline and length
+    announced: bool = False  # whether its nomination must be stored before it goes to the binder
+
+    def reserve(self, table: Table) -> None:
+        request, steps = self.request, []
+        for name in self.pipeline.profile.pre_bind:
+            try:
+                step = self.pipeline.plugins[name].reserve(request.pod, request.node, table)
+            except Exception as error:
+                raise PluginError("Reserve", name, error) from error
+            if step:
+                steps.append(functools.partial(_run_step, name, step))
+        request.steps = steps
+
+    def unreserve(self, table: Table) -> list[Topic]:
+        plugins = (self.pipeline.plugins[name] for name in self.pipeline.profile.pre_bind)
+        return [topic for plugin in plugins for topic in plugin.unreserve(self.request.pod, table)]
+
+    def permit(self, desk: "Desk", now: float) -> Rejection | None:
+        for name in self.pipeline.profile.permit:
+            desk.plugin = name
+            try:
+                answer = self.pipeline.plugins[name].permit(self.request.pod, self.request.node, desk)
+                if isinstance(answer, Wait):
+                    length_s = min(answer.seconds, PERMIT_WAIT_MAX_S)
+                    self.waits[name] = now + length_s, length_s
+                elif answer is not None:
+                    return as_rejection(answer)
+            except Exception as error:
+                raise PluginError("Permit", name, error) from error
+        return None
+
+
+@attrs.define
+class Desk:
+    """The `Permits` of one attempt. What a plugin rules takes effect after it returns."""
+
+    _table: Table
+    _held: Mapping[str, Assumption]  # those that have not gone to the binder
+    plugin: str = ""
+    rulings: dict[str, str | None] = attrs.Factory(dict)  # by UID: a rejection, or None for an allowance
+
+    def placed(self, namespace: str, labels: Mapping[str, str]) -> list[Pod]:
+        query = PodQuery(Selector.of(equal_to(labels)), (namespace,))
+        return self._table.placed.members(Census((query,), terminating=False))
+
+    def waiting(self) -> list[Pod]:
+        return [each.request.pod for each in self._held.values() if self.plugin in each.waits]
+
+    def allow(self, pod: Pod) -> None:
+        if self._waits(pod):
+            del self._held[pod.uid].waits[self.plugin]
+            self.rulings.setdefault(pod.uid, None)
+
+    def reject(self, pod: Pod, reason: str) -> None:
+        if self._waits(pod):
+            self.rulings[pod.uid] = str(reason)
+
+    def _waits(self, pod: Pod) -> bool:
+        return pod.uid in self._held and self.plugin in self._held[pod.uid].waits
+
+
+async def _run_step(name: str, step: Step, store: Store) -> None:
+    try:
+        rejection = await step(store)
+    except Exception as error:
+        raise PreBindFailed(str(PluginError("PreBind", name, error)), error=True) from error
+    if rejection:
+        raise PreBindFailed(rejection.reason, error=False)

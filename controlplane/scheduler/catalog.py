@@ -1,0 +1,61 @@
+"""The objects besides pods and nodes that bear on placement."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from controlplane.objects import kinds
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import EMPTY, Json, dig, key_of
+from controlplane.objects.selectors import NOTHING, Selector, equal_to, label_selector
+from controlplane.objects.views import Pod
+from controlplane.scheduler.index import SelectorIndex
+
+WATCHED = (
+    kinds.NAMESPACE,
+    kinds.SERVICE,
+    kinds.POD_DISRUPTION_BUDGET,
+    kinds.STORAGE_CLASS,
+    kinds.CSI_NODE,
+    kinds.PERSISTENT_VOLUME,
+    kinds.PERSISTENT_VOLUME_CLAIM,
+)
+
+# How the kinds that select pods write their `spec.selector`.
+SELECTORS: Mapping[Kind, Callable[[Json], Selector]] = {
+    kinds.SERVICE: lambda raw: Selector.of(equal_to(raw)),
+    kinds.POD_DISRUPTION_BUDGET: label_selector,
+}
+
+
+def selector_of(kind: Kind, obj: Json) -> Selector:
+    """To the scheduler, an empty selector selects nothing."""
+    selector = SELECTORS[kind](dig(obj, "spec", "selector", default={}))
+    return selector if selector.requirements else NOTHING
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.objects: dict[Kind, dict[str, Json]] = {kind: {} for kind in WATCHED}
+        self._selecting = {kind: SelectorIndex[str]() for kind in SELECTORS}
+
+    def apply(self, kind: Kind, old: Json | None, new: Json | None) -> None:
+        index = self._selecting.get(kind)
+        if old:
+            del self.objects[kind][key_of(old)]
+            if index:
+                index.remove(key_of(old), selector_of(kind, old))
+        if new:
+            self.objects[kind][key_of(new)] = new
+            if index:
+                index.add(key_of(new), selector_of(kind, new))
+
+    def namespace_labels(self, name: str) -> Mapping[str, str]:
+        labels: Mapping[str, str] = dig(
+            self.objects[kinds.NAMESPACE], name, "metadata", "labels", default=EMPTY
+        )
+        return labels
+
+    def selecting(self, kind: Kind, pod: Pod) -> Iterator[Json]:
+        """The objects of a kind, in the pod's namespace, whose selector matches it."""
+        for key in self._selecting[kind].matching(pod.labels):
+            if key.startswith(f"{pod.namespace}/"):
+                yield self.objects[kind][key]

@@ -1,0 +1,279 @@
+"""The scheduler's state, and every change to it. Nothing here waits or reads a clock."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from random import Random
+from typing import Protocol
+
+from controlplane.actors.context import Observer
+from controlplane.actors.messages import BindRefusal, BindRequest
+from controlplane.objects.gates import Gates
+from controlplane.objects.views import Pod
+from controlplane.scheduler.assumption import Assumption, Desk
+from controlplane.scheduler.cache import Cache
+from controlplane.scheduler.decision import Failure, decide
+from controlplane.scheduler.explain import Verdict, explain
+from controlplane.scheduler.intent import Intent
+from controlplane.scheduler.plugin import PluginError
+from controlplane.scheduler.preemption import Candidate
+from controlplane.scheduler.profile import Pipeline, Profile
+from controlplane.scheduler.queue import Entry, Queue
+
+
+class Reports(Protocol):
+    """What the core tells its actor."""
+
+    def scheduled(self) -> None: ...
+
+    def failed(self, pod: Pod, message: str, error: bool) -> None: ...
+
+    def bound_elsewhere(self, pod: Pod, assumed: str) -> None: ...
+
+    def intent_changed(self, uid: str) -> None: ...
+
+
+class Core:
+    """Each live, unbound pod of our profiles is either in the queue or assumed, and never both."""
+
+    def __init__(
+        self, profiles: Sequence[Profile], gates: Gates, random: Random, reports: Reports, observer: Observer
+    ) -> None:
+        self.pipelines = {profile.name: Pipeline(profile) for profile in profiles}
+        self.queue = Queue()
+        self.cache = Cache(self.queue)
+        self.intents: dict[str, Intent] = {}
+        self.outbox: deque[BindRequest] = deque()
+        self._assumptions: dict[str, Assumption] = {}
+        self._held: dict[str, Assumption] = {}  # those that wait for a permit, or for their nomination
+        self._permit_deadline = math.inf  # No wait for a permit ends sooner.
+        self._gates = gates
+        self._random = random
+        self._reports = reports
+        self._observer = observer
+
+    # What the watch shows
+
+    def set_pod(self, pod: Pod) -> None:
+        if pod.terminal or (pod.terminating and not pod.node):
+            self.remove_pod(pod.uid)
+        elif pod.node:
+            if wrong := self.cache.confirm(pod):
+                self._reports.bound_elsewhere(pod, wrong)
+            self._settle(pod.uid)
+        else:
+            if intent := self.intents.get(pod.uid):
+                intent.observe(pod)
+                self._reports.intent_changed(pod.uid)
+            if assumption := self._assumptions.get(pod.uid):
+                self.cache.assume(pod, assumption.request.node)
+                self._submit_if_ready(pod.uid)
+                return
+            if pod.spec.scheduler_name in self.pipelines:
+                self.queue.put(pod)
+            self._hold_room(pod)
+
+    def remove_pod(self, uid: str) -> None:
+        self._forget(uid)
+        self._settle(uid)
+
+    def _settle(self, uid: str) -> None:
+        """The pod needs nothing more from us."""
+        self.queue.remove(uid)
+        self.intents.pop(uid, None)
+        self._end_assumption(uid)
+
+    def _hold_room(self, pod: Pod) -> None:
+        intent = self.intents.get(pod.uid)
+        if self.cache.nominate(pod, intent.nominated if intent else pod.nominated):
+            self.queue.stir(pod.uid)
+
+    # Attempts
+
+    @property
+    def next_deadline(self) -> float:
+        return min(self.queue.next_deadline, self._permit_deadline)
+
+    def attempt(self, entry: Entry, now: float) -> Iterator[None]:
+        """Try a pod that was popped from the queue. Pods and nodes may change at each yield."""
+        pod, table = entry.pod, self.cache.table
+        pipeline = self.pipelines[pod.spec.scheduler_name]
+        intent = self.intents.get(pod.uid)
+        nominated = intent.nominated if intent else pod.nominated
+        has_victims = bool(intent and any(self.cache.node_of(uid) == nominated for uid in intent.victims))
+        self.cache.lift(pod.uid)
+        outcome: str | Failure | PluginError | None
+        try:
+            outcome = yield from decide(pipeline, pod, table, nominated, has_victims, self._random)
+        except PluginError as error:
+            outcome = error
+        self.cache.lift("")
+        if pod.uid not in self.queue.entries:  # It was bound or deleted meanwhile.
+            return
+        if isinstance(outcome, str):
+            self.queue.remove(pod.uid)
+            self._assume(Assumption(BindRequest(pod, outcome, now), pipeline, entry.failures), now)
+        elif isinstance(outcome, PluginError):
+            self.queue.remove(pod.uid)
+            self._retry_later(entry.pod, entry.failures, str(outcome), True, now)
+        elif outcome is None or entry.stirred:
+            self.queue.stir(pod.uid)
+            self.queue.park(entry, now, None, ())
+        else:
+            self._park(entry, outcome, pipeline.profile, now)
+
+    def _park(self, entry: Entry, failure: Failure, profile: Profile, now: float) -> None:
+        pod, intent = entry.pod, self._intent(entry.pod)
+        # A pod that was woken in vain costs nothing outside: no write, no event and no longer backoff.
+        if failure.candidate or not entry.failures or failure.reasons != entry.reasons:
+            entry.failures, entry.reasons = entry.failures + 1, failure.reasons
+            self._report_failure(intent, failure.message, error=False)
+        nominated = intent.nominated
+        if failure.candidate:
+            self._preempt(intent, failure.candidate, now)
+        elif intent.wanted and not failure.keeps_nomination:
+            self._withdraw(intent)
+        self.cache.nominate(pod, intent.nominated)
+        entry.stirred = not failure.candidate and nominated != intent.nominated
+        key = failure.likeness, failure.reasons
+        self.queue.park(entry, now + _backoff_s(profile, entry.failures), key, failure.wakes_on)
+
+    def _preempt(self, intent: Intent, candidate: Candidate, now: float) -> None:
+        """The actor evicts the victims once the nomination is stored, so that nobody takes their room."""
+        pod, table = intent.pod, self.cache.table
+        victims = [victim for victim in candidate.victims if victim.uid not in self._held]
+        intent.wanted, intent.victims = candidate.node, {victim.uid: victim for victim in victims}
+        intent.unevicted = [victim for victim in victims if not victim.terminating]
+        self._observer.nominated(pod, candidate.node)
+        for other in table.nominated_to(table.rows[candidate.node]):
+            if other.spec.priority < pod.spec.priority and other.uid in self.intents:
+                self._withdraw(self.intents[other.uid])
+                self._hold_room(self.intents[other.uid].pod)
+        for victim in candidate.victims:
+            if victim.uid in self._held:  # It has not started, so it need only give its room back.
+                self._unassume(victim.uid, f"preempted by pod {pod.uid}", False, now)
+
+    def _intent(self, pod: Pod) -> Intent:
+        if pod.uid not in self.intents:
+            self.intents[pod.uid] = Intent(pod)
+        return self.intents[pod.uid]
+
+    def _withdraw(self, intent: Intent) -> None:
+        intent.withdraw()
+        self._reports.intent_changed(intent.pod.uid)
+
+    def _report_failure(self, intent: Intent, message: str, error: bool) -> None:
+        intent.failure = "SchedulerError" if error else "Unschedulable", message
+        self._reports.failed(intent.pod, message, error)
+        self._reports.intent_changed(intent.pod.uid)
+
+    def _retry_later(self, pod: Pod, failures: int, message: str, error: bool, now: float) -> None:
+        intent = self._intent(pod)
+        intent.withdraw()
+        self._report_failure(intent, message, error)
+        profile = self.pipelines[pod.spec.scheduler_name].profile
+        self.queue.delay(Entry(pod, 0, failures=failures + 1), now + _backoff_s(profile, failures + 1))
+        self._hold_room(pod)
+
+    # Assumptions
+
+    def adopt(self, request: BindRequest) -> None:
+        """Take over a binding that an earlier life of the scheduler sent, and that may yet land."""
+        if entry := self.queue.remove(request.pod.uid):
+            self.cache.assume(entry.pod, request.node)
+            self._assumptions[entry.pod.uid] = Assumption(
+                request, self.pipelines[entry.pod.spec.scheduler_name]
+            )
+        else:
+            request.close()
+
+    def _assume(self, assumption: Assumption, now: float) -> None:
+        request, table = assumption.request, self.cache.table
+        pod = request.pod
+        self._observer.assumed(pod, request.node)
+        self.cache.assume(pod, request.node)
+        self._assumptions[pod.uid] = self._held[pod.uid] = assumption
+        if intent := self.intents.get(pod.uid):
+            intent.failure, intent.victims, intent.unevicted = None, {}, []
+        desk = Desk(table, self._held)
+        try:
+            assumption.reserve(table)
+            if rejection := assumption.permit(desk, now):
+                self._unassume(pod.uid, rejection.reason, False, now)
+            else:
+                self._await_or_submit(assumption)
+        except PluginError as error:
+            self._unassume(pod.uid, str(error), True, now)
+        for uid, reason in desk.rulings.items():
+            if reason is None:
+                self._submit_if_ready(uid)
+            elif uid in self._held:
+                self._unassume(uid, reason, False, now)
+
+    def _await_or_submit(self, assumption: Assumption) -> None:
+        pod, node = assumption.request.pod, assumption.request.node
+        self._reports.scheduled()
+        for deadline, _ in assumption.waits.values():
+            self._permit_deadline = min(self._permit_deadline, deadline)
+        if (assumption.waits or assumption.request.steps) and self._gates.nominated_node_name_for_expectation:
+            # The binding is some way off. Let an autoscaler see that the node is spoken for.
+            assumption.announced, self._intent(pod).wanted = True, node
+            self._reports.intent_changed(pod.uid)
+        self._submit_if_ready(pod.uid)
+
+    def _submit_if_ready(self, uid: str) -> None:
+        assumption = self._held.get(uid)
+        if assumption and not assumption.waits and (not assumption.announced or self.intents[uid].committed):
+            self.outbox.append(self._held.pop(uid).request)
+
+    def refused(self, refusal: BindRefusal, now: float) -> None:
+        assumption = self._assumptions.get(uid := refusal.request.pod.uid)
+        if assumption and assumption.request is refusal.request:
+            self._unassume(uid, refusal.message, refusal.error, now)
+
+    def expire_permits(self, now: float) -> None:
+        if now < self._permit_deadline:
+            return
+        waits = [
+            (end, uid, name, s) for uid, held in self._held.items() for name, (end, s) in held.waits.items()
+        ]
+        self._permit_deadline = min((end for end, *_ in waits if end > now), default=math.inf)
+        for end, uid, name, length_s in waits:
+            if end <= now and uid in self._held:
+                self._unassume(
+                    uid, f"rejected due to timeout after waiting {length_s:g}s at plugin {name}", False, now
+                )
+
+    def _unassume(self, uid: str, message: str, error: bool, now: float) -> None:
+        """Free the room and requeue the pod, in one step."""
+        pod, failures = self.cache.table.placed.pod(uid), self._assumptions[uid].failures
+        self._forget(uid)
+        self._end_assumption(uid)
+        self._retry_later(pod, failures, message, error, now)
+
+    def _forget(self, uid: str) -> None:
+        if node := self.cache.assumed.get(uid):
+            self._observer.forgot(self.cache.table.placed.pod(uid), node)
+        self.cache.forget(uid)
+
+    def _end_assumption(self, uid: str) -> None:
+        if assumption := self._assumptions.pop(uid, None):
+            self._held.pop(uid, None)
+            assumption.request.close()
+            self.cache.announce(assumption.unreserve(self.cache.table))
+
+    # Questions
+
+    def holding_room(self, node: str) -> list[Pod]:
+        """The pods that are bound to, assumed on or nominated to a node. Ask between attempts."""
+        table = self.cache.table
+        row = table.rows.get(node)
+        return [] if row is None else [*table.placed.on_row(row).values(), *table.nominated_to(row)]
+
+    def explain(self, pod: Pod) -> list[Verdict]:
+        """How each node would judge the pod now, if it were not placed yet."""
+        return explain(self.pipelines[pod.spec.scheduler_name], pod, self.cache.table)
+
+
+def _backoff_s(profile: Profile, failures: int) -> float:
+    return min(profile.backoff_first_s * 2.0 ** min(failures - 1, 32), profile.backoff_max_s)

@@ -1,0 +1,95 @@
+"""One attempt to place one pod. It only reads; the core acts on its outcome."""
+
+from collections.abc import Generator, Hashable
+from random import Random
+
+import attrs
+import numpy as np
+
+from controlplane.objects.views import Pod
+from controlplane.scheduler import preemption, topics
+from controlplane.scheduler.diagnosis import Diagnosis, diagnose
+from controlplane.scheduler.preemption import Candidate, DefaultPreemption
+from controlplane.scheduler.profile import Pipeline
+from controlplane.scheduler.table import Table
+
+
+@attrs.frozen
+class Failure:
+    message: str
+    reasons: frozenset[str]  # the message without its counts
+    wakes_on: list[topics.Topic]
+    likeness: Hashable  # equal for pods that must fare alike
+    candidate: Candidate | None = None
+    keeps_nomination: bool = False
+
+
+def decide(
+    pipeline: Pipeline, pod: Pod, table: Table, nominated: str, has_victims: bool, random: Random
+) -> Generator[None, None, str | Failure | None]:
+    """Returns a node, without having yielded, or else a Failure.
+
+    The table may change at each yield. None says that it changed too much, so try again.
+    """
+    feasible, refusals = pipeline.filter(pod, table)
+    row = table.rows.get(nominated)
+    if row is not None and feasible[row]:
+        return nominated
+    if np.count_nonzero(feasible):
+        best = pipeline.best(pod, table, feasible)
+        return table.names[int(best[random.randrange(len(best))])]
+
+    diagnosis = diagnose(pipeline, refusals, table.present)
+    wakes_on = diagnosis.wakes_on + ([topics.on_node(nominated)] if nominated else [])
+    likeness = pod.uid if has_victims else pipeline.likeness(pod, nominated)
+    failure = Failure(diagnosis.message, frozenset(diagnosis.reasons), wakes_on, likeness)
+    preemptor = next((pipeline.plugins[name] for name in pipeline.profile.post_filter), None)
+    if not (diagnosis.nodes and isinstance(preemptor, DefaultPreemption)):
+        return failure
+
+    if not pod.spec.may_preempt:
+        return _with_preemption(failure, pipeline, preemption.NEVER, keeps_nomination=True)
+    if (
+        row is not None
+        and diagnosis.resolvable[row]
+        and (has_victims or preemption.awaits_victims(pod, table, row))
+    ):
+        return _with_preemption(failure, pipeline, preemption.WAITING, keeps_nomination=True)
+    return (yield from _preempt(preemptor, pipeline, pod, table, diagnosis, failure, random))
+
+
+def _preempt(
+    preemptor: DefaultPreemption,
+    pipeline: Pipeline,
+    pod: Pod,
+    table: Table,
+    diagnosis: Diagnosis,
+    failure: Failure,
+    random: Random,
+) -> Generator[None, None, Failure | None]:
+    found = yield from preemptor.search(pipeline, pod, table, diagnosis, random)
+    if isinstance(found, Diagnosis):
+        failure = attrs.evolve(failure, wakes_on=failure.wakes_on + found.wakes_on)
+        return _with_preemption(failure, pipeline, found.message, frozenset(found.reasons))
+    # The search has yielded, so choose the victims again from the node as it is now.
+    candidate = preemption.select_victims(pipeline, pod, table, found.node)
+    if not isinstance(candidate, Candidate):
+        return None
+    wakes_on = [*failure.wakes_on, topics.on_node(candidate.node)]
+    return attrs.evolve(failure, candidate=candidate, wakes_on=wakes_on, likeness=pod.uid)
+
+
+def _with_preemption(
+    failure: Failure,
+    pipeline: Pipeline,
+    text: str,
+    reasons: frozenset[str] | None = None,
+    keeps_nomination: bool = False,
+) -> Failure:
+    claims = "no new claims to deallocate, " if "DynamicResources" in pipeline.profile.filter else ""
+    return attrs.evolve(
+        failure,
+        message=f"{failure.message} {claims}preemption: {text}",
+        reasons=failure.reasons | (reasons or {text}),
+        keeps_nomination=keeps_nomination,
+    )

@@ -1,0 +1,47 @@
+"""Why a pod fits nowhere, in upstream's words, and what could change that."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import attrs
+import numpy as np
+
+from controlplane.scheduler.profile import Pipeline, Refusals
+from controlplane.scheduler.topics import Topic
+from controlplane.scheduler.vectors import Mask
+
+NO_NODES = "no nodes available to schedule pods"
+
+
+@attrs.frozen
+class Diagnosis:
+    nodes: int
+    reasons: Mapping[str, int]  # how many nodes each reason excludes; 0 for a refusal of the pod itself
+    resolvable: Mask  # where evicting pods might help
+    wakes_on: list[Topic]
+
+    @property
+    def message(self) -> str:
+        parts = sorted(f"{count} {reason}" if count else reason for reason, count in self.reasons.items())
+        return f"0/{self.nodes} nodes are available: {', '.join(parts)}." if self.nodes else NO_NODES
+
+
+def diagnose(pipeline: Pipeline, refusals: Refusals, among: Mask) -> Diagnosis:
+    """A node gets the reasons of the first plugin that refuses it."""
+    nodes = int(np.count_nonzero(among))
+    reasons, resolvable = Counter[str](), among.copy()
+    wakes_on: list[Topic] = []
+    unclaimed = open_to_plugin = among
+    previous = ""
+    for name, refusal in sorted(refusals, key=lambda pair: (pair[1].nodes is not None, not pair[1].early)):
+        if refusal.nodes is None:
+            return Diagnosis(nodes, {refusal.reason: 0}, among & refusal.resolvable, list(refusal.wakes_on))
+        if name != previous or not pipeline.plugins[name].reports_all:
+            open_to_plugin, previous = unclaimed, name
+        claimed = refusal.nodes & open_to_plugin
+        if count := int(np.count_nonzero(claimed)):
+            reasons[refusal.reason] += count
+            resolvable &= ~claimed | refusal.resolvable
+            unclaimed = unclaimed & ~claimed
+            wakes_on += refusal.wakes_on
+    return Diagnosis(nodes, reasons, resolvable, wakes_on)

@@ -1,0 +1,68 @@
+"""What the scheduler wants an unbound pod's status to say, until its watch shows that it does."""
+
+import attrs
+
+from controlplane.objects.meta import Json, condition_of
+from controlplane.objects.views import Pod
+
+
+@attrs.define
+class Intent:
+    """Each write is conditional on the version in `pod`, so none can land on a pod that has since been bound.
+
+    The nomination field has other writers. Ours holds from the moment that we decide, and we clear
+    only a value that we wrote. Any other value is a hint: it holds room, and we may overwrite it.
+    """
+
+    pod: Pod
+    failure: tuple[str, str] | None = None  # the reason and message of PodScheduled=False
+    wanted: str = ""  # the node that we nominate
+    victims: dict[str, Pod] = attrs.Factory(dict)  # by UID, until they have gone
+    unevicted: list[Pod] = attrs.Factory(list)
+    _owned: bool = False  # whether we wrote the stored nomination
+    _sent: set[str] = attrs.Factory(set)  # nominations that may have landed on this version
+
+    @property
+    def nominated(self) -> str:
+        return self.wanted or ("" if self._owned else self.pod.nominated)
+
+    @property
+    def committed(self) -> bool:
+        """Whether everybody can see our nomination."""
+        return self.wanted in ("", self.pod.nominated)
+
+    def observe(self, pod: Pod) -> None:
+        old, self.pod = self.pod, pod
+        if pod.nominated != old.nominated:
+            self._owned = pod.nominated in self._sent
+            if not self._owned and self.wanted == old.nominated:  # Somebody undid ours. The store wins.
+                self.withdraw()
+        self._sent.clear()
+        if self.failure == _shown(pod):
+            self.failure = None
+
+    def withdraw(self) -> None:
+        self.wanted, self.victims, self.unevicted = "", {}, []
+
+    def next_patch(self, timestamp: str) -> Json | None:
+        """The one write that would bring the stored status into line. It counts as sent."""
+        status: Json = {}
+        if self.nominated != self.pod.nominated:
+            status["nominatedNodeName"] = self.nominated or None
+            self._sent.add(self.nominated)
+        if self.failure and self.failure != _shown(self.pod):
+            old = condition_of(self.pod.raw, "PodScheduled")
+            since = old.get("lastTransitionTime") if old.get("status") == "False" else None
+            condition = {"type": "PodScheduled", "status": "False", "lastTransitionTime": since or timestamp}
+            generation = self.pod.raw["metadata"].get("generation")
+            reason, message = self.failure
+            status["conditions"] = [
+                {**condition, "observedGeneration": generation, "reason": reason, "message": message}
+            ]
+        metadata = {"uid": self.pod.uid, "resourceVersion": self.pod.raw["metadata"]["resourceVersion"]}
+        return {"metadata": metadata, "status": status} if status else None
+
+
+def _shown(pod: Pod) -> tuple[str, str]:
+    condition = condition_of(pod.raw, "PodScheduled")
+    return condition.get("reason", ""), condition.get("message", "")

@@ -1,0 +1,177 @@
+"""A set of pods, summed and counted by node as they come and go."""
+
+import copy
+from collections.abc import Callable, Hashable, Iterable, Mapping
+
+import attrs
+import numpy as np
+
+from controlplane.objects.placement import PodQuery, PodTerm
+from controlplane.objects.views import Pod
+from controlplane.scheduler.index import ANY_POD, SelectorIndex, anchors
+from controlplane.scheduler.vectors import AMOUNT_MAX, Vector, grown
+
+CACHED_CELLS_MAX = (
+    8_000_000  # in the count vectors of one ledger; the oldest are dropped and rebuilt on demand
+)
+
+
+@attrs.frozen(cache_hash=True)
+class Census:
+    """The pods that match all of some queries."""
+
+    queries: tuple[PodQuery, ...]
+    terminating: bool = True  # whether terminating pods count
+
+
+def tags_of(pod: Pod) -> list[Hashable]:
+    """What pods are indexed by. A tag is also what a waiting pod names, to hear of such pods."""
+    spec = pod.spec
+    tags: list[Hashable] = [ANY_POD, spec.priority, *pod.labels.items(), *spec.pod_terms]
+    for port in spec.ports:
+        tags += [port, (port.protocol, port.port)]
+    return tags
+
+
+class Ledger:
+    """Vectors that it returns are its own: read them at once, and do not write to them."""
+
+    def __init__(self, size: int, namespace_labels: Callable[[str], Mapping[str, str]]) -> None:
+        self.size = size
+        self.rows: dict[str, int] = {}  # by UID
+        self.priorities: dict[int, None] = {}  # those that some pod has
+        self._on_row: dict[int, dict[str, Pod]] = {}
+        self._namespace_labels = namespace_labels
+        self._requested: dict[str, Vector] = {}
+        self._non_zero: dict[str, Vector] = {}
+        self._tagged: dict[Hashable, dict[str, None]] = {}
+        self._terms = SelectorIndex[PodTerm]()
+        self.drop_counts()
+
+    def drop_counts(self) -> None:
+        self._counts: dict[Hashable, Vector] = {}  # by tag or census
+        self._censuses = SelectorIndex[Census]()
+
+    def grow(self, size: int) -> None:
+        self.size = size
+        for columns in (self._requested, self._non_zero, self._counts):
+            columns.update({key: grown(column, size) for key, column in columns.items()})  # type: ignore[misc]
+
+    def fork(self) -> "Ledger":
+        twin = copy.copy(self)
+        twin.rows, twin.priorities, twin._terms = dict(self.rows), dict(self.priorities), self._terms.copy()
+        twin._on_row = {row: dict(pods) for row, pods in self._on_row.items()}
+        twin._tagged = {tag: dict(uids) for tag, uids in self._tagged.items()}
+        twin._requested = {name: column.copy() for name, column in self._requested.items()}
+        twin._non_zero = {name: column.copy() for name, column in self._non_zero.items()}
+        twin.drop_counts()
+        return twin
+
+    def pod(self, uid: str) -> Pod:
+        return self._on_row[self.rows[uid]][uid]
+
+    def on_row(self, row: int) -> Mapping[str, Pod]:
+        return self._on_row.get(row, {})
+
+    def add(self, pod: Pod, row: int) -> None:
+        assert pod.uid not in self.rows, f"pod {pod.key!r} is counted twice"
+        self.rows[pod.uid] = row
+        self._on_row.setdefault(row, {})[pod.uid] = pod
+        self.priorities[pod.spec.priority] = None
+        for tag in dict.fromkeys(tags := tags_of(pod)):
+            if tag not in self._tagged:
+                self._tagged[tag] = {}
+                if isinstance(tag, PodTerm):
+                    self._terms.add(tag, tag.query.selector)
+            self._tagged[tag][pod.uid] = None
+        self._charge(pod, row, tags, 1)
+
+    def remove(self, uid: str) -> int:
+        """Returns the row that the pod was on."""
+        row = self.rows.pop(uid)
+        pod = self._on_row[row].pop(uid)
+        if not self._on_row[row]:
+            del self._on_row[row]
+        for tag in dict.fromkeys(tags := tags_of(pod)):
+            del self._tagged[tag][uid]
+            if not self._tagged[tag]:
+                del self._tagged[tag]
+                if isinstance(tag, PodTerm):
+                    self._terms.remove(tag, tag.query.selector)
+        if pod.spec.priority not in self._tagged:
+            del self.priorities[pod.spec.priority]
+        self._charge(pod, row, tags, -1)
+        return row
+
+    def refresh(self, pod: Pod, row: int) -> bool:
+        """Swap in a newer view of a pod if that changes no sum or count, and say whether it did."""
+        old = self.on_row(row).get(pod.uid)
+        if old and old.spec is pod.spec and old.labels == pod.labels and old.terminating == pod.terminating:
+            self._on_row[row][pod.uid] = pod
+            return True
+        return False
+
+    def _charge(self, pod: Pod, row: int, tags: list[Hashable], sign: int) -> None:
+        for name, amount in pod.spec.requests.items():
+            self.requested(name)[row] += sign * min(amount, AMOUNT_MAX)
+        for name in ("cpu", "memory"):
+            self.non_zero(name)[row] += sign * min(pod.spec.non_zero_requests.get(name, 0), AMOUNT_MAX)
+        for tag in tags:
+            if (counts := self._counts.get(tag)) is not None:
+                counts[row] += sign
+        for census in self._censuses.matching(pod.labels):
+            self._counts[census][row] += sign * self._counted(census, pod)
+
+    def requested(self, resource: str) -> Vector:
+        if resource not in self._requested:
+            self._requested[resource] = np.zeros(self.size, np.int64)
+        return self._requested[resource]
+
+    def non_zero(self, resource: str) -> Vector:
+        """Like `requested`, with a default for each container that names no cpu or no memory."""
+        if resource not in ("cpu", "memory"):
+            return self.requested(resource)
+        if resource not in self._non_zero:
+            self._non_zero[resource] = np.zeros(self.size, np.int64)
+        return self._non_zero[resource]
+
+    def tagged(self, tag: Hashable) -> list[Pod]:
+        return [self.pod(uid) for uid in self._tagged.get(tag, ())]
+
+    def count(self, tag: Hashable) -> Vector:
+        """How many times each node's pods carry this tag."""
+        if tag not in self._counts:
+            pods = self.tagged(tag)
+            self._keep(tag, (pod for pod in pods for _ in range(tags_of(pod).count(tag))))
+        return self._counts[tag]
+
+    def census(self, census: Census) -> Vector:
+        """How many of each node's pods are in the census."""
+        if census not in self._counts:
+            self._keep(census, self.members(census))
+            self._censuses.add(census, census.queries[0].selector)
+        return self._counts[census]
+
+    def members(self, census: Census) -> list[Pod]:
+        near = (pod for anchor in anchors(census.queries[0].selector) for pod in self.tagged(anchor))
+        return [pod for pod in near if self._counted(census, pod)]
+
+    def terms_about(self, pod: Pod) -> list[PodTerm]:
+        """The affinity terms of this ledger's pods that select `pod`. Each is a tag."""
+        return [term for term in self._terms.matching(pod.labels) if self.selects(term.query, pod)]
+
+    def selects(self, query: PodQuery, pod: Pod) -> bool:
+        return query.matches(pod.namespace, pod.labels, self._namespace_labels(pod.namespace))
+
+    def _counted(self, census: Census, pod: Pod) -> bool:
+        alive = census.terminating or not pod.terminating
+        return alive and all(self.selects(query, pod) for query in census.queries)
+
+    def _keep(self, key: Hashable, pods: Iterable[Pod]) -> None:
+        if len(self._counts) * self.size > CACHED_CELLS_MAX:
+            oldest = next(iter(self._counts))
+            del self._counts[oldest]
+            if isinstance(oldest, Census):
+                self._censuses.remove(oldest, oldest.queries[0].selector)
+        rows = np.array([self.rows[pod.uid] for pod in pods], np.intp)
+        self._counts[key] = np.bincount(rows, minlength=self.size)

@@ -1,0 +1,168 @@
+"""The interface of every scheduler plugin, ours and users'."""
+
+import functools
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import ClassVar, Protocol
+
+import attrs
+import numpy as np
+
+from controlplane.objects.errors import quote
+from controlplane.objects.resources import Resources
+from controlplane.objects.views import Pod
+from controlplane.scheduler import topics
+from controlplane.scheduler.catalog import WATCHED
+from controlplane.scheduler.index import ANY_POD
+from controlplane.scheduler.table import Table
+from controlplane.scheduler.vectors import Mask, Vector
+from controlplane.store.protocol import Store
+
+SCORE_MAX = 100
+# We cannot know what a per-node filter reads, so any change may have changed its mind.
+ANYTHING = (*topics.came([ANY_POD]), *topics.left([ANY_POD]), *WATCHED, topics.TIME)
+
+
+@attrs.frozen
+class Rejection:
+    """A plugin's no."""
+
+    reason: str  # Nodes are counted by it in the pod's condition, so keep names and numbers out.
+    detail: str = ""  # for explanations
+    resolvable: bool = False  # whether evicting pods from the node could help
+
+
+@attrs.frozen
+class Wait:
+    """A permit plugin's answer: keep the pod's room, and bind it only if it is allowed in time."""
+
+    seconds: float = attrs.field(validator=attrs.validators.ge(0))
+
+
+@attrs.frozen
+class NodeInfo:
+    """A node, and the pods that have room on it."""
+
+    name: str
+    labels: Mapping[str, str]
+    allocatable: Resources
+    raw: Mapping[str, object] = attrs.field(repr=False)
+    pods: Sequence[Pod] = attrs.field(repr=False)
+
+    def requested(self, resource: str) -> int:
+        return sum(pod.spec.requests.get(resource, 0) for pod in self.pods)
+
+
+class Permits(Protocol):
+    """What a permit plugin can see and do. It sees only the pods that it asked to wait."""
+
+    def placed(self, namespace: str, labels: Mapping[str, str]) -> list[Pod]:
+        """The pods with these labels that have room: bound, being bound or waiting, the caller's too."""
+
+    def waiting(self) -> list[Pod]: ...
+
+    def allow(self, pod: Pod) -> None:
+        """Does nothing if the pod is not waiting. Nor does `reject`."""
+
+    def reject(self, pod: Pod, reason: str) -> None: ...
+
+
+@attrs.define(weakref_slot=False)
+class Refusal:
+    """One reason, and all the nodes that a filter refuses for it."""
+
+    nodes: Mask | None  # None refuses the pod itself, and the reason then stands alone in the message.
+    reason: str
+    resolvable: Mask | bool = False
+    wakes_on: Sequence[topics.Topic] = ()  # what could lift it, besides a change of nodes
+    detail: Callable[[int], str] = lambda row: ""  # Called only to explain, before the table changes.
+    early: bool = False  # It takes precedence over earlier plugins, as an upstream PreFilter does.
+
+
+Step = Callable[[Store], Awaitable[Rejection | None]]  # It may run again after a crash.
+
+
+class Plugin:
+    """Override any of `filter`, `score`, `permit` and `pre_bind`. Only `pre_bind` may wait.
+
+    The scheduler calls the four methods below them, which work on the whole table. By default
+    those call the simple ones; the built-in plugins override them instead.
+    """
+
+    # Whether a node gets every reason that this plugin has against it, or only the first.
+    reports_all: ClassVar[bool] = False
+
+    def filter(self, pod: Pod, node: NodeInfo) -> Rejection | None:
+        """None if the pod may run on the node."""
+        return None
+
+    def score(self, pod: Pod, node: NodeInfo) -> float:
+        """From 0 to 100, for a node that passed every filter. Fractions are dropped."""
+        return 0
+
+    def permit(self, pod: Pod, node: str, permits: Permits) -> Rejection | Wait | None:
+        """The pod has been given room on the node. None lets it be bound."""
+        return None
+
+    async def pre_bind(self, pod: Pod, node: str) -> Rejection | None:
+        """Work that must succeed before the binding. It may run again after a crash."""
+        return None
+
+    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterable[Refusal]:
+        """Refusals may cover rows outside `among`. They must heed `table.held_against(pod)`."""
+        held = table.held_against(pod)
+        refused: dict[tuple[str, bool], dict[int, str]] = {}
+        for row in np.flatnonzero(among).tolist():
+            nominated = [other for ledger in held for other in ledger.on_row(row).values()]
+            no = self.filter(pod, _node_info(table, row, nominated)) if nominated else None
+            no = self.filter(pod, _node_info(table, row)) if no is None else no
+            if no is not None:
+                no = as_rejection(no)
+                refused.setdefault((no.reason, no.resolvable), {})[row] = no.detail
+        for (reason, resolvable), details in refused.items():
+            mask = np.zeros(len(among), bool)
+            mask[list(details)] = True
+            yield Refusal(mask, reason, resolvable, ANYTHING, details.__getitem__)
+
+    def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector | None:
+        """Whole numbers from 0 to 100 on the rows of `among`, or None to have no say."""
+        scores = np.zeros(len(among))
+        for row in np.flatnonzero(among).tolist():
+            score = self.score(pod, _node_info(table, row))
+            if not 0 <= score <= SCORE_MAX:
+                raise ValueError(
+                    f"the score {quote(score)} of node {quote(table.names[row])} is not in 0 to 100"
+                )
+            scores[row] = int(score)
+        return scores
+
+    def reserve(self, pod: Pod, node: str, table: Table) -> Step | None:
+        """The pod has been assumed. Returns the work, if any, that the binder must do first."""
+        return functools.partial(self._pre_bind, pod, node)
+
+    def unreserve(self, pod: Pod, table: Table) -> Sequence[topics.Topic]:
+        """The pod's assumption has ended, either way. Returns what that frees."""
+        return ()
+
+    async def _pre_bind(self, pod: Pod, node: str, store: Store) -> Rejection | None:
+        answer = await self.pre_bind(pod, node)
+        return None if answer is None else as_rejection(answer)
+
+
+class PluginError(Exception):
+    """A plugin raised. That fails one attempt."""
+
+    def __init__(self, point: str, name: str, error: Exception) -> None:
+        super().__init__(f"running {point} plugin {quote(name)}: {type(error).__name__}: {error}")
+
+
+def as_rejection(answer: object) -> Rejection:
+    """A filter that returns True or False would otherwise be misread."""
+    if not isinstance(answer, Rejection):
+        raise TypeError(f"expected a Rejection or None, not {answer!r}")
+    return answer
+
+
+def _node_info(table: Table, row: int, nominated: Sequence[Pod] = ()) -> NodeInfo:
+    node = table.node(row)
+    pods = (*table.placed.on_row(row).values(), *nominated)
+    return NodeInfo(node.name, node.labels, node.allocatable, node.raw, pods)

@@ -1,0 +1,32 @@
+"""Prefer nodes that have a pod's images."""
+
+import numpy as np
+
+from controlplane.objects.views import Pod
+from controlplane.scheduler.plugin import SCORE_MAX, Plugin
+from controlplane.scheduler.table import Table
+from controlplane.scheduler.vectors import Mask, Vector
+
+LOW_BYTES = 23 * 2**20
+HIGH_BYTES = 1000 * 2**20  # for each container
+
+
+class ImageLocality(Plugin):
+    def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector:
+        return table.memo(("images", pod.spec.images), lambda: _scores(pod.spec.images, table))
+
+
+def _scores(images: tuple[str, ...], table: Table) -> Vector:
+    total = np.zeros(len(table.nodes))
+    for image in images:
+        name = image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
+        if holders := table.images[name]:
+            # A rare image counts for less, or all its pods would crowd onto the few nodes that have it.
+            total += np.floor(_sizes(table, name) * (holders / np.count_nonzero(table.present)))
+    high = HIGH_BYTES * max(len(images), 1)
+    scores: Vector = SCORE_MAX * (total.clip(LOW_BYTES, high) - LOW_BYTES) // (high - LOW_BYTES)
+    return scores
+
+
+def _sizes(table: Table, name: str) -> Vector:
+    return table.column(("image", name), lambda node: node.images.get(name)).map(lambda size: size or 0)

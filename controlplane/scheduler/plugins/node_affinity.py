@@ -1,0 +1,79 @@
+"""Node selectors and node affinity."""
+
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+
+from controlplane.objects import placement
+from controlplane.objects.meta import EMPTY, Json
+from controlplane.objects.selectors import NodeTerm, Requirement
+from controlplane.objects.views import Node, Pod
+from controlplane.scheduler.plugin import Plugin, Refusal
+from controlplane.scheduler.plugins.arguments import valid_as
+from controlplane.scheduler.table import Table
+from controlplane.scheduler.vectors import Mask, Vector, share_of_max
+
+
+@attrs.define(slots=False)
+class NodeAffinity(Plugin):
+    added_affinity: Json = attrs.field(factory=dict, validator=valid_as("affinity", "nodeAffinity"))
+
+    def __attrs_post_init__(self) -> None:
+        self._added = placement.NodeAffinity.parse(EMPTY, self.added_affinity)
+
+    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
+        own = pod.spec.node_affinity
+        if own.required and (names := _named(own.required)) is not None:
+            if not names:
+                yield Refusal(None, "pod affinity terms conflict")
+            others = table.column("name", lambda node: node.name).meets(Requirement("", "NotIn", names))
+            yield Refusal(others, "node(s) didn't satisfy plugin(s) [NodeAffinity]", early=True)
+        if self._added.restricts:
+            yield _refusal(table, self._added, "node(s) didn't match scheduler-enforced node affinity")
+        if own.restricts:
+            yield _refusal(table, own, "node(s) didn't match Pod's node affinity/selector")
+
+    def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector | None:
+        if not (preferred := self._added.preferred + pod.spec.node_affinity.preferred):
+            return None
+        raw = table.memo(
+            preferred, lambda: np.sum([w * table.matching((term,)) for w, term in preferred], axis=0)
+        )
+        return share_of_max(raw, among)
+
+
+def allowed(table: Table, affinity: placement.NodeAffinity) -> Mask:
+    def compute() -> Mask:
+        mask = table.selected(affinity.selector)
+        return mask if affinity.required is None else mask & table.matching(affinity.required)
+
+    return table.memo(affinity, compute)
+
+
+def _refusal(table: Table, affinity: placement.NodeAffinity, reason: str) -> Refusal:
+    return Refusal(~allowed(table, affinity), reason, detail=lambda row: _unmet(affinity, table.node(row)))
+
+
+def _named(terms: tuple[NodeTerm, ...]) -> tuple[str, ...] | None:
+    """The only nodes that could match, if every term lists some by name."""
+    names: set[str] = set()
+    for term in terms:
+        lists = [set(each.values) for each in term.fields.requirements if each.operator == "In"]
+        if not lists:
+            return None
+        names |= set.intersection(*lists)
+    return tuple(sorted(names))
+
+
+def _unmet(affinity: placement.NodeAffinity, node: Node) -> str:
+    wanted = list(affinity.selector.requirements)
+    if not any(term.matches(node.name, node.labels) for term in affinity.required or ()):
+        for term in affinity.required or ():
+            wanted += term.labels.requirements + term.fields.requirements
+    values = {**node.labels, "metadata.name": node.name}
+    return "; ".join(
+        f"wants {each.key} {each.operator} {list(each.values)}, has {values.get(each.key)!r}"
+        for each in wanted
+        if not each.accepts(values.get(each.key))
+    )

@@ -1,0 +1,92 @@
+"""Affinity and anti-affinity between pods."""
+
+import functools
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+
+from controlplane.objects.placement import PodTerm
+from controlplane.objects.views import Pod
+from controlplane.scheduler import topics
+from controlplane.scheduler.index import anchors
+from controlplane.scheduler.ledger import Census
+from controlplane.scheduler.plugin import SCORE_MAX, Plugin, Refusal
+from controlplane.scheduler.table import Table
+from controlplane.scheduler.vectors import Mask, Vector
+
+NO_FRIEND = "node(s) didn't match pod affinity rules"
+OWN_RIVAL = "node(s) didn't match pod anti-affinity rules"
+THEIR_RIVAL = "node(s) didn't satisfy existing pods anti-affinity rules"
+
+
+@attrs.frozen
+class InterPodAffinity(Plugin):
+    hard_pod_affinity_weight: int = attrs.field(
+        default=1, validator=[attrs.validators.ge(0), attrs.validators.le(100)]
+    )
+    ignore_preferred_terms_of_existing_pods: bool = False
+
+    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
+        placed, held = table.placed, table.held_against(pod)
+        required = [term for term in pod.spec.pod_terms if not term.weight]
+        if attracting := [term for term in required if term.attracts]:
+            yield from _affinity(pod, table, attracting)
+        for term in required:
+            if not term.attracts:
+                counts = [ledger.census(Census((term.query,))) for ledger in (placed, *held)]
+                yield _repelled(table, term, counts, OWN_RIVAL, topics.left(anchors(term.query.selector)))
+        for term in dict.fromkeys(term for ledger in (placed, *held) for term in ledger.terms_about(pod)):
+            if not term.attracts and not term.weight:
+                counts = [ledger.count(term) for ledger in (placed, *held)]
+                yield _repelled(table, term, counts, THEIR_RIVAL, topics.left([term]))
+
+    def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector | None:
+        placed = table.placed
+        pulls = [(term, placed.census(Census((term.query,)))) for term in pod.spec.pod_terms if term.weight]
+        if pulls or not self.ignore_preferred_terms_of_existing_pods:
+            pulls += [(term, placed.count(term)) for term in placed.terms_about(pod) if self._weight(term)]
+        sums = [
+            self._weight(term) * table.label(term.topology_key).in_domain(counts) for term, counts in pulls
+        ]
+        if not any(map(np.count_nonzero, sums)):
+            return None
+        raw = np.sum(sums, axis=0)
+        low, high = raw[among].min(), raw[among].max()
+        scores: Vector = np.floor(SCORE_MAX * ((raw - low) / max(high - low, 1)))
+        return scores
+
+    def _weight(self, term: PodTerm) -> int:
+        return (term.weight or self.hard_pod_affinity_weight) if term.attracts else -term.weight
+
+
+def _affinity(pod: Pod, table: Table, terms: list[PodTerm]) -> Iterator[Refusal]:
+    """Nominated pods are left out: a node must pass without them too, and they can only help."""
+    friends = table.placed.census(Census(tuple(term.query for term in terms)))
+    columns = [table.label(term.topology_key) for term in terms]
+    nearby = [column.in_domain(friends) for column in columns]
+    # The first of a group that must keep together has nobody to join.
+    first = not any(map(np.count_nonzero, nearby)) and all(table.placed.selects(t.query, pod) for t in terms)
+    tags = anchors(terms[0].query.selector)
+    wakes_on = topics.came(tags) + topics.left(tags)
+    for term, column, counts in zip(terms, columns, nearby, strict=True):
+        detail = functools.partial(_detail, table, term, counts)
+        yield Refusal((column.codes if first else counts) == 0, NO_FRIEND, False, wakes_on, detail)
+
+
+def _repelled(
+    table: Table, term: PodTerm, counts: list[Vector], reason: str, wakes_on: list[topics.Topic]
+) -> Refusal:
+    """`counts` has the placed pods first. A nominated pod repels from its own node only, as upstream."""
+    column = table.label(term.topology_key)
+    rivals = column.in_domain(counts[0])
+    for nominated in counts[1:]:
+        rivals = rivals + nominated * (column.codes > 0)
+    return Refusal(rivals > 0, reason, True, wakes_on, functools.partial(_detail, table, term, rivals))
+
+
+def _detail(table: Table, term: PodTerm, counts: Vector, row: int) -> str:
+    value = table.node(row).labels.get(term.topology_key)
+    if value is None:
+        return f"has no label {term.topology_key}"
+    return f"{int(counts[row])} such pod(s) in {term.topology_key}={value}"

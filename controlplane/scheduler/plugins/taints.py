@@ -1,0 +1,52 @@
+"""Cordons and taints."""
+
+from collections.abc import Iterator
+
+from controlplane.objects.placement import Taint, Toleration, untolerated
+from controlplane.objects.views import Pod
+from controlplane.scheduler.plugin import SCORE_MAX, Plugin, Refusal
+from controlplane.scheduler.table import Table
+from controlplane.scheduler.vectors import Mask, Vector, share_of_max
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+REPELLING = ("NoSchedule", "NoExecute")
+
+
+class NodeUnschedulable(Plugin):
+    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
+        def compute() -> Mask | None:
+            mask = table.column("unschedulable", lambda node: node.unschedulable).map(bool)
+            return mask if mask.any() else None
+
+        cordoned = table.memo("cordoned", compute)
+        if cordoned is not None and not any(each.tolerates(CORDON) for each in pod.spec.tolerations):
+            yield Refusal(cordoned, "node(s) were unschedulable", detail=lambda row: "is cordoned")
+
+
+class TaintToleration(Plugin):
+    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
+        def detail(row: int) -> str:
+            taints = untolerated(table.node(row).taints, pod.spec.tolerations, *REPELLING)
+            return "has the taint " + ", ".join(f"{each.key}={each.value}:{each.effect}" for each in taints)
+
+        if (counts := count_untolerated(table, pod.spec.tolerations, REPELLING)) is not None:
+            yield Refusal(counts > 0, "node(s) had untolerated taint(s)", detail=detail)
+
+    def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector:
+        counts = count_untolerated(table, pod.spec.tolerations, ("PreferNoSchedule",))
+        if counts is None:
+            return table.memo("full marks", lambda: table.present * float(SCORE_MAX))
+        return SCORE_MAX - share_of_max(counts, among)
+
+
+def count_untolerated(
+    table: Table, tolerations: tuple[Toleration, ...], effects: tuple[str, ...]
+) -> Vector | None:
+    """For each node, or None if there are none anywhere."""
+
+    def compute() -> Vector | None:
+        taints = table.column("taints", lambda node: node.taints)
+        counts = taints.map(lambda each: len(untolerated(each or (), tolerations, *effects)))
+        return counts if counts.any() else None
+
+    return table.memo((tolerations, effects), compute)

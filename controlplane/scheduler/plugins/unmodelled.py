@@ -1,0 +1,21 @@
+"""Constraints that we cannot judge. A pod that has one stays pending, and says so."""
+
+from collections.abc import Iterator
+
+import attrs
+
+from controlplane.objects.views import Pod
+from controlplane.scheduler.plugin import Plugin, Refusal
+from controlplane.scheduler.table import Table
+from controlplane.scheduler.vectors import Mask
+
+
+@attrs.frozen
+class DynamicResources(Plugin):
+    filter_timeout: str = ""  # accepted, with nothing to time
+
+    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
+        if pod.raw["spec"].get("resourceClaims"):
+            yield Refusal(
+                None, "spec.resourceClaims needs dynamic resource allocation, which is not modelled"
+            )

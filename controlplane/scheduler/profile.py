@@ -1,0 +1,90 @@
+"""A scheduler name, and the plugins that decide for it."""
+
+from collections.abc import Callable, Hashable, Mapping
+
+import attrs
+import numpy as np
+
+from controlplane.objects.meta import controller_of
+from controlplane.objects.views import Pod
+from controlplane.scheduler.plugin import Plugin, PluginError, Refusal
+from controlplane.scheduler.table import Table
+from controlplane.scheduler.vectors import Mask, Vector
+
+Refusals = list[tuple[str, Refusal]]  # each with its plugin's name, in the order of the filters
+
+
+@attrs.frozen
+class Profile:
+    """Plugins by name, in the order that they run at each point."""
+
+    name: str
+    builders: Mapping[str, Callable[[], Plugin]]
+    filter: tuple[str, ...]
+    post_filter: tuple[str, ...]
+    score: Mapping[str, int]  # weights
+    permit: tuple[str, ...]
+    pre_bind: tuple[str, ...]
+    backoff_first_s: float = 1
+    backoff_max_s: float = 10
+
+
+class Pipeline:
+    """A profile with plugins of its own. Methods raise PluginError, and never change the table."""
+
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.plugins = {name: build() for name, build in profile.builders.items()}
+        self._filters = [(name, self.plugins[name].filter_all) for name in profile.filter]
+        self._scores = [
+            (name, self.plugins[name].score_all, weight) for name, weight in profile.score.items()
+        ]
+        self._opaque = any(type(self.plugins[name]).filter is not Plugin.filter for name in profile.filter)
+
+    def likeness(self, pod: Pod, nominated: str = "") -> Hashable:
+        """Equal for pods that the filters cannot tell apart. A per-node filter may read anything."""
+        if self._opaque or any("ephemeral" in volume for volume in pod.raw["spec"].get("volumes", ())):
+            return pod.uid
+        return pod.spec, frozenset(pod.labels.items()), controller_of(pod.raw).get("uid"), nominated
+
+    def filter(
+        self, pod: Pod, table: Table, among: Mask | None = None, *, thorough: bool = False
+    ) -> tuple[Mask, Refusals]:
+        """The nodes that pass, and what stands against the others.
+
+        With `thorough`, each plugin judges even the nodes that an earlier one refused.
+        """
+        among = table.present if among is None else among
+        feasible, refusals = among.copy(), []
+        for name, filter_all in self._filters:
+            try:
+                for refusal in filter_all(pod, table, among if thorough else feasible):
+                    refusals.append((name, refusal))
+                    feasible &= False if refusal.nodes is None else ~refusal.nodes
+            except Exception as error:
+                raise PluginError("Filter", name, error) from error
+        return feasible, refusals
+
+    def fits(self, pod: Pod, table: Table, row: int) -> bool:
+        return bool(self.filter(pod, table, table.only(row))[0][row])
+
+    def score(self, pod: Pod, table: Table, feasible: Mask) -> dict[str, Vector]:
+        """The weighted scores of each plugin that has a say. Only feasible rows mean anything."""
+        scores = {}
+        for name, score_all, weight in self._scores:
+            try:
+                if (vector := score_all(pod, table, feasible)) is not None:
+                    scores[name] = vector if weight == 1 else vector * weight
+            except Exception as error:
+                raise PluginError("Score", name, error) from error
+        return scores
+
+    def best(self, pod: Pod, table: Table, feasible: Mask) -> Vector:
+        """The feasible rows that tie for the highest score."""
+        if np.count_nonzero(feasible) == 1:
+            return feasible.nonzero()[0]
+        totals = feasible * 2.0**52  # This lifts feasible rows above the rest, and keeps whole numbers exact.
+        for vector in self.score(pod, table, feasible).values():
+            totals += vector
+        rows: Vector = (totals == totals[totals.argmax()]).nonzero()[0]
+        return rows

@@ -1,0 +1,200 @@
+"""The pods that wait for an attempt, and which change gives each its next one."""
+
+import itertools
+import math
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Iterable
+from typing import Literal
+
+import attrs
+from sortedcontainers import SortedList
+
+from controlplane.objects.meta import dig
+from controlplane.objects.views import Pod
+from controlplane.scheduler.topics import NODES, Topic
+
+# `delayed` is a backoff that must run its course; the plain kind is cut short when nothing is active.
+State = Literal["active", "backoff", "delayed", "unschedulable", "gated", "in flight"]
+
+
+@attrs.define(eq=False)
+class Cohort:
+    """Parked pods that no filter can tell apart.
+
+    A change wakes one of them, the scout. If it fails as before, so would the rest, and they sleep on.
+    If anything else becomes of it, the next one wakes.
+    """
+
+    key: Hashable
+    parked: OrderedDict[str, "Entry"] = attrs.Factory(OrderedDict)
+    topics: tuple[Topic, ...] = ()  # empty while a scout is out
+    scout: "Entry | None" = None
+
+
+@attrs.define(eq=False)
+class Entry:
+    pod: Pod
+    turn: int  # orders pods of one priority
+    state: State = "gated"
+    ready_at: float = 0
+    failures: int = 0
+    reasons: frozenset[str] = frozenset()  # of the last failure
+    cohort: Cohort | None = None
+    stirred: bool = False  # The pod changed while it was in flight.
+
+    @property
+    def rank(self) -> tuple[int, int, "Entry"]:
+        return -self.pod.spec.priority, self.turn, self
+
+    @property
+    def timer(self) -> tuple[float, int, "Entry"]:
+        return self.ready_at, self.turn, self
+
+
+class Queue:
+    """Every pod is in exactly one state. At most one is in flight, from `pop` until it is filed again."""
+
+    def __init__(self) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.depths = Counter[State]()
+        self._turns = itertools.count()
+        self._ranked: dict[State, SortedList[tuple[int, int, Entry]]] = {
+            "active": SortedList(),
+            "backoff": SortedList(),
+        }
+        self._timers: SortedList[tuple[float, int, Entry]] = SortedList()
+        self._cohorts: dict[Hashable, Cohort] = {}
+        self._listeners: dict[Topic, dict[Cohort, None]] = {}
+        self._missed: set[Topic] = set()  # what has happened since the pod in flight was popped
+
+    @property
+    def listening(self) -> bool:
+        """Whether `notify` could have any effect."""
+        return bool(self._listeners or self.depths["in flight"])
+
+    @property
+    def next_deadline(self) -> float:
+        return self._timers[0][0] if self._timers else math.inf
+
+    def put(self, pod: Pod) -> None:
+        """A pod that is new to the queue, or a newer view of one."""
+        if entry := self.entries.get(pod.uid):
+            old, state = entry.pod, entry.state
+            self._unfile(entry)
+            entry.pod = pod
+            self._file(entry, "active" if state == "gated" and not pod.spec.gated else state)
+            if old.spec is not pod.spec or old.labels != pod.labels or _annotations(old) != _annotations(pod):
+                self.stir(pod.uid)
+        else:
+            entry = self.entries[pod.uid] = Entry(pod, next(self._turns))
+            self._file(entry, "gated" if pod.spec.gated else "active")
+
+    def remove(self, uid: str) -> Entry | None:
+        if entry := self.entries.pop(uid, None):
+            self._unfile(entry)
+            self._leave_cohort(entry)
+        return entry
+
+    def stir(self, uid: str) -> None:
+        """Something about this one pod has changed, so its last attempt no longer speaks for it."""
+        if entry := self.entries.get(uid):
+            self._leave_cohort(entry)
+            entry.stirred = True
+            if entry.state == "unschedulable":
+                self._move(entry, "backoff")
+
+    def pop(self, now: float) -> Entry | None:
+        while self._timers and self._timers[0][0] <= now:
+            self._move(self._timers[0][2], "active")
+        if not (ranked := self._ranked["active"] or self._ranked["backoff"]):
+            return None
+        entry = ranked[0][2]
+        self._move(entry, "in flight")
+        entry.stirred = False
+        self._missed.clear()
+        return entry
+
+    def park(self, entry: Entry, ready_at: float, key: Hashable, topics: Iterable[Topic]) -> None:
+        """The pod in flight fits nowhere. It waits for a topic, with the pods that have the same key."""
+        self._unfile(entry)
+        entry.turn, entry.ready_at = next(self._turns), ready_at
+        if entry.stirred:
+            self._file(entry, "backoff")
+            return
+        cohort = self._cohorts.setdefault(key, Cohort(key))
+        was_scout = cohort.scout is entry
+        if was_scout:
+            cohort.scout = None
+        else:
+            self._leave_cohort(entry)
+        entry.cohort, cohort.parked[entry.pod.uid] = cohort, entry
+        cohort.parked.move_to_end(entry.pod.uid, last=not was_scout)
+        self._file(entry, "unschedulable")
+        if not cohort.scout:
+            self._listen(cohort, tuple(dict.fromkeys((NODES, *topics))))
+            if not self._missed.isdisjoint(cohort.topics):
+                self._wake(cohort)
+
+    def delay(self, entry: Entry, ready_at: float) -> None:
+        """Take back a removed pod that failed for a reason which only time can mend."""
+        entry.turn, entry.ready_at = next(self._turns), ready_at
+        self.entries[entry.pod.uid] = entry
+        self._file(entry, "delayed")
+
+    def notify(self, topics: Iterable[Topic]) -> None:
+        for topic in topics:
+            if self.depths["in flight"]:
+                self._missed.add(topic)
+            for cohort in list(self._listeners.get(topic, ())):
+                self._wake(cohort)
+
+    def awaited(self, topic: Topic) -> bool:
+        return topic in self._listeners
+
+    def _wake(self, cohort: Cohort) -> None:
+        self._listen(cohort, ())
+        if cohort.parked:
+            _, cohort.scout = cohort.parked.popitem(last=False)
+            self._move(cohort.scout, "backoff")
+        else:
+            del self._cohorts[cohort.key]
+
+    def _leave_cohort(self, entry: Entry) -> None:
+        cohort, entry.cohort = entry.cohort, None
+        if cohort:
+            cohort.parked.pop(entry.pod.uid, None)
+            if cohort.scout is entry or not (cohort.parked or cohort.scout):
+                cohort.scout = None
+                self._wake(cohort)
+
+    def _listen(self, cohort: Cohort, topics: tuple[Topic, ...]) -> None:
+        for topic in cohort.topics:
+            del self._listeners[topic][cohort]
+            if not self._listeners[topic]:
+                del self._listeners[topic]
+        cohort.topics = topics
+        for topic in topics:
+            self._listeners.setdefault(topic, {})[cohort] = None
+
+    def _move(self, entry: Entry, state: State) -> None:
+        self._unfile(entry)
+        self._file(entry, state)
+
+    def _file(self, entry: Entry, state: State) -> None:
+        entry.state = state
+        self.depths[state] += 1
+        if state in self._ranked:
+            self._ranked[state].add(entry.rank)
+        if state in ("backoff", "delayed"):
+            self._timers.add(entry.timer)
+
+    def _unfile(self, entry: Entry) -> None:
+        self.depths[entry.state] -= 1
+        if entry.state in self._ranked:
+            self._ranked[entry.state].remove(entry.rank)
+        if entry.state in ("backoff", "delayed"):
+            self._timers.remove(entry.timer)
+
+
+def _annotations(pod: Pod) -> object:
+    return dig(pod.raw, "metadata", "annotations")

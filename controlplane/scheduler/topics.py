@@ -1,0 +1,26 @@
+"""Names for the changes that a pod which fits nowhere can wait for.
+
+A topic is one of these, or the Kind of a catalog object.
+"""
+
+from collections.abc import Hashable, Iterable
+
+Topic = Hashable
+
+NODES = "a node came, changed or went"  # Every waiting pod hears of this.
+TIME = "some minutes passed"
+
+
+def came(tags: Iterable[Hashable]) -> list[Topic]:
+    """A pod with one of these tags was placed."""
+    return [("came", tag) for tag in tags]
+
+
+def left(tags: Iterable[Hashable]) -> list[Topic]:
+    """A pod with one of these tags gave up its room, or its nomination."""
+    return [("left", tag) for tag in tags]
+
+
+def on_node(name: str) -> Topic:
+    """Any pod came to this node or left it."""
+    return ("on node", name)
