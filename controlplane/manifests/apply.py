@@ -10,6 +10,7 @@ from controlplane.objects import kinds, schema
 from controlplane.objects.errors import ApiError, BadRequest, InputError, nearest, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig, key_of, replace, replace_in
+from controlplane.settings import TYPE_NAMES
 from controlplane.store.database import Database, Options
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -59,8 +60,7 @@ def _wanted(kind: Kind, obj: Json) -> Json:
         raise BadRequest("metadata.name: is required")
     for name, type_ in (("name", str), ("namespace", str), ("annotations", dict)):
         if not isinstance(meta.get(name), type_ | None):
-            expected = "a string" if type_ is str else "a mapping"
-            raise BadRequest(f"metadata.{name}: expected {expected}, not {quote(meta[name])}")
+            raise BadRequest(f"metadata.{name}: expected {TYPE_NAMES[type_]}, not {quote(meta[name])}")
     obj = replace_in(
         obj,
         "metadata",

@@ -10,6 +10,7 @@ import attrs
 from controlplane.objects.documents import INPUT_BYTES_MAX, numbered_documents, read_documents
 from controlplane.objects.errors import InputError, quote
 from controlplane.objects.meta import Json
+from controlplane.settings import TYPE_NAMES
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -60,6 +61,8 @@ def _objects(value: Any, place: str) -> Iterator[Manifest]:
         for index, item in enumerate(_field(value, "items", list, place) if value["items"] else ()):
             whole = implied | item if isinstance(item, dict) and implied["kind"] else item
             yield from _objects(whole, f"{place}, items[{index}]")
+    elif "items" in value and "metadata" not in value:
+        raise InputError(f'{place}: kind: {quote(kind)} has items, but is not "List", "PodList" or the like')
     else:
         _field(value, "apiVersion", str, place)
         _field(value, "metadata", dict, place)
@@ -70,6 +73,5 @@ def _field(obj: Json, name: str, type_: type, place: str) -> Any:
     if obj.get(name) is None:
         raise InputError(f"{place}: {name}: is required")
     if not isinstance(obj[name], type_):
-        expected = {str: "a string", list: "a list", dict: "a mapping"}[type_]
-        raise InputError(f"{place}: {name}: expected {expected}, not {quote(obj[name])}")
+        raise InputError(f"{place}: {name}: expected {TYPE_NAMES[type_]}, not {quote(obj[name])}")
     return obj[name]

@@ -11,7 +11,7 @@ import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import msgspec
@@ -188,7 +188,8 @@ def _from_yaml(data: bytes) -> Iterator[Document]:
             else:
                 yield Document(node.value, number, line)
         except ValueError as error:
-            raise yaml.MarkedYAMLError(problem=str(error), problem_mark=event.start_mark) from None
+            mark = cast(yaml.Mark, event.start_mark)
+            raise yaml.MarkedYAMLError(problem=str(error), problem_mark=mark) from None
 
 
 def _line(event: yaml.Event) -> int:

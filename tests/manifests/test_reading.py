@@ -45,6 +45,10 @@ def test_lists_are_opened_and_each_item_knows_its_place():
             'm: document 1 (line 1): metadata: expected a mapping, not "a"',
         ),
         ('{"kind": "List", "items": [{}]}', "m: document 1, items[0]: kind: is required"),
+        (
+            '{"kind": "list", "items": []}',
+            'm: document 1: kind: "list" has items, but is not "List", "PodList" or the like',
+        ),
         ('{"kind": "List", "items": 3}', "m: document 1: items: expected a list, not 3"),
     ],
 )

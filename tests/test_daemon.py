@@ -1,0 +1,23 @@
+import contextlib
+
+import trio
+import trio.testing
+
+from controlplane.config import Config
+from controlplane.daemon import Daemon
+from controlplane.manifests.reading import Manifest
+from controlplane.store.commits import Commits
+from controlplane.store.journal import SqliteJournal
+from tests.support.objects import node, pod
+
+
+async def test_cancelling_it_flushes_what_actors_wrote_and_frees_the_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(Commits, "run", lambda self: trio.sleep_forever())  # Only the last flush is left.
+    manifests = [Manifest(node("n1"), "node"), Manifest(pod("p"), "pod")]
+    async with trio.open_nursery() as nursery:
+        await nursery.start(Daemon(tmp_path, Config(), manifests).run)
+        await trio.testing.wait_all_tasks_blocked(0.05)
+        nursery.cancel_scope.cancel()
+    with contextlib.closing(SqliteJournal(tmp_path)) as journal:
+        (stored,) = (obj for resource, obj in journal.read_objects() if resource == "pods")
+    assert stored["spec"]["nodeName"] == "n1"
