@@ -72,11 +72,11 @@ def conform_as(api_version: str, kind_name: str, obj: Any, old: Json | None, fin
 def _root(api_version: str, kind_name: str) -> Walker:
     type_name = schema.root_type(api_version, kind_name)
     assert type_name, f"{api_version} {kind_name} is not in the schema"
-    return _struct(type_name)
+    return _struct(type_name, type_name)
 
 
 @functools.cache
-def _struct(type_name: str) -> Walker:
+def _struct(root: str, type_name: str) -> Walker:
     fields = schema.json_fields(type_name)
     strings = {name for name, f in fields.items() if (f.type, f.shape, f.pointer) == ("string", "one", False)}
     by_value = [field for field in fields.values() if field.shape == "one" and not field.pointer]
@@ -84,11 +84,11 @@ def _struct(type_name: str) -> Walker:
     structs = [field.name for field in by_value if schema.is_struct(field.type)]
     start = {f.name: scalars.ZEROS[f.type] for f in by_value if f.type in scalars.ZEROS and _keeps_zero(f)}
     start |= DEFAULTS.get(type_name, EMPTY)
-    fill, checks = FILLS.get(type_name), CHECKS.get(type_name)
+    fill, checks = FILLS.get(f"{root}/{type_name}") or FILLS.get(type_name), CHECKS.get(type_name)
     walkers: dict[str, tuple[Walker, bool]] = {}  # compiled at first use, as types can be recursive
 
     def compile_field(name: str) -> tuple[Walker, bool]:
-        walkers[name] = _field(fields[name]), _keeps_zero(fields[name])
+        walkers[name] = _field(root, fields[name]), _keeps_zero(fields[name])
         return walkers[name]
 
     def walk(value: Any, old: Any, path: Path, findings: Findings) -> Json:
@@ -130,22 +130,24 @@ def _check(checks: Checks, new: Json, old: Json, path: Path, findings: Findings)
     for name, absent in checks.required.items():
         if not new.get(name):
             findings.add(absent, path)
-    for name, item in new.items():
-        if name in checks.fields and item != old.get(name) and (item or name not in checks.required):
-            findings.add(checks.fields[name](item), (path, name))
+    for name, check in checks.fields.items():
+        if name in new and (item := new[name]) != old.get(name) and (item or name not in checks.required):
+            findings.add(check(item), (path, name))
     for check in checks.whole:
-        findings.add(check(new), path)
+        if faults := check(new):
+            findings.add(faults, path)
 
 
 def _keeps_zero(field: Field) -> bool:
-    """Whether the field shows in JSON when it is zero or empty."""
+    """Whether the field is stored when it is zero or empty. An empty list or map never is."""
     is_struct = field.type in ("Quantity", "IntOrString") or field.type not in scalars.ZEROS
-    return field.always or (field.shape == "one" and (field.pointer or is_struct))
+    return field.shape == "one" and (field.always or field.pointer or is_struct)
 
 
-def _field(field: Field) -> Walker:
+def _field(root: str, field: Field) -> Walker:
+    zero: Any
     if schema.is_struct(field.type):
-        item, zero = _struct(field.type), {}
+        item, zero = _struct(root, field.type), {}
     elif (field.type, field.shape) == ("Quantity", "map"):  # A list of resources counts in thousandths.
         item, zero = (
             _scalar(lambda value: scalars.read_quantity(value, MILLI_NANO)),

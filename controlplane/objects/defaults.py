@@ -59,6 +59,11 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
 }
 
 
+def _metadata(meta: Json) -> None:
+    if len(owners := meta.get("ownerReferences", ())) > 1:
+        meta["ownerReferences"] = list({tuple(sorted(owner.items())): owner for owner in owners}.values())
+
+
 def _container(container: Json) -> None:
     if "imagePullPolicy" not in container:
         name, _, digest = container.get("image", "").partition("@")
@@ -72,32 +77,29 @@ def _pod_spec(spec: Json) -> None:
         spec["serviceAccountName"] = spec["serviceAccount"] = account
 
 
-def _pod(pod: Json) -> None:
-    """What a pod gets and a template does not."""
-    spec = pod["spec"]
-    changes: Json = {} if "enableServiceLinks" in spec else {"enableServiceLinks": True}
-    if spec.get("terminationGracePeriodSeconds", 0) < 0:
-        changes["terminationGracePeriodSeconds"] = 1
-    for field in ("containers", "initContainers"):
-        if field in spec:
-            containers = [_in_pod(each, spec) for each in spec[field]]
-            if containers != spec[field]:
-                changes[field] = containers
+def _container_of_pod(container: Json) -> None:
+    _container(container)
+    resources = container["resources"]
+    if "limits" in resources:
+        container["resources"] = resources | {"requests": resources["limits"] | resources.get("requests", {})}
+
+
+def _spec_of_pod(spec: Json) -> None:
+    _pod_spec(spec)
+    spec.setdefault("enableServiceLinks", True)
+    if spec["terminationGracePeriodSeconds"] < 0:
+        spec["terminationGracePeriodSeconds"] = 1
+    if spec.get("hostNetwork"):
+        for field in ("containers", "initContainers"):
+            if field in spec:
+                spec[field] = list(map(_on_host_network, spec[field]))
     if dig(spec, "resources", "limits"):
-        changes["resources"] = _pod_level_resources(spec | changes)
-    if changes:
-        pod["spec"] = spec | changes
+        spec["resources"] = _pod_level_resources(spec)
 
 
-def _in_pod(container: Json, spec: Json) -> Json:
-    resources = container.get("resources", EMPTY)
-    if "limits" in resources and resources["limits"].keys() - resources.get("requests", EMPTY).keys():
-        requests = {**resources["limits"], **resources.get("requests", EMPTY)}
-        container = replace(container, resources=replace(resources, requests=requests))
-    if "ports" in container and spec.get("hostNetwork"):
-        ports = [{"hostPort": port["containerPort"], **port} for port in container["ports"]]
-        container = replace(container, ports=ports)
-    return container
+def _on_host_network(container: Json) -> Json:
+    ports = [{"hostPort": port["containerPort"], **port} for port in container.get("ports", ())]
+    return replace(container, ports=ports or None)
 
 
 def _pod_level_resources(spec: Json) -> Json:
@@ -163,8 +165,11 @@ def _service_spec(spec: Json) -> None:
 
 
 # Defaults that depend on other fields. Each may change the dict that it is given, but nothing inside it.
+# A row such as `Pod/Container` holds only within that kind: a pod gets more than a template does.
 FILLS: Mapping[str, Callable[[Json], None]] = {
-    "Pod": _pod,
+    "ObjectMeta": _metadata,
+    "Pod/PodSpec": _spec_of_pod,
+    "Pod/Container": _container_of_pod,
     "PodSpec": _pod_spec,
     "PodStatus": _pod_status,
     "Container": _container,

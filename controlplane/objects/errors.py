@@ -60,10 +60,16 @@ class ApiError(Exception):
             "metadata": {},
             "status": "Failure",
             "message": self.message,
-            "reason": self.reason,
+            **({"reason": self.reason} if self.reason else {}),
             **({"details": details} if details else {}),
             "code": self.code,
         }
+
+
+class Unclassified(ApiError):
+    """A refusal that Kubernetes reports as a 500 with no reason, although the request is at fault."""
+
+    reason = ""
 
 
 class BadRequest(ApiError):

@@ -52,7 +52,7 @@ class Rules:
         return 0
 
     def on_delete(self, obj: Json, write: Write) -> Json:
-        """The object as its deletion begins. May raise Forbidden."""
+        """Amend an object that has just been marked for deletion. May raise Forbidden."""
         return obj
 
     def held(self, obj: Json) -> bool:
@@ -91,7 +91,7 @@ class Kind:
         if (uid := expected.get("uid")) and uid != meta["uid"]:
             why = f"Precondition failed: UID in precondition: {quote(uid)}, UID in object meta: {meta['uid']}"
             raise self.conflict(meta["name"], why)
-        if (version := expected.get("resourceVersion")) and version != meta["resourceVersion"]:
+        if (version := expected.get("resourceVersion")) and version not in ("0", meta["resourceVersion"]):
             raise self.conflict(meta["name"], STALE)
 
     def not_found(self, name: str) -> NotFound:

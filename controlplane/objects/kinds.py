@@ -3,10 +3,16 @@
 from controlplane.objects import names
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
-from controlplane.objects.rules import cluster, pods, volumes
-from controlplane.objects.rules.changes import Immutable
+from controlplane.objects.rules import cluster, pods, services, volumes
 
 EVENT_TTL_S = 3600.0
+_DESCRIPTIONS = {
+    "system-cluster-critical": (
+        "Used for system critical pods that must run in the cluster, "
+        "but can be moved to another node if necessary."
+    ),
+    "system-node-critical": "Used for system critical pods that must not be moved from their current node.",
+}
 
 
 def _paths(text: str) -> dict[str, str]:
@@ -68,6 +74,7 @@ SERVICE = Kind(
     "v1",
     "Service",
     "services",
+    rules=services.ServiceRules(),
     name_faults=names.dns_1035_label,
     short_names=("svc",),
     categories=("all",),
@@ -106,7 +113,7 @@ STORAGE_CLASS = Kind(
     "StorageClass",
     "storageclasses",
     namespaced=False,
-    rules=Immutable("parameters", "provisioner", "reclaimPolicy", "volumeBindingMode"),
+    rules=volumes.StorageClassRules(),
     short_names=("sc",),
 )
 CSI_NODE = Kind("storage.k8s.io/v1", "CSINode", "csinodes", namespaced=False)
@@ -144,5 +151,8 @@ def initial_objects() -> list[tuple[Kind, Json]]:
 
     return [
         *(new(NAMESPACE, name) for name in cluster.NAMESPACES),
-        *(new(PRIORITY_CLASS, name, value=value) for name, value in cluster.SYSTEM_PRIORITIES.items()),
+        *(
+            new(PRIORITY_CLASS, name, value=value, description=_DESCRIPTIONS[name])
+            for name, value in cluster.SYSTEM_PRIORITIES.items()
+        ),
     ]

@@ -51,8 +51,8 @@ def replace_in(obj: Json, section: str, **fields: Any) -> Json:
 
 def condition_of(obj: Json, type_: str) -> Mapping[str, Any]:
     """The object's condition of this type, or an empty mapping."""
-    condition: Json
-    for condition in dig(obj, "status", "conditions", default=()):
+    conditions: list[Json] = dig(obj, "status", "conditions", default=[])
+    for condition in conditions:
         if condition.get("type") == type_:
             return condition
     return EMPTY
@@ -70,8 +70,8 @@ def with_condition(obj: Json, new: Json, timestamp: str) -> Json:
 
 def controller_of(obj: Json) -> Mapping[str, Any]:
     """The owner reference that controls the object, or an empty mapping."""
-    owner: Json
-    for owner in obj["metadata"].get("ownerReferences", ()):
+    owners: list[Json] = obj["metadata"].get("ownerReferences", [])
+    for owner in owners:
         if owner.get("controller"):
             return owner
     return EMPTY

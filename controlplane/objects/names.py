@@ -8,6 +8,7 @@ Form = Callable[[str], Sequence[str]]
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _WORD = "([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]"
 _ENDS = "and must start and end with an alphanumeric character"
+_is_qualified = re.compile(rf"({_LABEL}(\.{_LABEL})*/)?{_WORD}").fullmatch
 
 
 def _form(pattern: str, length_max: int, rule: str, *examples: str) -> Form:
@@ -77,6 +78,8 @@ def dns_label(text: str) -> Sequence[str]:
 
 def qualified_name(text: str) -> Sequence[str]:
     """The key of a label, the name of a resource and the like: `name` or `example.com/name`."""
+    if len(text) <= 63 and _is_qualified(text):
+        return ()
     prefix, slash, name = text.rpartition("/")
     if "/" in prefix:
         return [

@@ -1,5 +1,6 @@
 """The three kinds of patch. None changes the object that it is given."""
 
+import re
 from typing import Any
 
 import jsonpatch
@@ -23,6 +24,8 @@ _FAILURES = (
     TypeError,
     LookupError,
     ValueError,
+    AttributeError,
+    RecursionError,
 )
 
 
@@ -53,7 +56,8 @@ def _json_patch(obj: Json, operations: Any) -> Json:
         raise BadRequest(f"a JSON patch must be a list of operations, but got {quote(operations)}")
     if len(operations) > OPERATIONS_MAX:
         raise TooLarge(
-            f"The allowed maximum operations in a JSON patch is {OPERATIONS_MAX}, got {len(operations)}"
+            "Request entity too large: The allowed maximum operations in a JSON patch "
+            f"is {OPERATIONS_MAX}, got {len(operations)}"
         )
     # The library works in place. Conforming the result shares the unchanged parts again.
     result, operations = msgspec.json.decode(msgspec.json.encode((obj, operations)))
@@ -66,18 +70,27 @@ def _json_patch(obj: Json, operations: Any) -> Json:
                 )
                 if copied_bytes > COPIED_BYTES_MAX:
                     raise Invalid(f"a JSON patch may copy at most {COPIED_BYTES_MAX} bytes")
-            result = jsonpatch.apply_patch(result, [_lenient(result, operation)], in_place=True)
-        except (*_FAILURES, AttributeError, RecursionError):
+            result = _apply(result, operation)
+        except _FAILURES:
             raise Invalid(f"operation {index} of the JSON patch does not apply: {quote(operation)}") from None
     if not isinstance(result, dict):
         raise Invalid("the JSON patch does not leave an object")
     return result
 
 
-def _lenient(obj: Any, operation: Json) -> Json:
-    """Unlike the RFC, Kubernetes reads a missing key of an object as null, for `replace` and `test`."""
-    if operation.get("op") in ("replace", "test"):
-        parent, key = jsonpointer.JsonPointer(operation["path"]).to_last(obj)
-        if isinstance(parent, dict) and key is not None:
-            parent.setdefault(key, None)
-    return operation
+def _apply(obj: Any, operation: Json) -> Any:
+    """Beyond the RFC, Kubernetes counts a negative index from the end, and reads a missing key as null."""
+    path, parent = jsonpointer.JsonPointer(operation["path"]).parts, obj
+    for depth, step in enumerate(path):
+        last = depth == len(path) - 1
+        if isinstance(parent, list) and re.fullmatch("-[1-9][0-9]{0,9}", step):
+            path[depth] = str(len(parent) + int(step) + (last and operation["op"] == "add"))
+        if not last:
+            parent = parent[int(path[depth])] if isinstance(parent, list) else parent[step]
+    operation = {**operation, "path": jsonpointer.JsonPointer.from_parts(path).path}
+    if path and isinstance(parent, dict) and path[-1] not in parent:
+        if operation["op"] == "test" and operation.get("value") is None:
+            return obj
+        if operation["op"] == "replace":
+            operation["op"] = "add"
+    return jsonpatch.apply_patch(obj, [operation], in_place=True)

@@ -89,14 +89,16 @@ def _time(precision: str, value: Any) -> str | None:
 def read_any(value: Any) -> Any:
     level = [value]
     for _ in range(NESTING_MAX):
-        holders = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [item for each in holders if isinstance(each, _HOLDERS) for item in each]
-        if not level:
+        holders = [
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        ]
+        if not (level := [item for holder in holders for item in holder]):
             return value
     raise ValueError(f"nested more than {NESTING_MAX} deep")
 
 
-_HOLDERS = (list, type({}.values()))
 READERS: Mapping[str, Callable[[Any], Any]] = {
     "string": _string,
     "[]string": _strings,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from controlplane.objects import schema
-from controlplane.objects.errors import ApiError, BadRequest, Invalid, quote
+from controlplane.objects.errors import BadRequest, Invalid, Unclassified, quote
 from controlplane.objects.meta import Json
 from controlplane.objects.schema import Field
 
@@ -19,20 +19,19 @@ def merge(original: Json, patch: Json, type_name: str) -> Json:
     """Raises the error that Kubernetes does for a malformed patch, which for some faults is a 500."""
     if PATCH in patch:
         if patch[PATCH] not in ("replace", "delete"):
-            raise ApiError(f"unknown patch type: {quote(patch[PATCH])}")
+            raise Unclassified(f"unknown patch type: {quote(patch[PATCH])}")
         return {name: value for name, value in patch.items() if name != PATCH and patch[PATCH] == "replace"}
     fields = schema.json_fields(type_name)
     merged = _retained(original, patch) if RETAIN_KEYS in patch else dict(original)
     directives = []
     for name, value in patch.items():
-        before = merged.get(name)
         if name.startswith("$") and name.startswith((ORDER, DELETE_FROM, RETAIN_KEYS)):
             directives.append(name)
         elif value is None:
             merged.pop(name, None)
         elif not isinstance(value, dict | list):
             merged[name] = value
-        elif type(before) is not type(value):
+        elif type(merged.get(name)) is not type(value):
             merged[name] = _without_directives(value)
         elif isinstance(value, dict):
             field = fields.get(name, _PLAIN)
@@ -80,14 +79,14 @@ def _merge_list(original: list[Any], patch: list[Any], field: Field) -> list[Any
         return _arranged(list(dict.fromkeys(map(identify, original + patch))), patch, original, identify)
     plain, deleted, replacing = [], set(), False
     for item in patch:
-        if not isinstance(item, dict) or PATCH not in item:
+        if _is_plain(item):
             plain.append(item)
         elif item[PATCH] == "delete":
             deleted.add(identify(item))
         elif item[PATCH] == "replace":
             replacing = True
         else:
-            raise ApiError(f"unknown patch type: {quote(item[PATCH])}")
+            raise Unclassified(f"unknown patch type: {quote(item[PATCH])}")
     if replacing:
         return plain
     merged = [item for item in original if identify(item) not in deleted]
@@ -104,15 +103,21 @@ def _merge_list(original: list[Any], patch: list[Any], field: Field) -> list[Any
 def _set_order(merged: Json, original: Json, patch: Json, field: Field, name: str) -> None:
     order, items, identify = patch[ORDER + name], patch.get(name, []), _identifier(field)
     if not isinstance(order, list) or not isinstance(items, list):
-        raise BadRequest(f"invalid patch format of setElementOrder list: {quote(name)}")
+        raise Unclassified(f"invalid patch format of setElementOrder list: {quote(name)}")
     remaining = map(identify, order)
-    if order and not all(
-        identify(each) in remaining for each in items if _without_directives(each) is not None
-    ):
-        raise ApiError(f"the order of {quote(name)} in the patch doesn't match its setElementOrder list")
+    if order and not all(identify(each) in remaining for each in items if _is_plain(each)):
+        raise Unclassified(f"the order of {quote(name)} in the patch doesn't match its setElementOrder list")
     if isinstance(merged.get(name), list):
-        before = original.get(name)
-        merged[name] = _arranged(merged[name], order, before if isinstance(before, list) else [], identify)
+        before = original[name] if isinstance(original.get(name), list) else []
+        # In Kubernetes, items that this patch adds count as old ones, as far as its deletions make room.
+        old, new = _places(before, identify), _places(merged[name], identify)
+        added = [item for item in items if _is_plain(item) and identify(item) not in old]
+        ranks = [*(item for item in before if identify(item) in new), *added][: len(before)]
+        merged[name] = _arranged(merged[name], order, ranks, identify)
+
+
+def _is_plain(item: Any) -> bool:
+    return not isinstance(item, dict) or PATCH not in item
 
 
 def _arranged(items: list[Any], order: list[Any], original: list[Any], identify: Identify) -> list[Any]:
@@ -143,7 +148,7 @@ def _places(items: Iterable[Any], identify: Identify) -> dict[Hashable, int]:
 def _identifier(field: Field) -> Identify:
     def by_key(item: Any) -> Hashable:
         if not isinstance(item, dict) or field.merge_key not in item:
-            raise ApiError(f"map: {quote(item)} does not contain declared merge key: {field.merge_key}")
+            raise Unclassified(f"map: {quote(item)} does not contain declared merge key: {field.merge_key}")
         return _scalar(item[field.merge_key])
 
     return by_key if field.merge_key else _scalar

@@ -9,20 +9,18 @@ import msgspec
 
 from controlplane.objects import kinds
 from controlplane.objects.conform import Findings, conform
-from controlplane.objects.errors import BadRequest, Cause, TooLarge, quote
+from controlplane.objects.errors import TooLarge, Unclassified, quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind, Write
-from controlplane.objects.meta import EMPTY, Json, dig, key_of, replace, replace_in, split_key
+from controlplane.objects.meta import EMPTY, Json, dig, key_of, replace, split_key
 from controlplane.objects.patches import apply_patch
-from controlplane.objects.rules import pods
-from controlplane.objects.times import parse_timestamp, timestamp
+from controlplane.objects.rules import lifecycle, pods
 from controlplane.store.protocol import Change
 from controlplane.store.sharing import Sharing
 from controlplane.store.table import Table
 
 OBJECT_BYTES_MAX = 3 * 2**20
 NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
-SERVER_OWNED = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation")
 
 
 @attrs.frozen
@@ -65,45 +63,44 @@ class Database:
 
     def create(self, kind: Kind, obj: Json, options: Options = PLAIN) -> Json:
         write = self._write(kind, None)
-        obj, causes = self._conform(obj, write, options)
+        sent_status = obj.get("status")
+        obj, findings = self._conform(obj, write, options)
+        if sent_status and "status" in kind.subresources and not kind.rules.keeps_status_on_create:
+            obj, findings = self._conform(replace(obj, status=None), write, options)
         meta = obj["metadata"]
-        if meta.get("resourceVersion"):
-            raise BadRequest("resourceVersion should not be set on objects to be created")
+        name = meta.get("name") or self._generate_name(kind, meta)
         if kind.namespaced:
-            self.get(kinds.NAMESPACE, meta.get("namespace", ""))
-        owned = dict.fromkeys(SERVER_OWNED) | {
-            "name": meta.get("name") or self._generate_name(kind, meta),
-            "namespace": meta["namespace"] if kind.namespaced else None,
-            "uid": self._new_uid(),
-            "creationTimestamp": timestamp(write.now),
-            "generation": 1 if kind.generation else None,
-        }
-        obj = self._judge(replace_in(obj, "metadata", **owned), causes, write)
+            lifecycle.require_open(self.get(kinds.NAMESPACE, meta.get("namespace", "")), kind, name)
+        findings.add(lifecycle.name_faults(kind, name, meta.get("generateName", "")))
+        obj = lifecycle.born(kind, obj, name, self._new_uid(), write.now)
+        obj = self._judge(obj, findings, write)
+        if meta.get("resourceVersion", "0") != "0" and not options.dry_run:
+            raise Unclassified("resourceVersion should not be set on objects to be created")
         if self.find(kind.resource, key_of(obj)):
-            raise kind.already_exists(obj["metadata"]["name"])
+            raise kind.already_exists(name)
         return self._commit(kind, "ADDED", self._sharing.share(obj), None, options)
 
     def update(
         self, kind: Kind, key: str, obj: Json, subresource: str = "", options: Options = PLAIN
     ) -> Json:
+        """Replace an object. Its uid and resourceVersion, where present, are preconditions."""
         old = self.get(kind, key)
         write = self._write(kind, old, subresource)
         if subresource == "status":
             obj = replace(old, metadata=obj.get("metadata"), status=obj.get("status"))
         elif "status" in kind.subresources:
             obj = replace(obj, status=old.get("status"))
-        obj, causes = self._conform(obj, write, options)
+        obj, findings = self._conform(obj, write, options)
         if obj["metadata"] is not old["metadata"]:
             kind.require(old, obj["metadata"])
-            kept = (*SERVER_OWNED, "name", "namespace", "resourceVersion")
-            obj = replace_in(obj, "metadata", **{name: old["metadata"].get(name) for name in kept})
-        obj = self._judge(obj, causes, write)
+            findings.add(lifecycle.update_faults(obj["metadata"], old["metadata"]))
+            obj = lifecycle.succeeding(obj, old)
+        obj = self._judge(obj, findings, write)
         if obj == old:
             return old
         if kind.generation and obj.get("spec") != old.get("spec"):
-            obj = replace_in(obj, "metadata", generation=old["metadata"].get("generation", 0) + 1)
-        due = obj["metadata"].get("deletionGracePeriodSeconds") == 0 and not kind.rules.held(obj)
-        return self._commit(kind, "DELETED" if due else "MODIFIED", obj, old, options)
+            obj = lifecycle.next_generation(obj)
+        return self._commit(kind, "DELETED" if lifecycle.due(kind, obj) else "MODIFIED", obj, old, options)
 
     def patch(
         self,
@@ -121,19 +118,9 @@ class Database:
     def delete(self, kind: Kind, key: str, how: Json, options: Options = PLAIN) -> tuple[Json, bool]:
         """Delete, or begin to. `how` is a DeleteOptions. Returns the object, and whether it is gone."""
         old = self.get(kind, key)
-        meta = old["metadata"]
-        kind.require(old, how.get("preconditions", EMPTY))
-        write = self._write(kind, old)
-        grace_s = kind.rules.grace_s(old, how.get("gracePeriodSeconds"))
-        obj, began = kind.rules.on_delete(old, write), write.now
-        if "deletionTimestamp" in meta:  # A later delete can only shorten the grace period.
-            granted_s = meta.get("deletionGracePeriodSeconds", 0)
-            began = parse_timestamp(meta["deletionTimestamp"]) - granted_s
-            grace_s = min(grace_s, granted_s)
-        obj = replace_in(
-            obj, "metadata", deletionTimestamp=timestamp(began + grace_s), deletionGracePeriodSeconds=grace_s
-        )
-        if not grace_s and not kind.rules.held(obj):
+        lifecycle.require_preconditions(kind, old, how.get("preconditions") or EMPTY)
+        obj = lifecycle.deleting(old, how, self._write(kind, old))
+        if lifecycle.due(kind, obj):
             return self._commit(kind, "DELETED", obj, old, options), True
         return (old if obj == old else self._commit(kind, "MODIFIED", obj, old, options)), False
 
@@ -145,18 +132,18 @@ class Database:
     def _write(self, kind: Kind, old: Json | None, subresource: str = "") -> Write:
         return Write(kind, old, subresource, self.now(), self.gates, self, self._random)
 
-    def _conform(self, obj: Json, write: Write, options: Options) -> tuple[Json, list[Cause]]:
+    def _conform(self, obj: Json, write: Write, options: Options) -> tuple[Json, Findings]:
         findings = Findings()
         obj = conform(write.kind, obj, write.old, findings)
         if findings.unknown and options.on_unknown:
             options.on_unknown(findings.unknown)
-        return obj, findings.causes
+        return obj, findings
 
-    def _judge(self, obj: Json, causes: list[Cause], write: Write) -> Json:
+    def _judge(self, obj: Json, findings: Findings, write: Write) -> Json:
         obj = write.kind.rules.admit(obj, write)
-        causes += write.kind.rules.check(obj, write)
-        if causes:
-            raise write.kind.invalid(obj["metadata"].get("name", ""), causes)
+        findings.add(write.kind.rules.check(obj, write))
+        if findings.causes:
+            raise write.kind.invalid(obj["metadata"]["name"], findings.causes)
         return obj
 
     def _new_uid(self) -> str:
@@ -167,7 +154,7 @@ class Database:
         if not (prefix := meta.get("generateName")):
             return ""
         while True:
-            name = prefix[:58] + "".join(self._random.choices(NAME_LETTERS, k=5))
+            name: str = prefix[:58] + "".join(self._random.choices(NAME_LETTERS, k=5))
             if not self.find(kind.resource, key_of({"metadata": {**meta, "name": name}})):
                 return name
 

@@ -15,7 +15,6 @@ from controlplane.objects.checks.faults import (
     Faults,
     checks,
     each,
-    forbidden,
     indexed,
     invalid,
     must,
@@ -54,8 +53,6 @@ def _service(spec: Json) -> Faults:
     for path, port in ports:
         if len(ports) > 1 and "name" not in port:
             yield required(f"{path}.name")
-        if "nodePort" in port and spec["type"] == "ClusterIP":
-            yield forbidden(f"{path}.nodePort", "may not be used when `type` is 'ClusterIP'")
     yield from repeats((path, f"{port.get('protocol')}/{port.get('port')}") for path, port in ports)
 
 
@@ -82,6 +79,8 @@ CHECKS = {
         _service,
         type=one_of("ClusterIP", "ExternalName", "LoadBalancer", "NodePort"),
         sessionAffinity=one_of("ClientIP", "None"),
+        externalTrafficPolicy=one_of("Cluster", "Local"),
+        internalTrafficPolicy=one_of("Cluster", "Local"),
         selector=labels,
         ports=unique("name"),
         externalIPs=each(IP),

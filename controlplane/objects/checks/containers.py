@@ -1,5 +1,6 @@
 """Checks of one container: its resources, ports, environment and probes."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 
@@ -32,6 +33,11 @@ from controlplane.objects.meta import EMPTY, Json
 PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 USER_ID = between(0, 2**31 - 1)
 _STANDARD = ("cpu", "memory", "ephemeral-storage")
+_PROPAGATION = one_of("Bidirectional", "HostToContainer", "None")
+_EXPOSED = must(
+    re.compile(r"(limits|requests)\.(cpu|memory|ephemeral-storage|hugepages-.*)").fullmatch,
+    "must be a limit or request of cpu, memory, ephemeral-storage or huge pages, such as limits.cpu",
+)
 _ENV_SOURCES = ("fieldRef", "resourceFieldRef", "configMapKeyRef", "secretKeyRef")
 _ENV_NAME = must(
     re.compile("[ -<>-~]+").fullmatch,
@@ -65,10 +71,20 @@ def _resource_name(resource: str) -> Faults:
         yield invalid("", resource, "doesn't follow extended resource name standard")
 
 
+def _whole_pages(resource: str, text: str) -> Faults:
+    if not resource.startswith("hugepages-"):
+        return
+    with contextlib.suppress(ValueError, ZeroDivisionError):
+        if quantity.whole(text) % quantity.whole(resource.removeprefix("hugepages-")) == 0:
+            return
+    yield invalid("", text, f"{text} is not positive integer multiple of {resource[:320]}")
+
+
 def resource_list(amounts: Mapping[str, str]) -> Faults:
     for resource, text in amounts.items():
         if resource not in _STANDARD or text.startswith("-"):
-            yield from under(keyed("", resource), [*_resource_name(resource), *amount(resource, text)])
+            faults = [*_resource_name(resource), *amount(resource, text), *_whole_pages(resource, text)]
+            yield from under(keyed("", resource), faults)
 
 
 def requirements(resources: Json) -> Faults:
@@ -87,9 +103,9 @@ def requirements(resources: Json) -> Faults:
             yield invalid(
                 "requests", request, f"must be less than or equal to {resource[:320]} limit of {limit}"
             )
-    if limits and not any(name in limits or name in requests for name in ("cpu", "memory")):
-        if any(name.startswith("hugepages-") for name in limits):
-            yield forbidden("", "HugePages require cpu or memory")
+    has_cpu_or_memory = "cpu" in requests or "memory" in requests or "cpu" in limits or "memory" in limits
+    if not has_cpu_or_memory and any(name.startswith("hugepages-") for name in limits):
+        yield forbidden("", "HugePages require cpu or memory")
 
 
 def _env_var(variable: Json) -> Faults:
@@ -103,6 +119,11 @@ def _env_var(variable: Json) -> Faults:
         yield invalid("valueFrom", "", "may not be specified when `value` is not empty")
     elif given > 1:
         yield invalid("valueFrom", "", "may not have more than one field specified at a time")
+
+
+def _env_sources(sources: list[Json]) -> Faults:
+    if any(("configMapRef" in source) == ("secretRef" in source) for source in sources):
+        yield invalid("", "", "must specify one of: `configMapRef` or `secretRef`")
 
 
 def _key_selector(selector: Json) -> Faults:
@@ -120,6 +141,7 @@ def _distinct_mounts(mounts: list[Json]) -> Faults:
         if mount["mountPath"] in seen:
             yield invalid(f"[{index}].mountPath", mount["mountPath"], "must be unique")
         seen.add(mount["mountPath"])
+        yield from under("mountPropagation", _PROPAGATION(mount.get("mountPropagation", "None")))
         if "subPath" in mount:
             yield from under("subPath", relative_path(mount["subPath"]))
 
@@ -146,6 +168,7 @@ CHECKS = {
         name=DNS_LABEL,
         resources=requirements,
         ports=unique("name"),
+        envFrom=_env_sources,
         volumeMounts=_distinct_mounts,
         livenessProbe=_succeeds_once,
         startupProbe=_succeeds_once,
@@ -157,7 +180,7 @@ CHECKS = {
     ),
     "EnvVar": checks("name", _env_var, name=_ENV_NAME),
     "ObjectFieldSelector": checks("fieldPath", fieldPath=_FIELD_PATH),
-    "ResourceFieldSelector": checks("resource"),
+    "ResourceFieldSelector": checks("resource", resource=_EXPOSED),
     "ConfigMapKeySelector": checks("key", _key_selector, key=formed(names.config_key)),
     "SecretKeySelector": checks("key", _key_selector, key=formed(names.config_key)),
     "ConfigMapEnvSource": checks("name", name=DNS_SUBDOMAIN),
@@ -169,5 +192,6 @@ CHECKS = {
     "HTTPGetAction": checks(port=port_or_name, scheme=one_of("HTTP", "HTTPS")),
     "TCPSocketAction": checks(port=port_or_name),
     "GRPCAction": checks(port=PORT),
+    "SeccompProfile": checks("type", type=one_of("Localhost", "RuntimeDefault", "Unconfined")),
     "SecurityContext": checks("", _escalation, runAsUser=USER_ID, runAsGroup=USER_ID),
 }

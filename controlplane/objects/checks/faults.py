@@ -1,6 +1,6 @@
-"""What checks are built from. A check yields faults whose fields are relative to the value that it is given."""
+"""What checks are built from. A check yields faults, whose fields are relative to the value checked."""
 
-import ipaddress
+import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -37,7 +37,7 @@ def keyed(field: str, key: str) -> str:
 
 
 def under(field: str, faults: Faults) -> Faults:
-    return (Cause(join(field, fault.field), fault.reason, fault.message) for fault in faults)
+    return faults and (Cause(join(field, fault.field), fault.reason, fault.message) for fault in faults)
 
 
 def indexed(owner: Mapping[str, Any], *fields: str) -> Iterator[tuple[str, Any]]:
@@ -93,10 +93,6 @@ def between(low: int, high: int, why: str = "") -> Check:
     return must(lambda value: low <= value <= high, why or f"must be between {low} and {high}, inclusive")
 
 
-def every(*all_checks: Check) -> Check:
-    return lambda value: (fault for check in all_checks for fault in check(value))
-
-
 def each(check: Check) -> Check:
     """Check every item of a list."""
     return lambda items: (fault for i, item in enumerate(items) for fault in under(f"[{i}]", check(item)))
@@ -126,15 +122,17 @@ def exactly_one(options: Sequence[str], what: str) -> Check:
     return check
 
 
-def _parses(parse: Callable[[str], object]) -> Callable[[str], bool]:
-    def holds(text: str) -> bool:
-        try:
-            parse(text)
-        except ValueError:
-            return False
-        return True
+def _is_ip(text: str) -> bool:
+    try:
+        socket.inet_pton(socket.AF_INET6 if ":" in text else socket.AF_INET, text)
+    except (OSError, ValueError):
+        return False
+    return True
 
-    return holds
+
+def _is_cidr(text: str) -> bool:
+    address, _, bits = text.partition("/")
+    return _is_ip(address) and bits in map(str, range(129 if ":" in address else 33))
 
 
 DNS_LABEL = formed(names.dns_label)
@@ -144,11 +142,8 @@ LABEL_VALUE = formed(names.label_value)
 NOT_NEGATIVE = must(lambda value: value >= 0, "must be greater than or equal to 0")
 PORT = between(1, 65535)
 PROTOCOL = one_of("SCTP", "TCP", "UDP")
-IP = must(_parses(ipaddress.ip_address), "must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)")
-CIDR = must(
-    _parses(lambda text: ipaddress.ip_interface(text if "/" in text else "")),
-    "must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)",
-)
+IP = must(_is_ip, "must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)")
+CIDR = must(_is_cidr, "must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)")
 
 
 def port_or_name(port: int | str) -> Faults:

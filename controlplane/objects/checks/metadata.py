@@ -50,6 +50,7 @@ def _owners(owners: list[Json]) -> Faults:
 def _finalizers(finalizers: list[str]) -> Faults:
     for name in finalizers:
         yield from QUALIFIED_NAME(name)
+    yield from each(standard_finalizer)(finalizers)
     if ORPHAN in finalizers and FOREGROUND in finalizers:
         yield invalid("", finalizers, f"finalizer {ORPHAN} and {FOREGROUND} cannot be both set")
 

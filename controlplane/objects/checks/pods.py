@@ -38,17 +38,20 @@ def _containers(spec: Json) -> Faults:
     if len(containers) > 1:
         yield from repeats((f"{path}.name", container.get("name")) for path, container in containers)
     volumes = {volume.get("name") for volume in spec.get("volumes", ())}
-    host_ports = []
+    host_ports, grace_s = [], spec["terminationGracePeriodSeconds"]
     for path, container in containers:
         if "volumeMounts" in container or "volumeDevices" in container:
             for mount_path, mount in indexed(container, "volumeMounts", "volumeDevices"):
                 if mount.get("name") not in volumes:
                     yield not_found(f"{path}.{mount_path}.name", mount.get("name"))
+        for hook, handler in container.get("lifecycle", EMPTY).items():
+            seconds = dig(handler, "sleep", "seconds", default=0) if hook != "stopSignal" else 0
+            if not 0 <= seconds <= max(0, grace_s):
+                why = f"must be non-negative and less than terminationGracePeriodSeconds ({grace_s})"
+                yield invalid(f"{path}.lifecycle.{hook}.sleep", seconds, why)
         if path.startswith("init"):  # Init containers run one at a time, so each has the host to itself.
             yield from under(path, [*_init_container(container), *repeats(_host_ports("", container))])
             continue
-        if "restartPolicy" in container:
-            yield forbidden(f"{path}.restartPolicy", "may not be set for non-init containers")
         if "ports" in container:
             host_ports += _host_ports(f"{path}.", container)
     if host_ports:
@@ -64,8 +67,6 @@ def _host_ports(prefix: str, container: Json) -> list[tuple[str, str]]:
 
 
 def _init_container(container: Json) -> Faults:
-    if "restartPolicy" in container:
-        yield from under("restartPolicy", one_of("Always")(container["restartPolicy"]))
     if not is_sidecar(container):
         for field in ("lifecycle", *PROBES):
             if field in container:
@@ -141,9 +142,16 @@ CHECKS = {
     ),
     "PodReadinessGate": checks(conditionType=QUALIFIED_NAME),
     "PodSecurityContext": checks(
-        runAsUser=USER_ID, runAsGroup=USER_ID, fsGroup=USER_ID, supplementalGroups=each(USER_ID)
+        runAsUser=USER_ID,
+        runAsGroup=USER_ID,
+        fsGroup=USER_ID,
+        supplementalGroups=each(USER_ID),
+        fsGroupChangePolicy=one_of("Always", "OnRootMismatch"),
+        sysctls=unique("name"),
     ),
-    "PodOS": checks("name"),
+    "Sysctl": checks("name"),
+    "PodResourceClaim": checks("name", name=DNS_LABEL),
+    "PodOS": checks("name", lambda os: one_of("", "linux", "windows")(os["name"])),
     "PodDNSConfig": checks(nameservers=each(IP)),
     "HostAlias": checks(ip=IP, hostnames=each(DNS_SUBDOMAIN)),
     "PodStatus": checks(

@@ -1,5 +1,7 @@
 """Checks of a pod's volumes, and of persistent volumes, their claims and their classes."""
 
+import functools
+
 from controlplane.objects import quantity, schema
 from controlplane.objects.checks.containers import relative_path
 from controlplane.objects.checks.faults import (
@@ -29,7 +31,13 @@ NO_BACKSTEPS = must(lambda path: ".." not in path.split("/"), "must not contain 
 
 
 def _one_source(union: str) -> Check:
-    return lambda volume: exactly_one(list(schema.json_fields(union)), "volume")(volume)
+    return lambda volume: exactly_one(_sources(union), "volume")(volume)
+
+
+@functools.cache
+def _sources(union: str) -> list[str]:
+    """In the order that decides which of two sources is blamed."""
+    return sorted(schema.json_fields(union), key=lambda name: name != "emptyDir")
 
 
 def _access_modes(modes: list[str]) -> Faults:
@@ -58,6 +66,10 @@ def _persistent_volume(spec: Json) -> Faults:
         yield from _size("capacity[storage]", capacity["storage"])
     if "local" in spec and "nodeAffinity" not in spec:
         yield required("nodeAffinity", "Local volume requires node affinity")
+
+
+def _driver(name: str) -> Faults:
+    return DNS_SUBDOMAIN(name.lower())
 
 
 def _class_name(name: str) -> Faults:
@@ -99,8 +111,8 @@ CHECKS = {
         "server path", path=must(lambda path: path.startswith("/"), "must be an absolute path")
     ),
     "LocalVolumeSource": checks("path", path=NO_BACKSTEPS),
-    "CSIVolumeSource": checks("driver"),
-    "CSIPersistentVolumeSource": checks("driver volumeHandle"),
+    "CSIVolumeSource": checks("driver", driver=_driver),
+    "CSIPersistentVolumeSource": checks("driver volumeHandle", driver=_driver),
     "VolumeNodeAffinity": checks("", _node_affinity),
     "PersistentVolumeSpec": checks(
         "accessModes capacity",
@@ -122,6 +134,6 @@ CHECKS = {
     ),
     "TopologySelectorLabelRequirement": checks("values", key=QUALIFIED_NAME),
     "storage.v1.CSINodeSpec": checks(drivers=unique("name")),
-    "storage.v1.CSINodeDriver": checks("name nodeID"),
+    "storage.v1.CSINodeDriver": checks("name nodeID", name=_driver),
     "storage.v1.VolumeNodeResources": checks(count=NOT_NEGATIVE),
 }

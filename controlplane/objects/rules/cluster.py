@@ -1,11 +1,11 @@
 """The rules of nodes, namespaces, priority classes and events."""
 
 from controlplane.objects.checks import placement
-from controlplane.objects.checks.faults import Faults, forbidden, invalid, under
+from controlplane.objects.checks.faults import Faults, forbidden, invalid, required, under
 from controlplane.objects.errors import quote
 from controlplane.objects.kind import Rules, Write
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
-from controlplane.objects.rules.changes import changed
+from controlplane.objects.rules.changes import changed, immutable
 
 NAMESPACES = ("default", "kube-public", "kube-system", "kube-node-lease")
 PERMANENT_NAMESPACES = NAMESPACES[:3]
@@ -47,6 +47,7 @@ class NamespaceRules(Rules):
     def on_delete(self, obj: Json, write: Write) -> Json:
         if (name := obj["metadata"]["name"]) in PERMANENT_NAMESPACES:
             raise write.kind.forbidden(name, "this namespace may not be deleted")
+        obj = replace_in(obj, "metadata", deletionGracePeriodSeconds=None)
         return replace_in(obj, "status", phase="Terminating")
 
     def held(self, obj: Json) -> bool:
@@ -72,8 +73,8 @@ class PriorityClassRules(Rules):
         if write.old:
             if changed(obj, write, "value"):
                 yield forbidden("value", "may not be changed in an update.")
-            if changed(obj, write, "preemptionPolicy") and "preemptionPolicy" in write.old:
-                yield invalid("preemptionPolicy", obj["preemptionPolicy"], "field is immutable")
+            if "preemptionPolicy" in write.old:
+                yield from immutable(obj, write, "preemptionPolicy")
         elif name.startswith("system-"):
             if SYSTEM_PRIORITIES.get(name) != obj["value"] or obj.get("globalDefault"):
                 why = "priority class names with 'system-' prefix are reserved for system use only"
@@ -94,5 +95,8 @@ class PriorityClassRules(Rules):
 class EventRules(Rules):
     def check(self, obj: Json, write: Write) -> Faults:
         about = dig(obj, "involvedObject", "namespace", default="")
-        if "eventTime" not in obj and (about or "default") != obj["metadata"]["namespace"]:
+        if "eventTime" in obj:
+            needed = ("reportingComponent", "reportingInstance", "action", "reason")
+            yield from (required(field) for field in needed if not obj.get(field))
+        elif (about or "default") != obj["metadata"]["namespace"]:
             yield invalid("involvedObject.namespace", about, "does not match event.namespace")

@@ -1,9 +1,11 @@
 """What the server decides about a pod: its priority, default tolerations, selectors and first status."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from controlplane.objects import quantity
+from controlplane.objects.checks.faults import Faults, invalid
 from controlplane.objects.kind import Write
 from controlplane.objects.meta import EMPTY, Json, replace, with_condition
 from controlplane.objects.rules.cluster import PRIORITY_CLASSES, default_priority_class
@@ -18,6 +20,7 @@ DEFAULT_TOLERATIONS: list[Json] = [
     }
     for name in ("not-ready", "unreachable")
 ]
+WITH_SELECTORS = ("affinity", "topologySpreadConstraints")
 GATED = {
     "type": "PodScheduled",
     "status": "False",
@@ -28,7 +31,7 @@ GATED = {
 
 def admit_new(pod: Json, write: Write) -> Json:
     spec = {**pod["spec"], **_priority(pod, write), "tolerations": _tolerations(pod["spec"])}
-    for field in ("affinity", "topologySpreadConstraints"):
+    for field in WITH_SELECTORS:
         if field in spec:
             spec[field] = _with_label_keys(spec[field], pod["metadata"].get("labels", EMPTY))
     pod = {**pod, "spec": spec, "status": {"phase": "Pending", "qosClass": qos_class(spec)}}
@@ -97,9 +100,25 @@ def _with_label_keys(part: Any, labels: Mapping[str, str]) -> Any:
     return replace(part, labelSelector=replace(selector, matchExpressions=expressions))
 
 
+def label_key_faults(part: Any, path: str) -> Faults:
+    """Once merged, a key of `matchLabelKeys` may appear only once in its selector."""
+    if isinstance(part, list):
+        for index, item in enumerate(part):
+            yield from label_key_faults(item, f"{path}[{index}]")
+    elif isinstance(part, dict) and "topologyKey" not in part:
+        for name, item in part.items():
+            yield from label_key_faults(item, f"{path}.{name}")
+    elif isinstance(part, dict) and "matchLabelKeys" in part:
+        selector = part.get("labelSelector", EMPTY)
+        uses = Counter(each["key"] for each in selector.get("matchExpressions", ()))
+        uses.update(selector.get("matchLabels", EMPTY).keys())
+        for key, index in {key: index for index, key in enumerate(part["matchLabelKeys"])}.items():
+            if uses[key] > 1:
+                yield invalid(f"{path}[{index}]", key, "exists in both matchLabelKeys and labelSelector")
+
+
 def qos_class(spec: Json) -> str:
-    own = spec.get("resources")
-    owners = [spec] if own else [*spec.get("containers", ()), *spec.get("initContainers", ())]
+    owners = [spec] if "resources" in spec else [*spec.get("containers", ()), *spec.get("initContainers", ())]
     best_effort = guaranteed = True
     for owner in owners:
         resources = owner.get("resources", EMPTY)

@@ -20,6 +20,7 @@ from controlplane.objects.rules import pod_admission, pod_updates
 from controlplane.objects.rules.changes import changed
 from controlplane.objects.times import parse_duration, timestamp
 
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 SCRIPT_PREFIX = "controlplane.local/"
 SCRIPT_DURATIONS = tuple(SCRIPT_PREFIX + name for name in ("start-delay", "run-for", "stop-delay"))
 SCRIPT_EXIT_CODE = SCRIPT_PREFIX + "exit-code"
@@ -39,7 +40,7 @@ class PodRules(Rules):
 
     def check(self, obj: Json, write: Write) -> Faults:
         if changed(obj, write, "metadata", "annotations"):
-            yield from _script_faults(obj["metadata"].get("annotations", EMPTY))
+            yield from _annotation_faults(obj["metadata"].get("annotations", EMPTY))
         if write.old is None:
             yield from _new_faults(obj["spec"])
         elif write.subresource == "status":
@@ -54,8 +55,8 @@ class PodRules(Rules):
         return 1 if grace_s < 0 else grace_s
 
 
-def _script_faults(annotations: Json) -> Faults:
-    """The annotations that script a pod's simulated containers."""
+def _annotation_faults(annotations: Json) -> Faults:
+    """The annotations that actors read, such as those that script a pod's simulated containers."""
     for key in SCRIPT_DURATIONS:
         try:
             if key in annotations:
@@ -63,6 +64,11 @@ def _script_faults(annotations: Json) -> Faults:
         except ValueError:
             why = 'must be a duration such as "500ms", "30s" or "1h30m"'
             yield invalid(keyed("metadata.annotations", key), annotations[key], why)
+    if (
+        not re.fullmatch("0|-?[1-9][0-9]{0,9}", cost := annotations.get(DELETION_COST, "0"))
+        or not -(2**31) <= int(cost) < 2**31
+    ):
+        yield invalid(keyed("metadata.annotations", DELETION_COST), cost, "must be a 32bit integer")
     code = annotations.get(SCRIPT_EXIT_CODE, "0")
     if not re.fullmatch("[0-9]{1,3}", code) or int(code) > 255:
         yield invalid(keyed("metadata.annotations", SCRIPT_EXIT_CODE), code, "must be a number from 0 to 255")
@@ -70,8 +76,10 @@ def _script_faults(annotations: Json) -> Faults:
 
 def _new_faults(spec: Json) -> Faults:
     if "ephemeralContainers" in spec:
-        why = "cannot be set on create; use the ephemeralcontainers updates instead"
-        yield forbidden("spec.ephemeralContainers", why)
+        yield forbidden("spec.ephemeralContainers", "cannot be set on create")
+    for field in pod_admission.WITH_SELECTORS:
+        if field in spec:
+            yield from pod_admission.label_key_faults(spec[field], f"spec.{field}")
     if "nodeName" in spec and "schedulingGates" in spec:
         yield forbidden("spec.nodeName", "cannot be set until all schedulingGates have been cleared")
     yield from pod_updates.image_faults(spec)
@@ -101,7 +109,7 @@ def bind(pod: Json, binding: Json, write: Write) -> Json:
     _require_bindable(pod, binding["metadata"], write)
     pod = replace_in(pod, "spec", nodeName=node)
     if annotations := binding["metadata"].get("annotations"):
-        if faults := list(_script_faults(annotations)):
+        if faults := list(_annotation_faults(annotations)):
             raise write.kind.invalid(pod["metadata"]["name"], faults)
         pod = replace_in(
             pod, "metadata", annotations={**pod["metadata"].get("annotations", EMPTY), **annotations}

@@ -1,24 +1,28 @@
-"""The rules of persistent volumes and their claims."""
+"""The rules of persistent volumes, their claims and their classes."""
 
 from controlplane.objects import quantity, schema
-from controlplane.objects.checks.faults import Faults, forbidden
+from controlplane.objects.checks.faults import Faults, forbidden, invalid
 from controlplane.objects.kind import Rules, Write
 from controlplane.objects.meta import Json, dig, replace, replace_in
-from controlplane.objects.rules.changes import Immutable, changed
+from controlplane.objects.rules.changes import changed, immutable
 from controlplane.objects.times import timestamp
 
 
-class VolumeRules(Immutable):
-    def __init__(self) -> None:
-        super().__init__("spec.volumeMode")
+class StorageClassRules(Rules):
+    def check(self, obj: Json, write: Write) -> Faults:
+        for field in ("parameters", "provisioner", "reclaimPolicy"):
+            if write.old and changed(obj, write, field):
+                yield forbidden(field, f"updates to {field} are forbidden.")
+        yield from immutable(obj, write, "volumeBindingMode")
 
+
+class VolumeRules(Rules):
     def admit(self, obj: Json, write: Write) -> Json:
         if changed(obj, write, "status", "phase"):
             return replace_in(obj, "status", lastPhaseTransitionTime=timestamp(write.now))
         return obj
 
     def check(self, obj: Json, write: Write) -> Faults:
-        yield from super().check(obj, write)
         if write.old is None:
             return
         if any(
@@ -27,8 +31,9 @@ class VolumeRules(Immutable):
             yield forbidden(
                 "spec.persistentvolumesource", "spec.persistentvolumesource is immutable after creation"
             )
-        if dig(write.old, "spec", "nodeAffinity"):
-            yield from Immutable("spec.nodeAffinity").check(obj, write)
+        for field in ("volumeMode", "nodeAffinity"):
+            if field in write.old["spec"] and changed(obj, write, "spec", field):
+                yield invalid(field, obj["spec"].get(field), "field is immutable")
 
 
 class ClaimRules(Rules):

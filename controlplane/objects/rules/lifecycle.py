@@ -1,0 +1,129 @@
+"""The metadata that the server owns, for every kind: at creation, across updates, and through deletion."""
+
+from collections.abc import Mapping
+
+from controlplane.objects import names
+from controlplane.objects.checks.faults import Faults, forbidden, invalid, malformed, required
+from controlplane.objects.checks.metadata import FOREGROUND, ORPHAN
+from controlplane.objects.errors import Cause, Conflict, quote
+from controlplane.objects.kind import Kind, Write
+from controlplane.objects.meta import Json, replace_in
+from controlplane.objects.times import DURATION_MAX_S, parse_timestamp, timestamp
+
+_DELETION = ("deletionTimestamp", "deletionGracePeriodSeconds")
+_KEPT = (
+    "name",
+    "namespace",
+    "uid",
+    "resourceVersion",
+    "creationTimestamp",
+    "generation",
+    "selfLink",
+    *_DELETION,
+)
+_PROPAGATION = {"Orphan": [ORPHAN], "Foreground": [FOREGROUND], "Background": []}
+
+
+def require_open(namespace: Json, kind: Kind, name: str) -> None:
+    if "deletionTimestamp" in (meta := namespace["metadata"]):
+        cause = Cause(
+            "metadata.namespace", "NamespaceTerminating", f"namespace {meta['name']} is being terminated"
+        )
+        why = f"unable to create new content in namespace {meta['name']} because it is being terminated"
+        raise kind.forbidden(name, why, [cause])
+
+
+def name_faults(kind: Kind, name: str, prefix: str) -> Faults:
+    form = kind.name_faults or names.dns_subdomain
+    if prefix:
+        whole = f"{prefix[:-1]}a" if prefix.endswith("-") and len(prefix) > 1 else prefix
+        yield from (invalid("metadata.generateName", prefix, why) for why in form(whole))
+    if name:
+        yield from malformed("metadata.name", name, form)
+    else:
+        yield required("metadata.name", "name or generateName is required")
+
+
+def born(kind: Kind, obj: Json, name: str, uid: str, now: float) -> Json:
+    meta = {field: value for field, value in obj["metadata"].items() if field not in _KEPT}
+    meta |= {"name": name, "uid": uid, "creationTimestamp": timestamp(now)}
+    if kind.namespaced:
+        meta["namespace"] = obj["metadata"]["namespace"]
+    if kind.generation:
+        meta["generation"] = 1
+    return {**obj, "metadata": meta}
+
+
+def update_faults(meta: Json, old: Json) -> Faults:
+    deleted = "deletionTimestamp" in old
+    for field in ("deletionGracePeriodSeconds",) if deleted else _DELETION:
+        if field in meta and meta[field] != old.get(field):
+            yield invalid(f"metadata.{field}", meta[field], "field is immutable")
+    if deleted and (added := sorted(set(meta.get("finalizers", ())).difference(old.get("finalizers", ())))):
+        why = "no new finalizers can be added if the object is being deleted"
+        yield forbidden("metadata.finalizers", f"{why}, found new finalizers {quote(added)}")
+
+
+def succeeding(obj: Json, old: Json) -> Json:
+    """The object with the metadata that an update cannot change."""
+    return replace_in(obj, "metadata", **{field: old["metadata"].get(field) for field in _KEPT})
+
+
+def next_generation(obj: Json) -> Json:
+    return replace_in(obj, "metadata", generation=obj["metadata"].get("generation", 0) + 1)
+
+
+def require_preconditions(kind: Kind, obj: Json, preconditions: Mapping[str, str]) -> None:
+    """Those of a delete. Unlike an update's, an empty one counts, and matches nothing."""
+    meta = obj["metadata"]
+    for field, title, cause in (
+        ("uid", "UID", "deleted and then recreated"),
+        ("resourceVersion", "ResourceVersion", "modified"),
+    ):
+        if (expected := preconditions.get(field)) is not None and expected != meta[field]:
+            raise Conflict(
+                f"Operation cannot be fulfilled on {kind.name} {quote(meta['name'])}: the {title} in the "
+                f"precondition ({quote(expected)}) does not match the {title} in record ({meta[field]}). "
+                f"The object might have been {cause}",
+                name=meta["name"],
+                group=kind.group,
+                kind=kind.name,
+            )
+
+
+def deleting(obj: Json, how: Json, write: Write) -> Json:
+    """The object marked for deletion. `how` is a DeleteOptions."""
+    rules, meta, began = write.kind.rules, obj["metadata"], write.now
+    grace_s = min(rules.grace_s(obj, how.get("gracePeriodSeconds")), int(DURATION_MAX_S))
+    if "deletionTimestamp" in meta:  # A later delete can only shorten the grace period, and only by asking.
+        granted_s = meta.get("deletionGracePeriodSeconds", 0)
+        if granted_s and (how.get("gracePeriodSeconds") is None or grace_s >= granted_s):
+            return obj
+        began, grace_s = parse_timestamp(meta["deletionTimestamp"]) - granted_s, min(grace_s, granted_s)
+    elif "generation" in meta:
+        obj = next_generation(obj)
+    marks = {"deletionTimestamp": timestamp(began + grace_s), "deletionGracePeriodSeconds": grace_s}
+    finalizers = _finalizers(meta.get("finalizers", []), how) or None
+    return rules.on_delete(replace_in(obj, "metadata", **marks, finalizers=finalizers), write)
+
+
+def _finalizers(finalizers: list[str], how: Json) -> list[str]:
+    """A propagation policy reaches the garbage collector as a finalizer."""
+    policy = how.get("propagationPolicy")
+    if (orphan := how.get("orphanDependents")) is not None:
+        policy = "Orphan" if orphan else "Background"
+    if policy not in _PROPAGATION:
+        return finalizers
+    wanted = _PROPAGATION[policy]
+    kept = [name for name in finalizers if name in wanted or name not in (ORPHAN, FOREGROUND)]
+    return kept + [name for name in wanted if name not in kept]
+
+
+def due(kind: Kind, obj: Json) -> bool:
+    """Whether a deleted object has nothing left to wait for."""
+    meta = obj["metadata"]
+    return (
+        "deletionTimestamp" in meta
+        and not meta.get("deletionGracePeriodSeconds")
+        and not kind.rules.held(obj)
+    )
