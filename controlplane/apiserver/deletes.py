@@ -6,8 +6,7 @@ from controlplane.apiserver.bodies import read_object
 from controlplane.apiserver.call import Call, invalid_options, require_choice
 from controlplane.apiserver.forms import choose_form
 from controlplane.apiserver.messages import Reply, json_reply
-from controlplane.apiserver.reads import Cursor, list_reply, snapshot
-from controlplane.apiserver.selection import Selection
+from controlplane.apiserver.reads import list_reply, page
 from controlplane.apiserver.writes import success
 from controlplane.objects.conform import Findings, conform_as
 from controlplane.objects.errors import Cause, NotFound, quote
@@ -35,14 +34,12 @@ async def delete(call: Call) -> Reply:
 async def delete_collection(call: Call) -> Reply:
     """Not atomic, as upstream's is not. Answers with the objects as they were."""
     form, (how, options) = choose_form(call, many=True), _delete_options(call)
-    database = call.store.database
-    selection, version = Selection.of(call), database.version
-    objects = await snapshot(call, selection, Cursor(version))
+    metadata, objects = await page(call)
     for obj in objects:
         await call.store.writable()
         with contextlib.suppress(NotFound):
-            database.delete(call.kind, key_of(obj), how, options)
-    return list_reply(form, {"resourceVersion": str(version)}, objects)
+            call.store.database.delete(call.kind, key_of(obj), how, options)
+    return list_reply(form, metadata, objects)
 
 
 def _delete_options(call: Call) -> tuple[Json, Options]:

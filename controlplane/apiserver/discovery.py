@@ -2,25 +2,25 @@
 
 import platform
 import sys
-import zlib
 from collections.abc import Iterable
 
 import attrs
-import msgspec
 
 from controlplane import __version__
+from controlplane.apiserver import openapi
 from controlplane.apiserver.forms import accepted
 from controlplane.apiserver.messages import JSON, Reply, Request, json_reply
 from controlplane.apiserver.refusals import no_such_path
 from controlplane.apiserver.verbs import SUBRESOURCES, verbs_of
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
-from controlplane.objects.patches import MERGE
 
 AGGREGATED = ("apidiscovery.k8s.io", "v2", "APIGroupDiscoveryList")
 VERSION = {
     "major": "1",
     "minor": "34",
+    "emulationMajor": "1",
+    "emulationMinor": "34",
     "gitVersion": f"v1.34.3+controlplane-{__version__}",
     **dict.fromkeys(("gitCommit", "gitTreeState", "buildDate", "goVersion"), ""),
     "compiler": sys.implementation.name,
@@ -48,7 +48,7 @@ def describe(request: Request, path: list[str], kinds: Iterable[Kind]) -> Reply:
     groups: Groups = {}
     for kind in kinds:
         groups.setdefault(kind.group, {}).setdefault(kind.api_version.rpartition("/")[2], []).append(kind)
-    served = {api_path(each[0]): each for versions in groups.values() for each in versions.values()}
+    served = {_api_path(each[0]): each for versions in groups.values() for each in versions.values()}
     named = [name for name in groups if name]
     aggregated = AGGREGATED in accepted(request.header(b"accept"))
     match path:
@@ -69,17 +69,17 @@ def describe(request: Request, path: list[str], kinds: Iterable[Kind]) -> Reply:
         case ["apis", name] if name in named:
             return json_reply({"kind": "APIGroup", "apiVersion": "v1", **_group(name, groups[name])})
         case ["openapi", "v2"]:
-            return _empty_swagger(request)
+            return openapi.empty_v2(request)
         case ["openapi", "v3"]:
-            return json_reply({"paths": {place: _openapi_link(place, served[place]) for place in served}})
-        case ["openapi", "v3", *rest] if "/".join(rest) in served:
-            return json_reply(_openapi(served["/".join(rest)]))
+            return json_reply(openapi.index(served))
+        case ["openapi", "v3", *rest] if (place := "/".join(rest)) in served:
+            return json_reply(openapi.document(place, served[place]))
         case _ if "/".join(path) in served:
             return json_reply(_resource_list(served["/".join(path)]))
     raise no_such_path()
 
 
-def api_path(kind: Kind) -> str:
+def _api_path(kind: Kind) -> str:
     return f"{'apis' if kind.group else 'api'}/{kind.api_version}"
 
 
@@ -89,19 +89,14 @@ def _resources(kinds: list[Kind]) -> list[Resource]:
         extras = {"shortNames": kind.short_names, "categories": kind.categories}
         parts = [
             Resource(name, row.kind or kind.name, kind.namespaced, row.verbs, row.api_version)
-            for name in sorted(kind.subresources)
-            if (row := SUBRESOURCES[name])
+            for name, row in SUBRESOURCES.items()
+            if name in kind.subresources
         ]
         extras = {name: value for name, value in extras.items() if value}
         resources.append(Resource(kind.plural, kind.name, kind.namespaced, verbs_of(kind), "", extras, parts))
         if "binding" in kind.subresources:
             resources.append(Resource("bindings", "Binding", True, ["create"]))
     return sorted(resources, key=lambda resource: resource.name)
-
-
-def _gvk(api_version: str, kind: str) -> Json:
-    group, _, version = api_version.rpartition("/")
-    return {"group": group, "version": version, "kind": kind}
 
 
 def _group(name: str, versions: Iterable[str]) -> Json:
@@ -111,7 +106,7 @@ def _group(name: str, versions: Iterable[str]) -> Json:
 
 def _resource_list(kinds: list[Kind]) -> Json:
     def line(name: str, singular: str, of: Resource) -> Json:
-        kind = _gvk(of.api_version, of.kind) if of.api_version else {"kind": of.kind}
+        kind = openapi.gvk(of.api_version, of.kind) if of.api_version else {"kind": of.kind}
         return {
             "name": name,
             "singularName": singular,
@@ -130,7 +125,7 @@ def _resource_list(kinds: list[Kind]) -> Json:
 
 def _aggregated(groups: Groups, names: list[str]) -> Reply:
     def common(of: Resource, api_version: str) -> Json:
-        return {"responseKind": _gvk(of.api_version or api_version, of.kind), "verbs": of.verbs}
+        return {"responseKind": openapi.gvk(of.api_version or api_version, of.kind), "verbs": of.verbs}
 
     def line(of: Resource, api_version: str) -> Json:
         return {
@@ -157,37 +152,3 @@ def _aggregated(groups: Groups, names: list[str]) -> Reply:
         {"kind": kind, "apiVersion": f"{group}/{version_name}", "metadata": {}, "items": items}
     )
     return attrs.evolve(reply, content_type=f"{JSON};g={group};v={version_name};as={kind}")
-
-
-def _openapi(kinds: list[Kind]) -> Json:
-    """Just enough for kubectl to leave validation to the server.
-
-    Strategic merge is not listed: kubectl would look here for merge keys, and not in its own types.
-    """
-    paths = {}
-    for kind in kinds:
-        scope = "/namespaces/{namespace}" if kind.namespaced else ""
-        patch = {
-            "parameters": [
-                {"name": name, "in": "query", "schema": {"type": "string"}}
-                for name in ("dryRun", "fieldValidation")
-            ],
-            "requestBody": {"content": {MERGE: {}}},
-            "responses": {"200": {"description": "OK"}},
-            "x-kubernetes-group-version-kind": _gvk(kind.api_version, kind.name),
-        }
-        paths[f"/{api_path(kind)}{scope}/{kind.plural}/{{name}}"] = {"patch": patch}
-    info = {"title": "Kubernetes", "version": VERSION["gitVersion"]}
-    return {"openapi": "3.0.0", "info": info, "paths": paths, "components": {"schemas": {}}}
-
-
-def _openapi_link(place: str, kinds: list[Kind]) -> Json:
-    digest = zlib.crc32(msgspec.json.encode(_openapi(kinds)))
-    return {"serverRelativeURL": f"/openapi/v3/{place}?hash={digest:08X}"}
-
-
-def _empty_swagger(request: Request) -> Reply:
-    if "protobuf" in request.header(b"accept"):
-        return Reply(200, b"", "application/com.github.proto-openapi.spec.v2.v1.0+protobuf")
-    info = {"title": "Kubernetes", "version": VERSION["gitVersion"]}
-    return json_reply({"swagger": "2.0", "info": info, "paths": {}})

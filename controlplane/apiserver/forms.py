@@ -87,7 +87,9 @@ class Rows(Whole):
         return super().bookmark(metadata) | {"columnDefinitions": definitions}
 
     def bookmark(self, metadata: Json) -> Json:
-        return self.envelope(metadata) | {"rows": []}
+        """Clients look for a bookmark's annotations in its one row."""
+        row = {"cells": [""] * len(self._columns), "object": self._metadata_only.bookmark(metadata)}
+        return self.envelope({"resourceVersion": metadata["resourceVersion"]}) | {"rows": [row]}
 
 
 def choose_form(call: Call, *, many: bool = False) -> Whole:

@@ -88,19 +88,15 @@ def _is_up(container: Json) -> bool:
 
 
 def _after_init(pod: Json, word: str) -> str:
-    """The first container with something to say has the word, but one that completed hides no other."""
-    failure = ""
+    """The first container with something to say has the word, but `Completed` waits for the rest."""
     for container in reversed(_containers(pod)):
         if waiting := dig(container, "state", "waiting", "reason"):
             word = waiting
         elif (ended := dig(container, "state", "terminated")) is not None:
             word = _ending(ended)
-            failure = word if ended.get("exitCode") else failure
-    if word != "Completed":
-        return word
-    if any(map(_is_up, _containers(pod))):
-        return "Running" if is_true(pod, "Ready") else failure or "NotReady"
-    return failure or word
+    if word == "Completed" and any(map(_is_up, _containers(pod))):
+        return "Running" if is_true(pod, "Ready") else "NotReady"
+    return word
 
 
 def _ending(terminated: Json) -> str:

@@ -45,8 +45,12 @@ async def get(call: Call) -> Reply:
 
 
 async def list_objects(call: Call) -> Reply:
-    form, selection = choose_form(call, many=True), Selection.of(call)
-    start, limit = _start_and_limit(call)
+    return list_reply(choose_form(call, many=True), *await page(call))
+
+
+async def page(call: Call) -> tuple[Json, list[Json]]:
+    """The objects that the query asks for, after the metadata of their list."""
+    selection, (start, limit) = Selection.of(call), _start_and_limit(call)
     # The first page of an unfiltered list counts the rest, and later pages count down.
     counting = selection.everything and start.remaining is None
     try:
@@ -62,7 +66,7 @@ async def list_objects(call: Call) -> Reply:
         metadata["continue"] = Cursor(start.version, key_of(objects[-1]), remaining).token
         if remaining:
             metadata["remainingItemCount"] = remaining
-    return list_reply(form, metadata, objects)
+    return metadata, objects
 
 
 def _start_and_limit(call: Call) -> tuple[Cursor, int]:

@@ -27,7 +27,7 @@ def split_target(target: bytes) -> tuple[list[str], dict[str, str]]:
 
 
 async def route(store: MemoryStore, request: Request, path: list[str], query: dict[str, str]) -> Reply:
-    """Answer a request to the API. Returns or raises only once what it has seen is on disk."""
+    """Answer a request to the API, once all that the answer may reflect is on disk. A refusal waits too."""
     call = None
     try:
         match path:
@@ -56,9 +56,7 @@ def _resolve(
     if watching:
         rest = rest[1:]
     namespace = ""
-    if not group and rest[2:] and rest[0] == "namespaces" and rest[2] in kinds.NAMESPACE.subresources:
-        pass
-    elif rest[2:] and rest[0] == "namespaces":
+    if len(rest) > 2 and rest[0] == "namespaces" and (group or rest[2] not in kinds.NAMESPACE.subresources):
         _, namespace, *rest = rest
     if not group and namespace and rest == ["bindings"]:  # The pod is named in the body.
         rest = ["pods", "", "binding"]

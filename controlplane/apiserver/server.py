@@ -72,7 +72,7 @@ class MetricsService:
             yield family
 
     def _probe(self, probe: str) -> Reply:
-        faults = dict.fromkeys(self._health.unready() if probe == "readyz" else (), "not running yet")
+        faults = dict.fromkeys(self._health.unready() if probe == "readyz" else (), "not running")
         faults |= dict.fromkeys(self._health.unhealthy(), "keeps crashing")
         if not faults:
             return Reply(200, b"ok", TEXT)

@@ -44,9 +44,9 @@ OBJECT: Mapping[str, Handler] = {
 }
 # A kind has those that its row names.
 SUBRESOURCES: Mapping[str, Subresource] = {
-    "status": Subresource({"GET": reads.get, "PUT": writes.update, "PATCH": writes.patch}),
-    "finalize": Subresource({"PUT": writes.update}),
     "binding": Subresource({"POST": writes.bind}, "Binding"),
+    "finalize": Subresource({"PUT": writes.update}),
+    "status": Subresource({"GET": reads.get, "PUT": writes.update, "PATCH": writes.patch}),
 }
 NEED_A_REAL_NODE = ("log", "exec", "attach", "portforward", "proxy")
 

@@ -9,7 +9,7 @@ from controlplane.apiserver.messages import Reply, json_reply
 from controlplane.objects.conform import Findings, conform_as
 from controlplane.objects.errors import BadRequest, Cause, quote
 from controlplane.objects.meta import Json, make_key, replace
-from controlplane.objects.patches import apply_patch
+from controlplane.objects.patches import JSON_PATCH, apply_patch
 from controlplane.store.database import Options
 
 CREATED_BY_PUT = frozenset({
@@ -43,9 +43,11 @@ async def patch(call: Call) -> Reply:
     if "force" in call.query:
         raise forbid_option("PatchOptions", "force", "may not be specified for non-apply patch")
     await call.store.writable()
-    obj = _addressed(call, apply_patch(call.kind, database.get(call.kind, call.key), changes, patch_type))
-    try:
+    obj = apply_patch(call.kind, database.get(call.kind, call.key), changes, patch_type)
+    if patch_type == JSON_PATCH:  # Each operation can add to the depth of the last.
         require_shallow(obj)
+    obj = _addressed(call, obj)
+    try:
         obj = database.update(call.kind, call.key, obj, call.subresource, options)
     except BadRequest as error:  # The request was readable. It is the patched object that is not.
         raise call.kind.invalid(call.name, [Cause("patch", "FieldValueInvalid", error.message)]) from None
