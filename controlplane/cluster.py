@@ -12,6 +12,7 @@ from controlplane.actors.messages import Links
 from controlplane.actors.supervisor import Supervisor
 from controlplane.binder import Binder
 from controlplane.config import Config
+from controlplane.controllers.actor import Controllers
 from controlplane.metrics import ACTORS, Metrics
 from controlplane.objects.views import Views
 from controlplane.scheduler.actor import Scheduler
@@ -55,6 +56,7 @@ class Cluster:
         wired: dict[str, Callable[[Context], Actor]] = {
             "scheduler": lambda context: Scheduler(context, links, profiles),
             "binder": lambda context: Binder(context, links, config.faults.bind_delay_s),
+            "controllers": lambda context: Controllers(context, config),
         }
         self._builders = {
             name: build for name, build in {**wired, **(builders or {})}.items() if name in actors

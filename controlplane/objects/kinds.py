@@ -1,5 +1,7 @@
 """The table of built-in kinds, and the objects that a new cluster starts with."""
 
+from typing import Any
+
 from controlplane.objects import names
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
@@ -127,6 +129,29 @@ POD_DISRUPTION_BUDGET = Kind(
     generation=True,
 )
 
+
+def _workload(api_version: str, name: str, short_name: str, *subresources: str, **more: Any) -> Kind:
+    return Kind(
+        api_version,
+        name,
+        f"{name.lower()}s",
+        short_names=(short_name,) if short_name else (),
+        categories=("all",),
+        subresources=(*subresources, "status"),
+        generation=True,
+        **more,
+    )
+
+
+REPLICATION_CONTROLLER = _workload("v1", "ReplicationController", "rc")
+REPLICA_SET = _workload("apps/v1", "ReplicaSet", "rs")
+DEPLOYMENT = _workload("apps/v1", "Deployment", "deploy")
+DAEMON_SET = _workload("apps/v1", "DaemonSet", "ds")
+STATEFUL_SET = _workload("apps/v1", "StatefulSet", "sts")
+JOB = _workload("batch/v1", "Job", "")
+CRON_JOB = _workload("batch/v1", "CronJob", "cj")
+CONTROLLER_REVISION = Kind("apps/v1", "ControllerRevision", "controllerrevisions")
+
 BUILT_IN: tuple[Kind, ...] = (
     NAMESPACE,
     NODE,
@@ -140,6 +165,14 @@ BUILT_IN: tuple[Kind, ...] = (
     STORAGE_CLASS,
     CSI_NODE,
     POD_DISRUPTION_BUDGET,
+    REPLICATION_CONTROLLER,
+    DAEMON_SET,
+    DEPLOYMENT,
+    REPLICA_SET,
+    STATEFUL_SET,
+    CONTROLLER_REVISION,
+    CRON_JOB,
+    JOB,
 )
 
 

@@ -24,11 +24,14 @@ class Informer:
     a name that comes back as another object is a deletion and then an addition.
     """
 
-    def __init__(self, kind: Kind, handler: Handler | None = None) -> None:
+    def __init__(
+        self, kind: Kind, handler: Handler | None = None, on_version: Callable[[], None] = lambda: None
+    ) -> None:
         self.kind = kind
         self.objects: dict[str, Json] = {}  # already up to date when the handler runs
         self.version = 0  # The view has every change up to here.
         self._handler = handler
+        self._on_version = on_version  # called after each list and each change
 
     async def run(
         self, store: Store, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
@@ -49,6 +52,7 @@ class Informer:
     def _deliver(self, change: Change) -> None:
         self.version = change.version
         self._set(change.key, None if change.type == "DELETED" else change.obj)
+        self._on_version()
 
     async def _replace(self, objects: Sequence[Json], version: int) -> None:
         listed = {key_of(obj): obj for obj in objects}
@@ -60,6 +64,7 @@ class Informer:
             if count % OBJECTS_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
         self.version = version
+        self._on_version()
 
     def _set(self, key: str, new: Json | None) -> None:
         old = self.objects.get(key)

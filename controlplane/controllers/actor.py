@@ -1,0 +1,52 @@
+"""Run every controller on one set of caches and one work queue."""
+
+from collections.abc import Callable, Mapping
+
+import trio
+
+from controlplane.actors.context import Context
+from controlplane.actors.workqueue import WorkQueue
+from controlplane.config import Config
+from controlplane.controllers.caches import Caches
+from controlplane.controllers.catalog import CONTROLLERS
+from controlplane.controllers.client import Client
+from controlplane.controllers.frame import Controller, Frame
+from controlplane.objects.errors import ApiError, Conflict, NotFound
+
+WORKERS_MAX = 256  # Most of them only wait for a watch.
+
+
+class Controllers:
+    def __init__(
+        self,
+        context: Context,
+        config: Config,
+        catalog: Mapping[str, Callable[[Frame], Controller]] = CONTROLLERS,
+    ) -> None:
+        self._context = context
+        self._config = config
+        self._catalog = catalog
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        context, queue = self._context, WorkQueue[tuple[str, str]]()
+
+        async def sync(item: tuple[str, str]) -> None:
+            name, key = item
+            client = Client(context.store, caches, context.random)
+            try:
+                await controllers[name].sync(key, client)
+            except ApiError as error:
+                await client.settle()
+                # An object that has just gone is one more sign of a cache that lags, not a failure.
+                raise Conflict(error.message) if isinstance(error, NotFound) else error from None
+            await client.settle()
+
+        async with trio.open_nursery() as nursery:
+            caches = Caches(context.store, context.views, nursery)
+            controllers = {
+                name: build(Frame(name, context, self._config, caches, queue))
+                for name, build in self._catalog.items()
+            }
+            await caches.listed()
+            task_status.started()
+            await queue.run(sync, WORKERS_MAX)

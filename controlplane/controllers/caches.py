@@ -1,0 +1,161 @@
+"""What the controllers know of the store: one informer for each kind, with its indexes."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping
+
+import trio
+
+from controlplane.objects.kind import Kind
+from controlplane.objects.kinds import POD
+from controlplane.objects.meta import EMPTY, Json, controller_of, key_of
+from controlplane.objects.views import Pod, Views
+from controlplane.store.informer import Handler, Informer
+from controlplane.store.protocol import Store
+
+
+class Index:
+    """Objects grouped under the terms that a function gives for each."""
+
+    def __init__(self, terms: Callable[[Json], Iterable[Hashable]]) -> None:
+        self._terms = terms
+        self._groups: dict[Hashable, dict[str, Json]] = {}
+
+    def __getitem__(self, term: Hashable) -> Mapping[str, Json]:
+        """By key, in order of arrival. It is live: copy it before a loop that awaits."""
+        return self._groups.get(term, EMPTY)
+
+    def move(self, key: str, old: Json | None, new: Json | None) -> None:
+        terms = tuple(self._terms(new)) if new else ()
+        for term in self._terms(old) if old else ():
+            if term not in terms and (group := self._groups.get(term)):
+                group.pop(key, None)
+                if not group:
+                    del self._groups[term]
+        if new:
+            for term in terms:
+                self._groups.setdefault(term, {})[key] = new
+
+
+class Cache:
+    """One kind. Listeners are called as an informer's handler is, once the indexes are up to date.
+
+    An index costs nothing until it is first used, so name those that you need in `__init__`.
+    """
+
+    def __init__(self, kind: Kind) -> None:
+        self.kind = kind
+        self.listeners: list[Handler] = []
+        self.listed = False  # whether the first list has been handled
+        self._informer = Informer(kind, self._handle, self._wake)
+        self._indexes: list[Index] = []
+        self._scope = trio.CancelScope()
+        self._moved: trio.Event | None = None
+        self.objects: Mapping[str, Json] = self._informer.objects
+
+    @property
+    def version(self) -> int:
+        return self._informer.version
+
+    def index(self, terms: Callable[[Json], Iterable[Hashable]]) -> Index:
+        """A new index, kept up from now on."""
+        self._indexes.append(index := Index(terms))
+        for key, obj in self.objects.items():
+            index.move(key, None, obj)
+        return index
+
+    @functools.cached_property
+    def by_namespace(self) -> Index:
+        return self.index(lambda obj: (obj["metadata"].get("namespace", ""),))
+
+    @functools.cached_property
+    def by_controller(self) -> Index:
+        """By the controlling owner's UID. Objects with none are under their namespace's name and a slash."""
+        return self.index(
+            lambda obj: (controller_of(obj).get("uid") or f"{obj['metadata'].get('namespace', '')}/",)
+        )
+
+    @functools.cached_property
+    def by_node(self) -> Index:
+        """For pods. Unbound ones are under the empty name."""
+        return self.index(lambda pod: (pod["spec"].get("nodeName", ""),))
+
+    def current(self, obj: Json) -> Json | None:
+        """The latest that is known of this very object, not of a namesake."""
+        found = self.objects.get(key_of(obj))
+        return found if found and found["metadata"]["uid"] == obj["metadata"]["uid"] else None
+
+    async def until(self, ready: Callable[[], bool]) -> None:
+        """Wait for something to be true of this cache, or for it to be stopped."""
+        while not (ready() or self._scope.cancel_called):
+            if self._moved is None:
+                self._moved = trio.Event()
+            await self._moved.wait()
+
+    async def run(self, store: Store) -> None:
+        with self._scope:
+            await self._informer.run(store)
+
+    def stop(self) -> None:
+        self._scope.cancel()
+        self._wake()
+
+    def _handle(self, old: Json | None, new: Json | None) -> None:
+        key = key_of(new or old or {})
+        for index in self._indexes:
+            index.move(key, old, new)
+        for listener in self.listeners:
+            listener(old, new)
+
+    def _wake(self) -> None:
+        self.listed = True
+        if self._moved is not None:
+            self._moved.set()
+            self._moved = None
+
+
+class Caches:
+    """`caches[kind]` starts that kind's cache on first use.
+
+    Those that controllers ask for as they are built have listed before any sync. For one that is
+    asked for later, wait with `await cache.until(lambda: cache.listed)`.
+    """
+
+    def __init__(self, store: Store, views: Views, nursery: trio.Nursery) -> None:
+        self._store = store
+        self._views = views
+        self._nursery = nursery
+        self._caches: dict[str, Cache] = {}
+        self._pods: dict[str, Pod] = {}
+        self[POD].listeners.append(self._forget_view)
+
+    def __getitem__(self, kind: Kind) -> Cache:
+        if (cache := self._caches.get(kind.resource)) is None:
+            cache = self._caches[kind.resource] = Cache(kind)
+            self._nursery.start_soon(cache.run, self._store, name=f"cache of {kind.resource}")
+        return cache
+
+    def find(self, kind: Kind) -> Cache | None:
+        """The kind's cache, if one has been started."""
+        return self._caches.get(kind.resource)
+
+    def stop(self, kind: Kind) -> None:
+        """For a custom kind that is no longer served."""
+        if cache := self._caches.pop(kind.resource, None):
+            cache.stop()
+
+    async def listed(self) -> None:
+        while cache := next((each for each in self._caches.values() if not each.listed), None):
+            await cache.until(functools.partial(getattr, cache, "listed"))
+
+    def pod(self, raw: Json) -> Pod:
+        """A pod's typed view. That of a cached pod is parsed once."""
+        key = key_of(raw)
+        if (view := self._pods.get(key)) is None or view.raw is not raw:
+            view = self._views.pod(raw)
+            if self[POD].objects.get(key) is raw:
+                self._pods[key] = view
+        return view
+
+    def _forget_view(self, old: Json | None, new: Json | None) -> None:
+        if old and self._pods:
+            self._pods.pop(key_of(old), None)
