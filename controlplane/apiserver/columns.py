@@ -126,6 +126,8 @@ COLUMNS: Mapping[Kind, Sequence[Column]] = {
         AGE,
         at("PreemptionPolicy", "preemptionPolicy"),
     ),
+    kinds.LIMIT_RANGE: (NAME, at("Created At", "metadata.creationTimestamp", type="date")),
+    kinds.RUNTIME_CLASS: (NAME, at("Handler", "handler"), AGE),
     kinds.LEASE: (NAME, at("Holder", "spec.holderIdentity"), AGE),
     kinds.STORAGE_CLASS: (
         by("Name", cells.storage_class_name),

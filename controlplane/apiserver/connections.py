@@ -1,7 +1,9 @@
-"""HTTP/1.1 on trio streams, with a bound on how many clients there are and how long each may dawdle."""
+"""HTTP/1.1 with a bound on how many clients there are and how long each may dawdle."""
 
+import contextlib
 import math
 import resource
+import socket
 import ssl
 from http import HTTPStatus
 from typing import NoReturn, Protocol
@@ -9,6 +11,7 @@ from typing import NoReturn, Protocol
 import structlog
 import trio
 
+from controlplane.apiserver.link import Link
 from controlplane.apiserver.messages import (
     HEAD_BYTES_MAX,
     Producer,
@@ -22,8 +25,6 @@ from controlplane.objects.errors import ApiError
 FILES_RESERVED = 64  # Descriptors that clients may not take from the rest of the daemon.
 IDLE_S = 90.0
 REQUEST_S = 60.0  # From a request's first byte to its last.
-STALL_S = 60.0  # For the client to take one piece of a reply.
-PIECE_BYTES = 2**20
 LINGER_S = 1.0
 ACCEPT_RETRY_S = 0.1
 
@@ -54,41 +55,41 @@ async def serve_http(
             scope.cancel()
         return scope is not None
 
-    async def attend(socket: trio.SocketStream) -> None:
+    async def attend(client: socket.socket) -> None:
         nonlocal count
         try:
-            stream = trio.SSLStream(socket, tls, server_side=True, https_compatible=True) if tls else socket
-            await Connection(stream, service, idle).run()
-        except* (trio.BrokenResourceError, OSError):
+            with client, contextlib.closing(Link(client, tls)) as link:
+                await Connection(link, service, idle).run()
+        except* OSError:
             pass  # The client has gone.
         except* Exception:
             structlog.get_logger().exception("connection_crashed")
         finally:
             count -= 1
-            socket.socket.close()
 
     async with trio.open_nursery() as nursery:
         while True:
             try:
-                socket = await listener.accept()  # trio turns on TCP_NODELAY.
+                stream = await listener.accept()  # trio turns on TCP_NODELAY.
             except OSError as error:
                 structlog.get_logger().warning("accept_failed", error=error.strerror)
                 make_way()
                 await trio.sleep(ACCEPT_RETRY_S)
                 continue
+            client = socket.socket(fileno=stream.socket.detach())
             if count < connections_max or make_way():
                 count += 1
-                nursery.start_soon(attend, socket)
+                nursery.start_soon(attend, client)
             else:
-                socket.socket.close()
+                client.close()
     raise AssertionError("unreachable")
 
 
 class Connection:
     """One client. Its requests are answered in order, and missing a deadline ends it."""
 
-    def __init__(self, stream: trio.abc.Stream, service: Service, idle: dict[trio.CancelScope, None]) -> None:
-        self._stream = stream
+    def __init__(self, link: Link, service: Service, idle: dict[trio.CancelScope, None]) -> None:
+        self._link = link
         self._service = service
         self._idle = idle
         self._parser = RequestParser(service.screen)
@@ -109,25 +110,27 @@ class Connection:
         if self._early:
             parser.feed(self._early)
             self._early = b""
-        if not parser.ready and parser.between_requests:
+        if parser.ready:
+            await trio.lowlevel.checkpoint()  # Others get a turn between pipelined requests.
+        elif parser.between_requests:
             self._scope.relative_deadline = IDLE_S
             self._idle[self._scope] = None
             try:
-                data = await self._stream.receive_some()
+                data = await self._link.receive()
             finally:
                 self._idle.pop(self._scope, None)
             if not data or self._scope.cancel_called:
                 return None
-            parser.feed(bytes(data))
+            parser.feed(data)
         if not parser.ready:
             self._scope.relative_deadline = REQUEST_S
         while not parser.ready:
             if parser.owes_continue:
                 parser.owes_continue = False
-                await self._stream.send_all(b"HTTP/1.1 100 Continue\r\n\r\n")
-            if not (data := await self._stream.receive_some()):
+                await self._link.send(b"HTTP/1.1 100 Continue\r\n\r\n")
+            if not (data := await self._link.receive()):
                 return None
-            parser.feed(bytes(data))
+            parser.feed(data)
         self._scope.deadline = math.inf
         return parser.ready.popleft()
 
@@ -154,39 +157,34 @@ class Connection:
             lines.append("Connection: close")
         head = "\r\n".join(lines).encode() + b"\r\n\r\n"
         if request.method == "HEAD":
-            await self._send(head)
+            await self._link.send(head)
         elif isinstance(body, bytes):
-            await self._send(head + body)
+            await self._link.send(head + body)
         else:
-            await self._send(head)
+            await self._link.send(head)
             await self._produce(body, request.takes_chunks)
 
     async def _produce(self, producer: Producer, chunked: bool) -> None:
-        async def send_chunk(data: bytes) -> None:
+        async def send(data: bytes) -> None:
             if data:  # An empty chunk would end the body.
-                await self._send(b"%x\r\n%b\r\n" % (len(data), data))
+                await self._link.send(b"%x\r\n%b\r\n" % (len(data), data) if chunked else data)
+            await trio.lowlevel.checkpoint()
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._notice_departure)
-            await producer(send_chunk if chunked else self._send)
+            await producer(send)
             nursery.cancel_scope.cancel()
         if chunked:
-            await self._send(b"0\r\n\r\n")
+            await self._link.send(b"0\r\n\r\n")
 
     async def _notice_departure(self) -> None:
         while len(self._early) < HEAD_BYTES_MAX:
-            if not (data := await self._stream.receive_some()):
+            if not (data := await self._link.receive()):
                 self._scope.cancel()
             self._early += data
-
-    async def _send(self, data: bytes) -> None:
-        for start in range(0, len(data), PIECE_BYTES):
-            self._scope.relative_deadline = STALL_S
-            await self._stream.send_all(data[start : start + PIECE_BYTES])
-        self._scope.deadline = math.inf
 
     async def _linger(self) -> None:
         """Closing with input unread resets the connection, and the client may lose the reply."""
         self._scope.relative_deadline = LINGER_S
-        async for _ in self._stream:
+        while await self._link.receive():
             pass

@@ -1,4 +1,4 @@
-"""Delete, of one object or of all that a selector picks."""
+"""Delete, of one object or of all that a selector picks, and the eviction of a pod."""
 
 import contextlib
 
@@ -9,7 +9,7 @@ from controlplane.apiserver.messages import Reply, json_reply
 from controlplane.apiserver.reads import list_reply, page
 from controlplane.apiserver.writes import success
 from controlplane.objects.conform import Findings, conform_as
-from controlplane.objects.errors import Cause, NotFound, quote
+from controlplane.objects.errors import BadRequest, Cause, NotFound, quote
 from controlplane.objects.meta import Json, key_of, replace
 from controlplane.store.database import Options
 
@@ -42,6 +42,23 @@ async def delete_collection(call: Call) -> Reply:
     return list_reply(form, metadata, objects)
 
 
+async def evict(call: Call) -> Reply:
+    sent, findings = read_object(call, "policy/v1", "Eviction"), Findings()
+    if sent.get("apiVersion") == "policy/v1beta1":  # Still accepted upstream, and the same in shape.
+        sent = replace(sent, apiVersion=None)
+    eviction = conform_as("policy/v1", "Eviction", sent, None, findings)
+    if findings.unknown:
+        call.object_to_fields("unknown", findings.unknown)
+    if (name := eviction["metadata"].get("name", "")) != call.name:
+        raise BadRequest(f"name in URL does not match name in Eviction object: {quote(name)}")
+    if (namespace := eviction["metadata"].get("namespace", call.namespace)) != call.namespace:
+        raise BadRequest(f"namespace in URL does not match namespace in Eviction object: {quote(namespace)}")
+    how, options = _checked(call, eviction.get("deleteOptions", {}))
+    await call.store.writable()
+    call.store.database.evict(call.key, how, options)
+    return json_reply(success(code=201), 201)
+
+
 def _delete_options(call: Call) -> tuple[Json, Options]:
     """From the body if there is one, or else from the query. A dry run counts wherever it is asked for."""
     query = call.query
@@ -56,6 +73,11 @@ def _delete_options(call: Call) -> tuple[Json, Options]:
             propagationPolicy=query.get("propagationPolicy"),
             orphanDependents=call.flag("orphanDependents") if "orphanDependents" in query else None,
         )
+    return _checked(call, how)
+
+
+def _checked(call: Call, how: Json) -> tuple[Json, Options]:
+    query = call.query
     if (policy := how.get("propagationPolicy")) is not None:
         require_choice("DeleteOptions", "propagationPolicy", policy, POLICIES)
         if "orphanDependents" in how:

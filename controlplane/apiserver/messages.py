@@ -17,7 +17,7 @@ READ_BYTES_MAX = 4 * 2**20  # A refused body is read this far, since most client
 
 JSON = "application/json"
 
-Send = Callable[[bytes], Awaitable[None]]
+Send = Callable[[bytes], Awaitable[None]]  # always yields
 Producer = Callable[[Send], Awaitable[None]]
 
 
@@ -48,7 +48,10 @@ def json_reply(value: Any, code: int = 200) -> Reply:
 
 
 def refusal_reply(error: ApiError) -> Reply:
-    return json_reply(error.status(), error.code)
+    reply = json_reply(error.status(), error.code)
+    if retry_s := error.details.get("retryAfterSeconds"):
+        reply.headers = [f"Retry-After: {retry_s}"]
+    return reply
 
 
 class RequestParser:

@@ -44,7 +44,7 @@ async def route(store: MemoryStore, request: Request, path: list[str], query: di
     except ApiError as error:
         reply = refusal_reply(error)
     if call and call.warnings:
-        reply.headers = call.warning_headers()
+        reply.headers = [*reply.headers, *call.warning_headers()]
     await store.durable(store.database.version)
     return reply
 

@@ -45,6 +45,7 @@ OBJECT: Mapping[str, Handler] = {
 # A kind has those that its row names.
 SUBRESOURCES: Mapping[str, Subresource] = {
     "binding": Subresource({"POST": writes.bind}, "Binding"),
+    "eviction": Subresource({"POST": deletes.evict}, "Eviction", "policy/v1"),
     "finalize": Subresource({"PUT": writes.update}),
     "status": Subresource({"GET": reads.get, "PUT": writes.update, "PATCH": writes.patch}),
 }
