@@ -1,0 +1,70 @@
+"""A store whose watches lag and whose writes fail, as a test directs."""
+
+from collections import defaultdict, deque
+
+import trio
+
+from controlplane.objects.errors import ApiError, Expired, Unknown
+
+WRITES = ("create", "update", "patch", "delete", "bind", "evict")
+
+
+class FaultyStore:
+    """Pass it as `world.running(store=...)`.
+
+    `fail(verb, *faults)` scripts the next calls, and `chance` fails any write at random. The faults:
+    "refused" has no effect; "lost" has none, but the caller cannot tell; "landed" works, but the caller
+    cannot tell.
+    """
+
+    def __init__(self, store, random=None, chance=0.0, lag_s=0.0):
+        self.store, self.random, self.chance, self.lag_s = store, random, chance, lag_s
+        self.calls = []  # the verb and arguments of each write
+        self._script = defaultdict(deque)
+        self._paused = {}
+        self._broken = set()
+
+    def fail(self, verb, *faults):
+        self._script[verb] += faults
+
+    def pause(self, kind):
+        """Hold back this kind's changes from every watcher."""
+        self._paused[kind] = trio.Event()
+
+    def resume(self, kind, *, relist=False):
+        """With `relist`, what was held back is lost, and watchers must list again."""
+        if relist:
+            self._broken.add(self._paused[kind])
+        self._paused.pop(kind).set()
+
+    async def watch(self, kind, since, deliver):
+        table = self.store.database.tables[kind.resource]
+        while True:
+            await self.store.changed(kind, since)
+            changes = table.changes(since)
+            if self.lag_s:
+                await trio.sleep(self.random.uniform(0, self.lag_s) if self.random else self.lag_s)
+            if pause := self._paused.get(kind):
+                await pause.wait()
+                if pause in self._broken:
+                    raise Expired("the test broke the watch")
+            for change in changes:
+                deliver(change)
+                since = change.version
+
+    def __getattr__(self, verb):
+        call = getattr(self.store, verb)
+
+        async def write(*args, **kwargs):
+            self.calls.append((verb, *args))
+            fault = self._script[verb].popleft() if self._script[verb] else None
+            if not fault and self.chance and self.random.random() < self.chance:
+                fault = self.random.choice(("refused", "lost", "landed"))
+            if fault == "refused":
+                raise ApiError("the test refused it")
+            result = None if fault == "lost" else await call(*args, **kwargs)
+            if fault:
+                raise Unknown("the test kept the answer")
+            return result
+
+        return write if verb in WRITES else call
