@@ -109,12 +109,12 @@ def _pod_level_resources(spec: Json) -> Json:
     return replace(resources, requests={**resources["limits"], **needed, **resources.get("requests", EMPTY)})
 
 
-def containers_request(spec: Json, resource: str) -> str | None:
-    """The most of a resource that a pod's containers request at once, or None if none names it."""
+def containers_request(spec: Json, resource: str, side: str = "requests") -> str | None:
+    """The most of a resource in the containers' `requests` or `limits` at once, or None if none names it."""
     texts = []
 
     def of(container: Mapping[str, Any]) -> dict[str, int]:
-        if (text := dig(container, "resources", "requests", resource)) is None:
+        if (text := dig(container, "resources", side, resource)) is None:
             return {}
         texts.append(text)
         return {resource: quantity.nano(text)}
@@ -164,6 +164,14 @@ def _service_spec(spec: Json) -> None:
         spec.setdefault("allocateLoadBalancerNodePorts", True)
 
 
+def _limit_range_item(item: Json) -> None:
+    if item.get("type") == "Container":
+        if limits := item.get("max", {}) | item.get("default", {}):
+            item["default"] = limits
+        if requests := item.get("min", {}) | limits | item.get("defaultRequest", {}):
+            item["defaultRequest"] = requests
+
+
 # Defaults that depend on other fields. Each may change the dict that it is given, but nothing inside it.
 # A row such as `Pod/Container` holds only within that kind: a pod gets more than a template does.
 FILLS: Mapping[str, Callable[[Json], None]] = {
@@ -175,6 +183,7 @@ FILLS: Mapping[str, Callable[[Json], None]] = {
     "Container": _container,
     "EphemeralContainer": _container,
     "Volume": _volume,
+    "LimitRangeItem": _limit_range_item,
     "NodeSpec": _node_spec,
     "NodeStatus": _node_status,
     "ServicePort": _service_port,

@@ -52,7 +52,7 @@ class ApiError(Exception):
         self.details = {name: value for name, value in details.items() if value}
 
     def status(self) -> dict[str, Any]:
-        causes = [attrs.asdict(cause) for cause in self.causes]
+        causes = [attrs.asdict(cause, filter=lambda _, value: bool(value)) for cause in self.causes]
         details = self.details | ({"causes": causes} if causes else {})
         return {
             "kind": "Status",
@@ -104,6 +104,12 @@ class TooLarge(ApiError):
 
 class Invalid(ApiError):
     code, reason = 422, "Invalid"
+
+
+class TooManyRequests(ApiError):
+    """Not now. A detail `retryAfterSeconds` says when to try again."""
+
+    code, reason = 429, "TooManyRequests"
 
 
 class Unknown(ApiError):

@@ -37,6 +37,7 @@ class Write:
 class Rules:
     """What is particular to one kind. No method changes its argument: each returns a copy."""
 
+    graceful: ClassVar[bool] = False  # Whether even an object that goes at once is first marked as deleted.
     keeps_status_on_create: ClassVar[bool] = False  # Most kinds with a status start with an empty one.
 
     def admit(self, obj: Json, write: Write) -> Json:
@@ -46,6 +47,9 @@ class Rules:
     def check(self, obj: Json, write: Write) -> Iterable[Cause]:
         """Faults that depend on the kind, the old object or the gates."""
         return ()
+
+    def permit(self, obj: Json, write: Write) -> None:
+        """Raise Forbidden for a valid object that the cluster's policies do not allow."""
 
     def grace_s(self, obj: Json, requested_s: int | None) -> int:
         """How long a deleted object stays, for its owner to wind it down."""

@@ -5,7 +5,7 @@ from typing import Any
 from controlplane.objects import names
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
-from controlplane.objects.rules import cluster, pods, services, volumes
+from controlplane.objects.rules import cluster, pods, runtime_classes, services, volumes
 
 EVENT_TTL_S = 3600.0
 _DESCRIPTIONS = {
@@ -29,7 +29,7 @@ POD = Kind(
     rules=pods.PodRules(),
     short_names=("po",),
     categories=("all",),
-    subresources=("binding", "status"),
+    subresources=("binding", "eviction", "status"),
     fields=_paths(
         "spec.nodeName spec.restartPolicy spec.schedulerName spec.serviceAccountName spec.hostNetwork "
         "status.phase status.podIP status.nominatedNodeName"
@@ -151,6 +151,14 @@ STATEFUL_SET = _workload("apps/v1", "StatefulSet", "sts")
 JOB = _workload("batch/v1", "Job", "")
 CRON_JOB = _workload("batch/v1", "CronJob", "cj")
 CONTROLLER_REVISION = Kind("apps/v1", "ControllerRevision", "controllerrevisions")
+LIMIT_RANGE = Kind("v1", "LimitRange", "limitranges", short_names=("limits",))
+RUNTIME_CLASS = Kind(
+    "node.k8s.io/v1",
+    "RuntimeClass",
+    "runtimeclasses",
+    namespaced=False,
+    rules=runtime_classes.RuntimeClassRules(),
+)
 
 BUILT_IN: tuple[Kind, ...] = (
     NAMESPACE,
@@ -165,6 +173,8 @@ BUILT_IN: tuple[Kind, ...] = (
     STORAGE_CLASS,
     CSI_NODE,
     POD_DISRUPTION_BUDGET,
+    LIMIT_RANGE,
+    RUNTIME_CLASS,
     REPLICATION_CONTROLLER,
     DAEMON_SET,
     DEPLOYMENT,

@@ -12,9 +12,10 @@ from controlplane.objects.conform import Findings, conform
 from controlplane.objects.errors import TooLarge, Unclassified, quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind, Write
-from controlplane.objects.meta import EMPTY, Json, dig, key_of, replace, split_key
+from controlplane.objects.meta import EMPTY, Json, dig, key_of, replace, split_key, with_condition
 from controlplane.objects.patches import apply_patch
-from controlplane.objects.rules import lifecycle, pods
+from controlplane.objects.rules import eviction, lifecycle, pods
+from controlplane.objects.times import timestamp
 from controlplane.store.protocol import Change
 from controlplane.store.sharing import Sharing
 from controlplane.store.table import Table
@@ -34,7 +35,7 @@ PLAIN = Options()
 
 
 class Database:
-    """Each call either raises an ApiError and changes nothing, or makes at most one change."""
+    """Each call either raises an ApiError and changes nothing, or does all that it was asked."""
 
     def __init__(self, now: Callable[[], float], random: Random, gates: Gates, version: int = 1) -> None:
         self.version = version
@@ -121,13 +122,24 @@ class Database:
         lifecycle.require_preconditions(kind, old, how.get("preconditions") or EMPTY)
         obj = lifecycle.deleting(old, how, self._write(kind, old))
         if lifecycle.due(kind, obj):
-            return self._commit(kind, "DELETED", obj, old, options), True
+            return self._commit(kind, "DELETED", obj if kind.rules.graceful else old, old, options), True
         return (old if obj == old else self._commit(kind, "MODIFIED", obj, old, options)), False
 
     def bind(self, key: str, binding: Json, options: Options = PLAIN) -> Json:
         old = self.get(kinds.POD, key)
         bound = pods.bind(old, binding, self._write(kinds.POD, old, "binding"))
         return self._commit(kinds.POD, "MODIFIED", bound, old, options)
+
+    def evict(self, key: str, how: Json, options: Options = PLAIN) -> None:
+        """Delete a pod if its disruption budget allows, and charge the budget. `how` is a DeleteOptions."""
+        pod = self.get(kinds.POD, key)
+        lifecycle.require_preconditions(kinds.POD, pod, how.get("preconditions") or EMPTY)
+        write = self._write(kinds.POD, pod, "eviction")
+        if budget := eviction.charged_budget(pod, write):
+            self.update(kinds.POD_DISRUPTION_BUDGET, key_of(budget), budget, "status", options)
+        marked = with_condition(pod, eviction.EVICTING, timestamp(write.now))
+        self.update(kinds.POD, key, marked, "status", options)
+        self.delete(kinds.POD, key, replace(how, preconditions=None), options)
 
     def _write(self, kind: Kind, old: Json | None, subresource: str = "") -> Write:
         return Write(kind, old, subresource, self.now(), self.gates, self, self._random)
@@ -144,6 +156,7 @@ class Database:
         findings.add(write.kind.rules.check(obj, write))
         if findings.causes:
             raise write.kind.invalid(obj["metadata"]["name"], findings.causes)
+        write.kind.rules.permit(obj, write)
         return obj
 
     def _new_uid(self) -> str:

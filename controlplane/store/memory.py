@@ -86,3 +86,7 @@ class MemoryStore:
         await self.writable()
         metadata = {"name": key.partition("/")[2], "uid": uid}
         self.database.bind(key, {"metadata": metadata, "target": {"kind": "Node", "name": node}})
+
+    async def evict(self, key: str, uid: str, grace_s: int | None = None) -> None:
+        await self.writable()
+        self.database.evict(key, {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_s})

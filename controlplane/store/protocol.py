@@ -48,3 +48,6 @@ class Store(Protocol):
 
     async def bind(self, key: str, uid: str, node: str) -> None:
         """Place a pod. Raises Conflict if it is placed already, being deleted, or another pod."""
+
+    async def evict(self, key: str, uid: str, grace_s: int | None = None) -> None:
+        """Delete a pod within its disruption budget. Raises TooManyRequests if the budget has no room."""

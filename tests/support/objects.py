@@ -31,3 +31,13 @@ def node(name, cpu="4", *, labels=None, capacity=None, **spec):
             "conditions": [{"type": "Ready", "status": "True"}],
         },
     }
+
+
+def budget(name, **spec):
+    """A PodDisruptionBudget, over pods labelled app=web unless it is given a selector."""
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {"selector": {"matchLabels": {"app": "web"}}, **spec},
+    }

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from controlplane.objects.checks import cluster, containers, metadata, placement, pods, volumes
+from controlplane.objects.checks import admission, cluster, containers, metadata, placement, pods, volumes
 from controlplane.objects.checks.faults import Checks
 
 CHECKS: Mapping[str, Checks] = {
@@ -12,4 +12,5 @@ CHECKS: Mapping[str, Checks] = {
     **placement.CHECKS,
     **volumes.CHECKS,
     **cluster.CHECKS,
+    **admission.CHECKS,
 }

@@ -22,6 +22,7 @@ _KEPT = (
     *_DELETION,
 )
 _PROPAGATION = {"Orphan": [ORPHAN], "Foreground": [FOREGROUND], "Background": []}
+_ORPHANING = ("jobs.batch", "replicationcontrollers")  # These keep their dependents unless told otherwise.
 
 
 def require_open(namespace: Json, kind: Kind, name: str) -> None:
@@ -103,15 +104,17 @@ def deleting(obj: Json, how: Json, write: Write) -> Json:
     elif "generation" in meta:
         obj = next_generation(obj)
     marks = {"deletionTimestamp": timestamp(began + grace_s), "deletionGracePeriodSeconds": grace_s}
-    finalizers = _finalizers(meta.get("finalizers", []), how) or None
+    finalizers = _finalizers(write.kind, meta.get("finalizers", []), how) or None
     return rules.on_delete(replace_in(obj, "metadata", **marks, finalizers=finalizers), write)
 
 
-def _finalizers(finalizers: list[str], how: Json) -> list[str]:
+def _finalizers(kind: Kind, finalizers: list[str], how: Json) -> list[str]:
     """A propagation policy reaches the garbage collector as a finalizer."""
     policy = how.get("propagationPolicy")
     if (orphan := how.get("orphanDependents")) is not None:
         policy = "Orphan" if orphan else "Background"
+    if policy is None and kind.resource in _ORPHANING and FOREGROUND not in finalizers:
+        policy = "Orphan"
     if policy not in _PROPAGATION:
         return finalizers
     wanted = _PROPAGATION[policy]

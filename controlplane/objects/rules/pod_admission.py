@@ -6,8 +6,10 @@ from typing import Any
 
 from controlplane.objects import quantity
 from controlplane.objects.checks.faults import Faults, invalid
+from controlplane.objects.conform import Findings, conform
 from controlplane.objects.kind import Write
 from controlplane.objects.meta import EMPTY, Json, replace, with_condition
+from controlplane.objects.rules import limit_ranges, runtime_classes
 from controlplane.objects.rules.cluster import PRIORITY_CLASSES, default_priority_class
 from controlplane.objects.times import timestamp
 
@@ -34,8 +36,19 @@ def admit_new(pod: Json, write: Write) -> Json:
     for field in WITH_SELECTORS:
         if field in spec:
             spec[field] = _with_label_keys(spec[field], pod["metadata"].get("labels", EMPTY))
-    pod = {**pod, "spec": spec, "status": {"phase": "Pending", "qosClass": qos_class(spec)}}
+    pod = _amended({**pod, "spec": spec}, write)
+    pod = {**pod, "status": {"phase": "Pending", "qosClass": qos_class(pod["spec"])}}
     return with_condition(pod, GATED, timestamp(write.now)) if "schedulingGates" in spec else pod
+
+
+def _amended(pod: Json, write: Write) -> Json:
+    """With what limit ranges and its runtime class add. A default limit may fall below its own request."""
+    amended = runtime_classes.with_runtime_class(limit_ranges.with_defaults(pod, write), write)
+    if amended is not pod:
+        conform(write.kind, amended, pod, findings := Findings())
+        if findings.causes:
+            raise write.kind.invalid(pod["metadata"]["name"], findings.causes)
+    return amended
 
 
 def admit_update(pod: Json, old: Json) -> Json:

@@ -16,7 +16,7 @@ from controlplane.objects.conform import Findings, conform_as
 from controlplane.objects.errors import BadRequest, Conflict, quote
 from controlplane.objects.kind import Rules, Write
 from controlplane.objects.meta import EMPTY, Json, dig, replace_in, with_condition
-from controlplane.objects.rules import pod_admission, pod_updates
+from controlplane.objects.rules import limit_ranges, pod_admission, pod_updates, runtime_classes
 from controlplane.objects.rules.changes import changed
 from controlplane.objects.times import parse_duration, timestamp
 
@@ -27,6 +27,8 @@ SCRIPT_EXIT_CODE = SCRIPT_PREFIX + "exit-code"
 
 
 class PodRules(Rules):
+    graceful = True
+
     def admit(self, obj: Json, write: Write) -> Json:
         if write.old is None:
             return pod_admission.admit_new(obj, write)
@@ -47,6 +49,11 @@ class PodRules(Rules):
             yield from _status_faults(obj, write)
         elif changed(obj, write, "spec"):
             yield from pod_updates.spec_faults(obj["spec"], write.old["spec"])
+
+    def permit(self, obj: Json, write: Write) -> None:
+        if write.old is None:
+            limit_ranges.enforce(obj, write)
+            runtime_classes.enforce(obj, write)
 
     def grace_s(self, obj: Json, requested_s: int | None) -> int:
         if not obj["spec"].get("nodeName") or dig(obj, "status", "phase") in ("Succeeded", "Failed"):

@@ -4,6 +4,7 @@ from controlplane.objects import quantity, schema
 from controlplane.objects.checks.faults import Faults, forbidden, invalid
 from controlplane.objects.kind import Rules, Write
 from controlplane.objects.meta import Json, dig, replace, replace_in
+from controlplane.objects.rules import limit_ranges
 from controlplane.objects.rules.changes import changed, immutable
 from controlplane.objects.times import timestamp
 
@@ -37,6 +38,10 @@ class VolumeRules(Rules):
 
 
 class ClaimRules(Rules):
+    def permit(self, obj: Json, write: Write) -> None:
+        if not write.subresource and "deletionTimestamp" not in obj["metadata"]:
+            limit_ranges.enforce(obj, write)
+
     def check(self, obj: Json, write: Write) -> Faults:
         if write.old is None or not changed(obj, write, "spec"):
             return
