@@ -24,6 +24,7 @@ from controlplane.objects.resources import (
     parse_resources,
     pod_requests,
 )
+from controlplane.objects.storage import Mounts
 
 TERMINAL_PHASES = ("Succeeded", "Failed")
 
@@ -44,6 +45,7 @@ class PodSpec:
     pod_terms: tuple[PodTerm, ...]
     spreads: tuple[Spread, ...]
     images: tuple[str, ...]
+    mounts: Mounts | None
 
     @classmethod
     def parse(cls, spec: Json, namespace: str) -> "PodSpec":
@@ -64,6 +66,7 @@ class PodSpec:
             pod_terms=pod_terms(affinity, namespace),
             spreads=tuple(map(Spread.parse, spec.get("topologySpreadConstraints", ()))),
             images=tuple(container.get("image", "") for container in (*init, *main)),
+            mounts=Mounts.parse(spec.get("volumes", [])),
         )
 
 

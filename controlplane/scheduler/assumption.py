@@ -89,6 +89,8 @@ class Desk:
 async def _run_step(name: str, step: Step, store: Store) -> None:
     try:
         rejection = await step(store)
+    except PreBindFailed:
+        raise
     except Exception as error:
         raise PreBindFailed(str(PluginError("PreBind", name, error)), error=True) from error
     if rejection:

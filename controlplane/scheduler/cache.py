@@ -33,8 +33,7 @@ class Cache:
             self.announce([topics.NODES])
 
     def set_object(self, kind: Kind, old: Json | None, new: Json | None) -> None:
-        self.table.set_object(kind, old, new)
-        self.announce([kind])
+        self.announce(self.table.set_object(kind, old, new))
 
     def node_of(self, uid: str) -> str:
         row = self.table.placed.rows.get(uid)

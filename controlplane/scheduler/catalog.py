@@ -8,6 +8,7 @@ from controlplane.objects.meta import EMPTY, Json, dig, key_of
 from controlplane.objects.selectors import NOTHING, Selector, equal_to, label_selector
 from controlplane.objects.views import Pod
 from controlplane.scheduler.index import SelectorIndex
+from controlplane.scheduler.storage import Storage
 
 WATCHED = (
     kinds.NAMESPACE,
@@ -35,6 +36,7 @@ def selector_of(kind: Kind, obj: Json) -> Selector:
 class Catalog:
     def __init__(self) -> None:
         self.objects: dict[Kind, dict[str, Json]] = {kind: {} for kind in WATCHED}
+        self.storage = Storage()
         self._selecting = {kind: SelectorIndex[str]() for kind in SELECTORS}
 
     def apply(self, kind: Kind, old: Json | None, new: Json | None) -> None:

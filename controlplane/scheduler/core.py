@@ -179,7 +179,8 @@ class Core:
 
     def adopt(self, request: BindRequest) -> None:
         """Take over a binding that an earlier life of the scheduler sent, and that may yet land."""
-        if entry := self.queue.remove(request.pod.uid):
+        # One with steps left has sent nothing, and its steps rest on the earlier life's view. Start it again.
+        if not request.steps and (entry := self.queue.remove(request.pod.uid)):
             self.cache.assume(entry.pod, request.node)
             self._assumptions[entry.pod.uid] = Assumption(
                 request, self.pipelines[entry.pod.spec.scheduler_name]

@@ -8,9 +8,12 @@ import numpy as np
 
 from controlplane.objects.placement import PodQuery, PodTerm
 from controlplane.objects.views import Pod
+from controlplane.scheduler.attached import Attached
 from controlplane.scheduler.index import ANY_POD, SelectorIndex, anchors
+from controlplane.scheduler.storage import CLAIM, claims_of
 from controlplane.scheduler.vectors import AMOUNT_MAX, Vector, grown
 
+MOUNTS = "a pod with claims or disks"
 CACHED_CELLS_MAX = (
     8_000_000  # in the count vectors of one ledger; the oldest are dropped and rebuilt on demand
 )
@@ -30,6 +33,8 @@ def tags_of(pod: Pod) -> list[Hashable]:
     tags: list[Hashable] = [ANY_POD, spec.priority, *pod.labels.items(), *spec.pod_terms]
     for port in spec.ports:
         tags += [port, (port.protocol, port.port)]
+    if spec.mounts:
+        tags += [MOUNTS, *spec.mounts.disks, *((CLAIM, key) for key in claims_of(pod))]
     return tags
 
 
@@ -40,6 +45,7 @@ class Ledger:
         self.size = size
         self.rows: dict[str, int] = {}  # by UID
         self.priorities: dict[int, None] = {}  # those that some pod has
+        self.attached = Attached(set())
         self._on_row: dict[int, dict[str, Pod]] = {}
         self._namespace_labels = namespace_labels
         self._requested: dict[str, Vector] = {}
@@ -64,6 +70,7 @@ class Ledger:
         twin._tagged = {tag: dict(uids) for tag, uids in self._tagged.items()}
         twin._requested = {name: column.copy() for name, column in self._requested.items()}
         twin._non_zero = {name: column.copy() for name, column in self._non_zero.items()}
+        twin.attached = Attached(set(self._on_row))
         twin.drop_counts()
         return twin
 
@@ -112,6 +119,8 @@ class Ledger:
         return False
 
     def _charge(self, pod: Pod, row: int, tags: list[Hashable], sign: int) -> None:
+        if pod.spec.mounts:
+            self.attached.stale.add(row)
         for name, amount in pod.spec.requests.items():
             self.requested(name)[row] += sign * min(amount, AMOUNT_MAX)
         for name in ("cpu", "memory"):
@@ -134,6 +143,9 @@ class Ledger:
         if resource not in self._non_zero:
             self._non_zero[resource] = np.zeros(self.size, np.int64)
         return self._non_zero[resource]
+
+    def has(self, tag: Hashable) -> bool:
+        return tag in self._tagged
 
     def tagged(self, tag: Hashable) -> list[Pod]:
         return [self.pod(uid) for uid in self._tagged.get(tag, ())]

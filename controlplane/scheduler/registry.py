@@ -16,6 +16,10 @@ from controlplane.scheduler.plugins.ports import NodePorts
 from controlplane.scheduler.plugins.spread import PodTopologySpread
 from controlplane.scheduler.plugins.taints import NodeUnschedulable, TaintToleration
 from controlplane.scheduler.plugins.unmodelled import DynamicResources
+from controlplane.scheduler.plugins.volumes.binding import VolumeBinding
+from controlplane.scheduler.plugins.volumes.limits import NodeVolumeLimits
+from controlplane.scheduler.plugins.volumes.restrictions import VolumeRestrictions
+from controlplane.scheduler.plugins.volumes.zone import VolumeZone
 from controlplane.scheduler.preemption import DefaultPreemption
 
 ENTRY_POINT_GROUP = "controlplane.plugins"
@@ -30,6 +34,10 @@ BUILT_IN: Mapping[str, type[Plugin]] = {
     "NodeAffinity": NodeAffinity,
     "NodePorts": NodePorts,
     "NodeResourcesFit": NodeResourcesFit,
+    "VolumeRestrictions": VolumeRestrictions,
+    "NodeVolumeLimits": NodeVolumeLimits,
+    "VolumeBinding": VolumeBinding,
+    "VolumeZone": VolumeZone,
     "PodTopologySpread": PodTopologySpread,
     "InterPodAffinity": InterPodAffinity,
     "DynamicResources": DynamicResources,

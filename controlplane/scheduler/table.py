@@ -9,12 +9,14 @@ import numpy as np
 
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, dig
+from controlplane.objects.meta import Json, dig, key_of
 from controlplane.objects.selectors import NodeTerm, Selector
 from controlplane.objects.views import Node, Pod
 from controlplane.scheduler.catalog import Catalog
 from controlplane.scheduler.columns import Column
 from controlplane.scheduler.ledger import Ledger
+from controlplane.scheduler.storage import CLAIM
+from controlplane.scheduler.topics import Topic
 from controlplane.scheduler.vectors import AMOUNT_MAX, Mask, Vector, grown
 
 MEMOS_MAX = 512
@@ -73,13 +75,20 @@ class Table:
         self._release(row)
         return changed
 
-    def set_object(self, kind: Kind, old: Json | None, new: Json | None) -> None:
+    def set_object(self, kind: Kind, old: Json | None, new: Json | None) -> list[Topic]:
+        """Returns the topics that the change touches."""
         self.catalog.apply(kind, old, new)
+        touched = self.catalog.storage.apply(kind, old, new)
+        for key in self.catalog.storage.claims_behind(kind, key_of(new or old or {})):
+            self.placed.attached.stale.update(
+                self.placed.rows[pod.uid] for pod in self.placed.tagged((CLAIM, key))
+            )
         if kind is kinds.NAMESPACE and dig(old or {}, "metadata", "labels") != dig(
             new or {}, "metadata", "labels"
         ):
             for ledger in self._ledgers():
                 ledger.drop_counts()
+        return [kind, *touched]
 
     def place(self, pod: Pod, node: str) -> None:
         self.placed.add(pod, self._row(node))

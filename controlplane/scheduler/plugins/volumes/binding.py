@@ -1,0 +1,137 @@
+"""Where a pod's claims have volumes, or can get them."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+
+import attrs
+import numpy as np
+
+from controlplane.objects.meta import controller_of, dig, split_key
+from controlplane.objects.storage import (
+    NO_PROVISIONER,
+    SELECTED_NODE,
+    Claim,
+    allowed_topologies,
+    annotated,
+    waits_for_consumer,
+)
+from controlplane.objects.views import Pod
+from controlplane.scheduler.plugin import Plugin, Refusal, Step
+from controlplane.scheduler.plugins.volumes.matching import match_everywhere, match_on, selected_by_any
+from controlplane.scheduler.plugins.volumes.prebind import Plan
+from controlplane.scheduler.plugins.volumes.restrictions import missing_claim
+from controlplane.scheduler.storage import CLAIM, CLASS, VOLUME, Storage, claims_of, freed
+from controlplane.scheduler.table import Table
+from controlplane.scheduler.topics import Topic
+from controlplane.scheduler.vectors import Mask
+
+UNBOUND = "pod has unbound immediate PersistentVolumeClaims"
+OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
+NO_MATCH = "node(s) didn't find available persistent volumes to bind"
+NO_VOLUME = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
+
+
+@attrs.define(slots=False)
+class VolumeBinding(Plugin):
+    reports_all = True
+
+    bind_timeout_seconds: int = attrs.field(default=600, validator=attrs.validators.ge(0))
+
+    def __attrs_post_init__(self) -> None:
+        self._plans: dict[str, Plan] = {}  # by the UID of an assumed pod
+
+    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterable[Refusal]:
+        return _refusals(pod, table) if pod.spec.mounts else ()
+
+    def reserve(self, pod: Pod, node: str, table: Table) -> Step | None:
+        if not pod.spec.mounts:
+            return None
+        storage = table.catalog.storage
+        waiting = [claim for key in claims_of(pod) if not (claim := storage.claims[key]).bound]
+        if not waiting:
+            return None
+        undecided = [claim for claim in waiting if claim.selected_node is None]
+        matched = match_on(undecided, storage, table.node(table.rows[node]).labels)
+        plan = self._plans[pod.uid] = Plan(table, node, self.bind_timeout_seconds)
+        for claim in waiting:
+            if volume := matched.get(claim.key):
+                plan.add(claim, VOLUME, volume.given_to(claim), pod.uid)
+            else:
+                plan.add(claim, CLAIM, annotated(claim.raw, {SELECTED_NODE: node}), pod.uid)
+        return plan.carry_out
+
+    def unreserve(self, pod: Pod, table: Table) -> Sequence[Topic]:
+        plan = self._plans.pop(pod.uid, None)
+        return plan.forget(pod.uid) if plan else ()
+
+
+def _refusals(pod: Pod, table: Table) -> Iterator[Refusal]:
+    storage, keys = table.catalog.storage, claims_of(pod)
+    for key, ephemeral in keys.items():
+        if not (ephemeral or key in storage.claims):
+            yield missing_claim(key)
+            return
+        if fault := _fault(pod, key, ephemeral, storage):
+            yield Refusal(None, fault, wakes_on=[(CLAIM, key)])
+            return
+    claims = [storage.claims[key] for key in keys]
+    waiting = [claim for claim in claims if not claim.bound]
+    for claim in waiting:
+        if claim.volume or not waits_for_consumer(storage.classes.get(claim.storage_class)):
+            yield Refusal(None, UNBOUND, wakes_on=[(CLAIM, claim.key), (CLASS, claim.storage_class)])
+            return
+    yield from _out_of_reach([claim for claim in claims if claim.bound], table)
+    if waiting:
+        yield _unmatched(waiting, table)
+
+
+def _fault(pod: Pod, key: str, ephemeral: bool, storage: Storage) -> str:
+    name, claim = split_key(key)[1], storage.claims.get(key)
+    if not claim:
+        return f'waiting for ephemeral volume controller to create the persistentvolumeclaim "{name}"'
+    if dig(claim.raw, "status", "phase") == "Lost":
+        return f'persistentvolumeclaim "{name}" bound to non-existent persistentvolume "{claim.volume}"'
+    if "deletionTimestamp" in claim.raw["metadata"]:
+        return f'persistentvolumeclaim "{name}" is being deleted'
+    if ephemeral and controller_of(claim.raw).get("uid") != pod.uid:
+        return f"PVC {key} was not created for pod {pod.key} (pod is not owner)"
+    return ""
+
+
+def _out_of_reach(bound: list[Claim], table: Table) -> Iterator[Refusal]:
+    """A node is refused for the first claim that it cannot serve."""
+    left = table.present
+    for claim in bound:
+        wakes_on = [(CLAIM, claim.key), (VOLUME, claim.volume)]
+        detail = functools.partial(_bound_detail, claim)
+        if not (volume := table.catalog.storage.volumes.get(claim.volume)):
+            yield Refusal(left, NO_VOLUME, False, wakes_on, detail)
+            return
+        reach = selected_by_any(table, volume.reach)
+        yield Refusal(left & ~reach, OUT_OF_REACH, False, wakes_on, detail)
+        left = left & reach
+
+
+def _bound_detail(claim: Claim, row: int) -> str:
+    return f"claim {claim.key} is bound to volume {claim.volume}"
+
+
+def _unmatched(waiting: list[Claim], table: Table) -> Refusal:
+    served = match_everywhere([claim for claim in waiting if claim.selected_node is None], table)
+    wakes_on: list[Topic] = []
+    for claim in waiting:
+        storage_class = table.catalog.storage.classes[claim.storage_class]
+        provided = np.zeros(len(table.nodes), bool)
+        if storage_class["provisioner"] != NO_PROVISIONER:
+            provided = selected_by_any(table, allowed_topologies(storage_class))
+        if claim.selected_node is None:
+            served[claim.key] |= provided
+        else:
+            row = table.rows.get(claim.selected_node)
+            served[claim.key] = provided & (False if row is None else table.only(row))
+        wakes_on += [(CLAIM, claim.key), (CLASS, claim.storage_class), freed(claim.storage_class)]
+
+    def detail(row: int) -> str:
+        return "no volume for " + ", ".join(f"claim {key}" for key, mask in served.items() if not mask[row])
+
+    return Refusal(~np.logical_and.reduce(list(served.values())), NO_MATCH, False, wakes_on, detail)

@@ -1,0 +1,68 @@
+"""How many volumes a CSI driver can attach to a node."""
+
+import functools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from controlplane.objects import kinds
+from controlplane.objects.storage import Attachment
+from controlplane.objects.views import Pod
+from controlplane.scheduler import topics
+from controlplane.scheduler.ledger import MOUNTS
+from controlplane.scheduler.plugin import Plugin, Refusal
+from controlplane.scheduler.storage import CLAIM, CLASS, VOLUME, claims_of
+from controlplane.scheduler.table import Table
+from controlplane.scheduler.vectors import Mask, Vector
+
+REASON = "node(s) exceed max volume count"
+
+
+class NodeVolumeLimits(Plugin):
+    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterable[Refusal]:
+        return _refusals(pod, table) if pod.spec.mounts and table.catalog.storage.limits else ()
+
+
+def _refusals(pod: Pod, table: Table) -> Iterator[Refusal]:
+    storage = table.catalog.storage
+    wanted = storage.attachments(pod)
+    # Any claim that is bound may turn out to have another driver, or a volume that is counted already.
+    wakes_on = [kinds.CSI_NODE, CLAIM, VOLUME, CLASS, *topics.left([MOUNTS])]
+    wakes_on += topics.came([MOUNTS] if len(claims_of(pod)) < len(wanted) else [])
+    wakes_on += topics.came((CLAIM, key) for key in claims_of(pod))
+    for driver in sorted({driver for driver, _ in wanted} & storage.limits.keys()):
+        limit = table.memo(
+            ("limits", driver, storage.limits_version), functools.partial(_limit, table, driver)
+        )
+        used, new = _counts(pod, table, driver, {each for each in wanted if each[0] == driver})
+        detail = functools.partial(_detail, driver, new, used, limit)
+        yield Refusal((new > 0) & (used + new > limit), REASON, True, wakes_on, detail)
+
+
+def _limit(table: Table, driver: str) -> Vector:
+    limits = table.catalog.storage.limits[driver]
+    return np.array([limits.get(name, np.inf) for name in table.names])
+
+
+def _counts(pod: Pod, table: Table, driver: str, wanted: set[Attachment]) -> tuple[Vector, Vector]:
+    """By node: the driver's volumes that are there, and those that the pod would add."""
+    size, attached, storage = len(table.nodes), table.placed.attached, table.catalog.storage
+
+    def of(pods: Iterable[Pod]) -> set[Attachment]:
+        return {each for other in pods if other.spec.mounts for each in storage.attachments(other)}
+
+    attached.refresh(size, lambda row: of(table.placed.on_row(row).values()))
+    used, new = attached.count(driver, size).copy(), np.full(size, len(wanted))
+    for each in wanted:
+        new[list(attached.rows.get(each, ()))] -= 1
+    held = table.held_against(pod)
+    for row in {ledger.rows[other.uid] for ledger in held for other in ledger.tagged(MOUNTS)}:
+        there = of(other for ledger in (table.placed, *held) for other in ledger.on_row(row).values())
+        # The pod must fit both with the nominated pods and without them.
+        if wanted - there:
+            used[row] = sum(each[0] == driver for each in there | wanted) - new[row]
+    return used, new
+
+
+def _detail(driver: str, new: Vector, used: Vector, limit: Vector, row: int) -> str:
+    return f"wants {new[row]} more of driver {driver}, {used[row]} of {limit[row]:.0f} in use"
