@@ -84,20 +84,12 @@ class SqliteJournal:
     def read_version(self) -> int | None:
         """The highest version ever committed, or None for a new folder. Checks the file's structure."""
         with self._reading() as connection:
-            if connection is None:
-                return None
-            if (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-                raise self._damaged(verdict.splitlines()[-1])
-            bodies = [body for _, body in self._rows(connection, "resource = ''")]
-            if not bodies:
-                raise self._damaged("it has no version")
-            version = int(bodies[0])
+            version = self._checked_version(connection) if connection else None
             mark = self._mark.read_bytes().strip() if self._mark.exists() else b""
-        if mark.isdigit() and int(mark) > version:
-            raise self._damaged(
-                f"it ends at version {version}, but {int(mark)} was committed"
-                f" (to accept that loss, remove {quote(self._mark)})"
-            )
+        if mark.isdigit() and int(mark) > (version or 0):
+            state = f"it ends at version {version}" if version else "it is missing"
+            remedy = f"to accept that loss, remove {quote(self._mark)}"
+            raise self._damaged(f"{state}, but version {int(mark)} was committed ({remedy})")
         return version
 
     def read_objects(self) -> Iterator[tuple[str, Json]]:
@@ -110,7 +102,7 @@ class SqliteJournal:
     def open(self, version: int) -> None:
         """Begin writing, at the version that was read. In a new folder this creates the file."""
         with self._writing():
-            self._mark_fd = self._hold(self._mark, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+            self._mark_fd = self._hold(self._mark, os.O_WRONLY | os.O_CREAT)
             if not self.path.exists():
                 self._create(version)
             self._connection = self._held.enter_context(_connect(self.path))
@@ -145,6 +137,13 @@ class SqliteJournal:
         descriptor = os.open(path, flags, 0o600)
         self._held.callback(os.close, descriptor)
         return descriptor
+
+    def _checked_version(self, connection: sqlite3.Connection) -> int:
+        if (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+            raise self._damaged(verdict.splitlines()[-1])
+        for _, body in self._rows(connection, "resource = ''"):
+            return int(body)
+        raise self._damaged("it has no version")
 
     def _rows(self, connection: sqlite3.Connection, which: str) -> Iterator[tuple[str, bytes]]:
         for resource, key, checksum, body in connection.execute(f"SELECT * FROM objects WHERE {which}"):

@@ -205,8 +205,11 @@ def test_a_changed_byte_is_refused_or_changes_nothing(filled):
             assert load(filled) == good, position
 
 
-def test_a_log_without_its_file_is_refused(crashed):
-    (crashed / "journal.db").unlink()
+@pytest.mark.parametrize("witness", ["journal.db-wal", "journal.mark"])
+def test_a_folder_that_lost_its_journal_is_not_taken_for_a_new_one(crashed, witness):
+    for path in crashed.iterdir():
+        if path.name != witness:
+            path.unlink()
     assert_refused_untouched(crashed, "it is missing")
 
 
