@@ -36,16 +36,16 @@ def pod_requests(spec: Mapping[str, Any], defaults: Resources = EMPTY) -> dict[s
 def peak_of(spec: Mapping[str, Any], of: Callable[[Mapping[str, Any]], Resources]) -> dict[str, int]:
     """The most that a pod's containers need at any one time, given what each needs."""
     running: dict[str, int] = {}
-    peaks = []
-    for container in spec.get("initContainers", ()):
-        peaks.append(_sum(running, of(container)))
-        if is_sidecar(container):
-            running = peaks[-1]
-    for container in spec.get("containers", ()):
-        running = _sum(running, of(container))
-    for peak in peaks:
-        running = running | {name: max(amount, running.get(name, 0)) for name, amount in peak.items()}
-    return running
+    peak: dict[str, int] = {}
+    for field in ("initContainers", "containers"):
+        for container in spec.get(field, ()):
+            stays = field == "containers" or is_sidecar(container)
+            for name, amount in of(container).items():
+                total = running.get(name, 0) + amount
+                peak[name] = max(total, peak.get(name, 0))
+                if stays:
+                    running[name] = total
+    return peak
 
 
 def _sum(left: Resources, right: Resources) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """Strategic merge patch: a merge patch in which some lists merge by a key, steered by `$` directives."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -10,6 +11,7 @@ from controlplane.objects.schema import Field
 
 PATCH, RETAIN_KEYS = "$patch", "$retainKeys"
 ORDER, DELETE_FROM = "$setElementOrder/", "$deleteFromPrimitiveList/"
+REPEATS_MAX = 16  # of one key in one list of a patch. Each repeat merges the whole item again.
 _PLAIN = Field("", "", "one", 0, pointer=False)
 
 Identify = Callable[[Any], Hashable]
@@ -25,21 +27,14 @@ def merge(original: Json, patch: Json, type_name: str) -> Json:
     merged = _retained(original, patch) if RETAIN_KEYS in patch else dict(original)
     directives = []
     for name, value in patch.items():
-        if name.startswith("$") and name.startswith((ORDER, DELETE_FROM, RETAIN_KEYS)):
+        if name.startswith((ORDER, DELETE_FROM, RETAIN_KEYS)):
             directives.append(name)
         elif value is None:
             merged.pop(name, None)
         elif not isinstance(value, dict | list):
             merged[name] = value
-        elif type(merged.get(name)) is not type(value):
-            merged[name] = _without_directives(value)
-        elif isinstance(value, dict):
-            field = fields.get(name, _PLAIN)
-            item_type = field.type if field.shape == "one" else ""
-            merged[name] = value if field.strategy == "replace" else merge(merged[name], value, item_type)
         else:
-            field = fields.get(name, _PLAIN)
-            merged[name] = _merge_list(merged[name], value, field) if "merge" in field.strategy else value
+            merged[name] = _merge_field(merged.get(name), value, fields.get(name, _PLAIN))
     for directive in directives:
         name = directive.partition("/")[2]
         if directive.startswith(ORDER):
@@ -48,6 +43,15 @@ def merge(original: Json, patch: Json, type_name: str) -> Json:
             unwanted = set(map(_scalar, patch[directive]))
             merged[name] = [item for item in merged[name] if _scalar(item) not in unwanted]
     return merged
+
+
+def _merge_field(original: Any, patch: Any, field: Field) -> Any:
+    if isinstance(original, dict) and isinstance(patch, dict):
+        item_type = field.type if field.shape == "one" else ""
+        return patch if field.strategy == "replace" else merge(original, patch, item_type)
+    if isinstance(original, list) and isinstance(patch, list):
+        return _merge_list(original, patch, field) if "merge" in field.strategy else patch
+    return _without_directives(patch)
 
 
 def _retained(original: Json, patch: Json) -> Json:
@@ -89,6 +93,11 @@ def _merge_list(original: list[Any], patch: list[Any], field: Field) -> list[Any
             raise Unclassified(f"unknown patch type: {quote(item[PATCH])}")
     if replacing:
         return plain
+    for key, count in Counter(map(identify, plain)).most_common(1):
+        if count > REPEATS_MAX:
+            raise Invalid(
+                f"the patch lists {quote(key)} in {quote(field.name)} more than {REPEATS_MAX} times"
+            )
     merged = [item for item in original if identify(item) not in deleted]
     kept, places = merged.copy(), _places(merged, identify)
     for item in plain:

@@ -65,7 +65,7 @@ def amount(resource: str, text: str) -> Faults:
 
 def _resource_name(resource: str) -> Faults:
     yield from QUALIFIED_NAME(resource)
-    if "/" not in resource and not resource.startswith("hugepages-"):
+    if "/" not in resource and resource not in _STANDARD and not resource.startswith("hugepages-"):
         yield invalid("", resource, "must be a standard resource for containers")
     elif _is_extended(resource) and resource.startswith("requests."):
         yield invalid("", resource, "doesn't follow extended resource name standard")

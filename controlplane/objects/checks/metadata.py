@@ -41,7 +41,7 @@ def _owners(owners: list[Json]) -> Faults:
     for owner in owners:
         for field in ("apiVersion", "kind", "name", "uid"):
             if not owner.get(field):
-                yield invalid(field, "", f"{'version' if field == 'apiVersion' else field} must not be empty")
+                yield invalid(field, "", "must not be empty")
     controllers = [f"{owner['kind']}/{owner['name']}" for owner in owners if owner.get("controller")]
     if len(controllers) > 1:
         yield invalid("", controllers, "Only one reference can have Controller set to true")
