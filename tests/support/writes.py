@@ -1,0 +1,58 @@
+"""A database with no actors around it, and short ways to write to it."""
+
+from random import Random
+
+import pytest
+
+from controlplane.objects import kinds
+from controlplane.objects.errors import Invalid
+from controlplane.objects.gates import Gates
+from controlplane.objects.patches import STRATEGIC
+from controlplane.store.database import Database
+
+NOW = "2026-01-01T00:00:00Z"
+
+
+class Writes:
+    def __init__(self, **gates):
+        self.now = 1_767_225_600
+        self.database = Database(lambda: self.now, Random(0), Gates(**gates))
+        for kind, obj in kinds.initial_objects():
+            self.database.create(kind, obj)
+        self.changes = []
+        self.database.listeners.append(lambda kind, change: self.changes.append(change))
+
+    def create(self, kind, obj):
+        """Create the object, as `x` in the default namespace unless it says otherwise."""
+        meta = {"name": "x", "namespace": "default", **obj.get("metadata", {})}
+        return self.database.create(kind, {**obj, "metadata": meta})
+
+    def get(self, kind):
+        return self.database.find(kind.resource, _key(kind))
+
+    def patch(self, kind, patch, subresource="", patch_type=STRATEGIC):
+        return self.database.patch(kind, _key(kind), patch, patch_type, subresource)
+
+    def delete(self, kind, **how):
+        return self.database.delete(kind, _key(kind), how)
+
+    def bind(self, node, **metadata):
+        return self.database.bind(
+            "default/x", {"metadata": metadata, "target": {"kind": "Node", "name": node}}
+        )
+
+
+def _key(kind):
+    return "default/x" if kind.namespaced else "x"
+
+
+def bare_pod(container=None, metadata=None, **spec):
+    containers = [{"name": "c", "image": "i:1", **(container or {})}]
+    return {"metadata": metadata or {}, "spec": {"containers": containers, **spec}}
+
+
+def blamed(write, *args):
+    """The fields that a write is refused for, in order and separated by spaces."""
+    with pytest.raises(Invalid) as refusal:
+        write(*args)
+    return " ".join(sorted({cause.field for cause in refusal.value.causes}))
