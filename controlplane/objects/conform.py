@@ -47,8 +47,15 @@ class _Unreadable(Exception):
         super().__init__(f"{_spell(path)}: {error}" if path else str(error))
 
 
+class _TooManyFaults(Exception):
+    """The rest of the object is not worth walking."""
+
+
 def conform(kind: Kind, obj: Json, old: Json | None, findings: Findings) -> Json:
-    """The object as it would be stored. Raises BadRequest if it cannot be read as its kind."""
+    """The object as it would be stored.
+
+    Raises BadRequest if it cannot be read as its kind, and may raise Invalid once `findings` is full.
+    """
     return conform_as(kind.api_version, kind.name, obj, old, findings)
 
 
@@ -61,6 +68,10 @@ def conform_as(api_version: str, kind_name: str, obj: Any, old: Json | None, fin
         raise BadRequest(
             f'{kind_name} in version "{version}" cannot be handled as a {kind_name}: {error}'
         ) from None
+    except _TooManyFaults:
+        meta = obj.get("metadata")
+        own_name = str(meta.get("name", "")) if isinstance(meta, dict) else ""
+        raise Kind(api_version, kind_name, "").invalid(own_name, findings.causes) from None
     for name, expected in (("kind", kind_name), ("apiVersion", api_version)):
         if new.get(name, expected) != expected:
             raise BadRequest(f"{name} is {quote(new[name])}, but {quote(expected)} was expected")
@@ -174,6 +185,8 @@ def _list(walk_item: Walker, zero: Any) -> Walker:
             raise _Unreadable(path, scalars.mismatch(value, "a list"))
         olds, new = iter(old if isinstance(old, list) else ()), []
         for index, item in enumerate(value):
+            if len(findings.causes) >= FINDINGS_MAX:
+                raise _TooManyFaults
             before = next(olds, None)
             if isinstance(item, dict) and item == before:
                 new.append(before)

@@ -17,8 +17,9 @@ def _form(pattern: str, length_max: int, rule: str, *examples: str) -> Form:
     malformed = f"{rule} (e.g. {shown}regex used for validation is '{pattern}')"
 
     def faults(text: str) -> Sequence[str]:
-        too_long = [f"must be no more than {length_max} characters"] if len(text) > length_max else []
-        return too_long if matches(text) else [*too_long, malformed]
+        if len(text) > length_max:
+            return [f"must be no more than {length_max} characters"]
+        return () if matches(text) else [malformed]
 
     return faults
 

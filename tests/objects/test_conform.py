@@ -6,7 +6,7 @@ import pytest
 
 from controlplane.objects import kinds
 from controlplane.objects.conform import FINDINGS_MAX, Findings, conform
-from controlplane.objects.errors import BadRequest
+from controlplane.objects.errors import BadRequest, Invalid
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import dig, replace_in
 from tests.support.writes import bare_pod
@@ -133,10 +133,16 @@ def test_unknown_fields_are_named_and_dropped():
     assert pod == conformed(bare_pod())
 
 
-def test_findings_are_bounded():
+def test_unknown_fields_are_named_up_to_a_bound():
     findings = Findings()
-    conform(kinds.POD, bare_pod(containers=[{"odd": 1}] * 1000), None, findings)
-    assert len(findings.causes) == len(findings.unknown) == FINDINGS_MAX
+    conform(kinds.POD, bare_pod(imagePullSecrets=[{"odd": 1}] * 1000), None, findings)
+    assert len(findings.unknown) == FINDINGS_MAX
+
+
+def test_the_walk_ends_once_it_has_enough_faults():
+    with pytest.raises(Invalid) as refusal:
+        conformed(bare_pod(containers=[*[{}] * 1000, "never read"]))
+    assert len(refusal.value.causes) == FINDINGS_MAX
 
 
 def test_unchanged_parts_are_the_old_objects_own_and_are_not_judged_again():
