@@ -84,11 +84,13 @@ def outranked(pod: Pod, table: Table) -> Mask:
     return mask
 
 
+def is_victim(pod: Pod) -> bool:
+    return pod.terminating and condition_of(pod.raw, "DisruptionTarget").get("reason") == PREEMPTED
+
+
 def awaits_victims(pod: Pod, table: Table, row: int) -> bool:
     return any(
-        other.terminating
-        and other.spec.priority < pod.spec.priority
-        and condition_of(other.raw, "DisruptionTarget").get("reason") == PREEMPTED
+        other.spec.priority < pod.spec.priority and is_victim(other)
         for other in table.placed.on_row(row).values()
     )
 
