@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from controlplane.apiserver import cells, pod_summary
+from controlplane.apiserver import cells, pod_summary, workload_cells
 from controlplane.apiserver.cells import NONE, UNKNOWN
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
@@ -39,6 +39,15 @@ def by(name: str, cell: Callable[[Json], Any], **options: Any) -> Column:
     return Column(name, lambda obj, now: cell(obj), **options)
 
 
+def count(name: str, path: str) -> Column:
+    return at(name, path, 0, type="integer")
+
+
+def labels(name: str, path: str, **options: Any) -> Column:
+    steps = path.split(".")
+    return by(name, lambda obj: cells.labels_text(dig(obj, *steps, default=EMPTY)), **options)
+
+
 def _node_info(name: str, field: str) -> Column:
     return by(name, lambda node: dig(node, "status", "nodeInfo", field) or UNKNOWN, wide=True)
 
@@ -50,6 +59,17 @@ VOLUME_CLASSES = (
     at("VolumeAttributesClass", "spec.volumeAttributesClassName", UNSET),
 )
 VOLUME_MODE = at("VolumeMode", "spec.volumeMode", UNSET, wide=True)
+TEMPLATE = (
+    by("Containers", lambda owner: workload_cells.template_containers(owner, "name"), wide=True),
+    by("Images", lambda owner: workload_cells.template_containers(owner, "image"), wide=True),
+)
+SELECTOR = by("Selector", workload_cells.selector, wide=True)
+REPLICAS = (
+    count("Desired", "spec.replicas"),
+    count("Current", "status.replicas"),
+    count("Ready", "status.readyReplicas"),
+)
+READY = by("Ready", workload_cells.ready_replicas)
 
 COLUMNS: Mapping[Kind, Sequence[Column]] = {
     kinds.NAMESPACE: (NAME, at("Status", "status.phase"), AGE),
@@ -95,7 +115,7 @@ COLUMNS: Mapping[Kind, Sequence[Column]] = {
         by("External-IP", cells.external_ips),
         by("Port(s)", cells.service_ports),
         AGE,
-        by("Selector", lambda service: cells.labels_text(service["spec"].get("selector", EMPTY)), wide=True),
+        labels("Selector", "spec.selector", wide=True),
     ),
     kinds.PERSISTENT_VOLUME: (
         NAME,
@@ -121,7 +141,7 @@ COLUMNS: Mapping[Kind, Sequence[Column]] = {
     ),
     kinds.PRIORITY_CLASS: (
         NAME,
-        at("Value", "value", 0, type="integer"),
+        count("Value", "value"),
         at("Global-Default", "globalDefault", False, type="boolean"),
         AGE,
         at("PreemptionPolicy", "preemptionPolicy"),
@@ -146,8 +166,66 @@ COLUMNS: Mapping[Kind, Sequence[Column]] = {
         NAME,
         by("Min Available", lambda budget: str(dig(budget, "spec", "minAvailable", default="N/A"))),
         by("Max Unavailable", lambda budget: str(dig(budget, "spec", "maxUnavailable", default="N/A"))),
-        at("Allowed Disruptions", "status.disruptionsAllowed", 0, type="integer"),
+        count("Allowed Disruptions", "status.disruptionsAllowed"),
         AGE,
+    ),
+    kinds.LIMIT_RANGE: (NAME, at("Created At", "metadata.creationTimestamp", type="date")),
+    kinds.RUNTIME_CLASS: (NAME, at("Handler", "handler"), AGE),
+    kinds.REPLICATION_CONTROLLER: (
+        NAME,
+        *REPLICAS,
+        AGE,
+        *TEMPLATE,
+        labels("Selector", "spec.selector", wide=True),
+    ),
+    kinds.REPLICA_SET: (NAME, *REPLICAS, AGE, *TEMPLATE, SELECTOR),
+    kinds.DEPLOYMENT: (
+        NAME,
+        READY,
+        at("Up-to-date", "status.updatedReplicas", 0),
+        at("Available", "status.availableReplicas", 0),
+        AGE,
+        *TEMPLATE,
+        SELECTOR,
+    ),
+    kinds.DAEMON_SET: (
+        NAME,
+        count("Desired", "status.desiredNumberScheduled"),
+        count("Current", "status.currentNumberScheduled"),
+        count("Ready", "status.numberReady"),
+        count("Up-to-date", "status.updatedNumberScheduled"),
+        count("Available", "status.numberAvailable"),
+        labels("Node Selector", "spec.template.spec.nodeSelector"),
+        AGE,
+        *TEMPLATE,
+        SELECTOR,
+    ),
+    kinds.STATEFUL_SET: (NAME, READY, AGE, *TEMPLATE),
+    kinds.CONTROLLER_REVISION: (
+        NAME,
+        by("Controller", workload_cells.revision_controller),
+        at("Revision", "revision", 0),
+        AGE,
+    ),
+    kinds.JOB: (
+        NAME,
+        by("Status", workload_cells.job_status),
+        by("Completions", workload_cells.job_completions),
+        Column("Duration", workload_cells.job_duration),
+        AGE,
+        *TEMPLATE,
+        SELECTOR,
+    ),
+    kinds.CRON_JOB: (
+        NAME,
+        at("Schedule", "spec.schedule"),
+        at("Timezone", "spec.timeZone", NONE),
+        by("Suspend", lambda cron_job: str(dig(cron_job, "spec", "suspend", default=UNSET)), type="boolean"),
+        by("Active", lambda cron_job: len(dig(cron_job, "status", "active", default=())), type="integer"),
+        Column("Last Schedule", workload_cells.last_schedule),
+        AGE,
+        *TEMPLATE,
+        SELECTOR,
     ),
 }
 

@@ -6,6 +6,7 @@ from controlplane.apiserver.bodies import read_object, read_patch, require_shall
 from controlplane.apiserver.call import Call, forbid_option, require_choice
 from controlplane.apiserver.forms import choose_form
 from controlplane.apiserver.messages import Reply, json_reply
+from controlplane.objects.checks.faults import invalid
 from controlplane.objects.conform import Findings, conform_as
 from controlplane.objects.errors import BadRequest, Cause, quote
 from controlplane.objects.meta import Json, make_key, replace
@@ -15,7 +16,13 @@ from controlplane.store.database import Options
 CREATED_BY_PUT = frozenset({
     "clusterrolebindings.rbac.authorization.k8s.io", "clusterroles.rbac.authorization.k8s.io",
     "rolebindings.rbac.authorization.k8s.io", "roles.rbac.authorization.k8s.io",
-    "endpoints", "events", "leases.coordination.k8s.io", "limitranges", "services",
+    "leases.coordination.k8s.io", "runtimeclasses.node.k8s.io",
+    "endpoints", "events", "limitranges", "services",
+})  # fmt: skip
+# A PUT of these must name the version that it replaces.
+NEVER_OVERWRITTEN = frozenset({
+    "csinodes.storage.k8s.io", "leases.coordination.k8s.io", "poddisruptionbudgets.policy",
+    "runtimeclasses.node.k8s.io",
 })  # fmt: skip
 
 
@@ -34,6 +41,10 @@ async def update(call: Call) -> Reply:
     if may_create and not database.find(call.kind.resource, call.key):
         obj["metadata"].pop("resourceVersion", None)
         return json_reply(form.single(database.create(call.kind, obj, options)), 201)
+    if call.kind.resource in NEVER_OVERWRITTEN and not obj["metadata"].get("resourceVersion"):
+        database.get(call.kind, call.key)
+        cause = invalid("metadata.resourceVersion", 0, "must be specified for an update")
+        raise call.kind.invalid(call.name, [cause])
     return json_reply(form.single(database.update(call.kind, call.key, obj, call.subresource, options)))
 
 

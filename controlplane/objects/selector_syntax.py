@@ -1,11 +1,12 @@
 """Selectors as people and URLs write them: `app in (web,db),!canary` and `spec.nodeName=n1`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from controlplane.objects import names
 from controlplane.objects.errors import BadRequest, quote
-from controlplane.objects.selectors import Requirement, Selector
+from controlplane.objects.selectors import Requirement, Selector, expressions
 
 _WORD = r"[^\s,()=!<>]"
 _LABEL_TERM = re.compile(
@@ -21,6 +22,7 @@ _LABEL_TERM = re.compile(
 _FIELD_TERMS = re.compile(r"(?:\\.?|[^\\,])+", re.DOTALL)
 _FIELD_TERM = re.compile(r"(?P<key>[^=]*?)(?P<sign>!=|==|=)(?P<value>(?:\\[\\,=]|[^\\=])*+)")
 _OPERATORS = {"=": "In", "==": "In", "!=": "NotIn", "in": "In", "notin": "NotIn", ">": "Gt", "<": "Lt"}
+_SPELLINGS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
 
 
 def parse_label_selector(text: str) -> Selector:
@@ -38,6 +40,15 @@ def parse_field_selector(text: str) -> Selector:
         value = re.sub(r"\\(.)", r"\1", parts["value"])
         requirements.append(Requirement(parts["key"], _OPERATORS[parts["sign"]], (value,)))
     return Selector.of(requirements)
+
+
+def format_label_selector(raw: Mapping[str, Any]) -> str:
+    """A LabelSelector as text, in order of its keys."""
+    terms = [(key, f"{key}={value}") for key, value in raw.get("matchLabels", {}).items()]
+    for each in expressions(raw.get("matchExpressions", ())):
+        spelling = _SPELLINGS.get(each.operator, "<error>")
+        terms.append((each.key, spelling.format(each.key, ",".join(sorted(each.values)))))
+    return ",".join(text for _, text in sorted(terms, key=lambda term: term[0]))
 
 
 def _label_requirements(text: str) -> Iterator[Requirement]:
