@@ -10,6 +10,8 @@ from controlplane.actors.context import Actor, Context, Observer
 from controlplane.actors.events import Recorder
 from controlplane.actors.messages import Links
 from controlplane.actors.supervisor import Supervisor
+from controlplane.autoscaler.actor import Autoscaler
+from controlplane.autoscaler.provider import Provider, SimulatedProvider
 from controlplane.binder import Binder
 from controlplane.config import Config
 from controlplane.controllers.actor import Controllers
@@ -36,6 +38,7 @@ class Cluster:
         restart: bool = True,
         profiles: Sequence[Profile] = (),
         observer: Observer | None = None,
+        provider: Provider | None = None,
         builders: Mapping[str, Callable[[Context], Actor]] | None = None,
     ) -> None:
         self.supervisor = Supervisor(metrics, restart=restart)
@@ -53,9 +56,13 @@ class Cluster:
         )
         # What outlives an actor's crash is made here: channels, the runtime and the provider.
         links, profiles = Links(metrics), profiles or default_profiles()
+        provider = provider or SimulatedProvider(store, config.node_groups, now, Random(f"{seed}/provider"))
+        self._provider = provider if "autoscaler" in actors else None
+        questions = links.node_questions if "scheduler" in actors else None
         wired: dict[str, Callable[[Context], Actor]] = {
             "scheduler": lambda context: Scheduler(context, links, profiles),
             "binder": lambda context: Binder(context, links, config.faults.bind_delay_s),
+            "autoscaler": lambda context: Autoscaler(context, config, provider, profiles, questions),
             "controllers": lambda context: Controllers(context, config),
         }
         self._builders = {
@@ -66,6 +73,8 @@ class Cluster:
         """Run until cancelled. Reports that it has started once every actor has its lists."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._recorder.run, name="events")
+            if self._provider:
+                nursery.start_soon(self._provider.run, name="provider")
             for ready in [self._start(nursery, name) for name in self._builders]:
                 await ready.wait()
             task_status.started()

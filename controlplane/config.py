@@ -1,9 +1,11 @@
 """The settings of `--config`. A key in the file is its field's name in camel case, less any `_s`."""
 
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 import attrs
 
+from controlplane.objects.errors import nearest, quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.placement import Taint
 
@@ -36,6 +38,17 @@ class NodeGroup:
     taints: tuple[Taint, ...] = attrs.field(
         default=(), converter=_taints, metadata={"type": tuple[_WrittenTaint, ...]}
     )
+    priority: int = 0
+    stock: int | None = attrs.field(default=None, validator=attrs.validators.optional(attrs.validators.ge(0)))
+    when_out_of_stock: Literal["refuse", "hang"] = "refuse"
+
+
+EXPANDERS = ("least-waste", "most-pods", "least-nodes", "priority", "random")
+
+
+def _positive(_: object, __: object, seconds: float) -> None:
+    if seconds <= 0:
+        raise ValueError('must be longer than "0s"')
 
 
 @attrs.frozen
@@ -43,7 +56,26 @@ class AutoscalerConfig:
     scan_interval_s: float = 10.0
     scale_down_unneeded_time_s: float = 600.0
     scale_down_delay_after_add_s: float = 600.0
-    expander: str = "least-waste"
+    expander: str = attrs.field(default="least-waste")  # or several, with commas between them
+    scale_down_unready_time_s: float = 1200.0
+    scale_down_delay_after_failure_s: float = 180.0
+    scale_down_utilization_threshold: float = attrs.field(
+        default=0.5, validator=[attrs.validators.ge(0), attrs.validators.le(1)]
+    )
+    max_node_provision_time_s: float = attrs.field(default=900.0, validator=_positive)
+    initial_node_group_backoff_duration_s: float = attrs.field(default=300.0, validator=_positive)
+    max_node_group_backoff_duration_s: float = attrs.field(default=1800.0, validator=_positive)
+    node_group_backoff_reset_timeout_s: float = 10800.0
+
+    @expander.validator
+    def _known(self, _: object, chain: str) -> None:
+        for name in chain.split(","):
+            if name.strip() not in EXPANDERS:
+                raise ValueError(f"unknown expander {quote(name)}{nearest(name, EXPANDERS)}")
+
+    @property
+    def expanders(self) -> list[str]:
+        return [name.strip() for name in self.expander.split(",")]
 
 
 @attrs.frozen

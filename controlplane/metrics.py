@@ -45,6 +45,17 @@ class Metrics:
             "The store's answers to bindings.",
             result=("bound", "refused", "taken", "unknown"),
         )
+        self.autoscaler_scans = self._plain(Counter, "autoscaler_scans", "Scans that the autoscaler ran.")
+        self.nodes_requested = self._plain(Counter, "nodes_requested", "Nodes that the autoscaler asked for.")
+        self.scale_up_failures = self._labelled(
+            Counter, "scale_up_failures", "Requests for a node that failed.", reason=("refused", "timeout")
+        )
+        self.node_removals = self._labelled(
+            Counter,
+            "node_removals",
+            "How the autoscaler's removals of nodes ended.",
+            result=("empty", "drained", "in_use", "failed"),
+        )
         self.channel_fill_ratio = self._labelled(
             Gauge,
             "channel_fill_ratio",

@@ -1,0 +1,1 @@
+"""Add nodes for pods that fit nowhere, and remove nodes that are not needed."""

@@ -1,0 +1,152 @@
+"""The autoscaler actor: it scans when something has changed or a deadline is due, and otherwise sleeps."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import structlog
+import trio
+
+from controlplane.actors.context import Context
+from controlplane.actors.messages import Channel, NodeQuestion
+from controlplane.autoscaler import marks
+from controlplane.autoscaler.fleet import Fleet, survey
+from controlplane.autoscaler.hints import Hints
+from controlplane.autoscaler.pending import seat_pending, stale_hints
+from controlplane.autoscaler.provider import Provider
+from controlplane.autoscaler.removal import Remover
+from controlplane.autoscaler.sandbox import Sandbox
+from controlplane.autoscaler.scale_down import ScaleDown
+from controlplane.autoscaler.scale_up import ScaleUp
+from controlplane.autoscaler.view import View, daemon_pod
+from controlplane.autoscaler.work import GLANCE, NODE, Work, finish
+from controlplane.config import Config
+from controlplane.objects import kinds
+from controlplane.objects.meta import Json, dig
+from controlplane.objects.views import Node
+from controlplane.scheduler.catalog import WATCHED
+from controlplane.scheduler.profile import Pipeline, Profile
+from controlplane.store.doorbell import Doorbell
+from controlplane.store.informer import Informer
+
+CLOCK_SLACK_S = 0.001  # Deadlines are Unix times, and rounding must not wake a scan just before one.
+
+
+class Autoscaler:
+    """`questions` reaches the scheduler, if that runs in this process."""
+
+    def __init__(
+        self,
+        context: Context,
+        config: Config,
+        provider: Provider,
+        profiles: Sequence[Profile],
+        questions: Channel[NodeQuestion] | None,
+    ) -> None:
+        self._context = context
+        self._config = config.autoscaler
+        self._groups = {group.name: group for group in config.node_groups}
+        self._provider = provider
+        self._pipelines = {profile.name: Pipeline(profile) for profile in profiles}
+        self._doorbell = Doorbell()
+        self.view = View(self._doorbell.ring)
+        self._hints = Hints(context.store, self.view)
+        self._up = ScaleUp(context, config, provider, self.view)
+        self._down = ScaleDown(config)
+        self._remover = Remover(context, self.view, provider, self._down, questions, self._pipelines)
+        self._seats: dict[str, str] = {}  # where the last scan counted each pending pod
+        self._untidy = True
+
+    async def run(self, task_status: trio.TaskStatus[None]) -> None:
+        view = self.view
+        await self._provider.ready()
+        async with trio.open_nursery() as nursery:
+            await self._context.follow(
+                nursery,
+                *(Informer(kind, functools.partial(view.set_object, kind)) for kind in WATCHED),
+                Informer(kinds.DAEMON_SET, self._on_daemon_set),
+                Informer(kinds.NODE, self._on_node),
+                Informer(kinds.POD, self._on_pod),
+            )
+            for name, node in view.nodes.items():
+                if (since := marks.candidate_since(node.raw)) is not None:
+                    self._down.unneeded_since[name] = min(since, self._context.now())
+            for task in (self._hints.run, self._remover.run, self._hear_provider):
+                nursery.start_soon(task)
+            task_status.started()
+            while True:
+                deadline = await self._scan(nursery)
+                if not self._groups and not self._untidy:
+                    break
+                await trio.sleep(self._config.scan_interval_s)
+                await self._doorbell.wait(deadline + CLOCK_SLACK_S - self._context.now())
+            nursery.cancel_scope.cancel()
+        # With no groups there was only tidying to do. Do not pay to watch every pod.
+        await trio.sleep_forever()
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        uid = dig(new or old, "metadata", "uid")
+        self.view.set_pod(uid, self._context.views.pod(new) if new else None)
+        self._hints.pod_changed(uid)
+        self._remover.pod_changed()
+
+    def _on_node(self, old: Json | None, new: Json | None) -> None:
+        self.view.set_node(dig(new or old, "metadata", "name"), new)
+
+    def _on_daemon_set(self, old: Json | None, new: Json | None) -> None:
+        pod = None
+        if new and "deletionTimestamp" not in new["metadata"]:
+            pod = self._context.views.pod(daemon_pod(new))
+        self.view.set_daemon(dig(new or old, "metadata", "uid"), pod)
+
+    async def _hear_provider(self) -> None:
+        while True:
+            await self._provider.changed()
+            self.view.touch()
+
+    async def _scan(self, nursery: trio.Nursery) -> float:
+        """Returns the Unix time at which to scan again even if nothing changes."""
+        context, view, patience_s = self._context, self.view, self._config.max_node_provision_time_s
+        context.metrics.autoscaler_scans.inc()
+        # One snapshot, with no await between its parts.
+        under_way, generation = list(self._remover.under_way.values()), view.generation
+        fleet = survey(view, self._provider.instances, self._remover.under_way, context.now() - patience_s)
+        sandbox = Sandbox(view.cache.table, self._pipelines, list(view.daemons.values()))
+        unbound = list(view.unbound.values())
+
+        await finish(_undo_orphan_marks(sandbox, fleet))
+        stale = await finish(stale_hints(sandbox, unbound, fleet.upcoming, fleet.leaving))
+        await finish(self._imagine_upcoming(sandbox, fleet))
+        deadlines = [each.requested_at + patience_s for each in fleet.upcoming.values()]
+        deadlines.append(await self._up.keep_groups(sandbox, fleet))
+        seating = await finish(seat_pending(sandbox, unbound, stale, self._seats))
+        if fleet.healthy:
+            deadlines.append(await self._up.help(sandbox, fleet, seating))
+        self._seats = seating.seats
+        await finish(self._hints.replace(seating.seats, set(sandbox.imagined), stale))
+
+        self._down.added(max((each.requested_at for each in self._provider.instances.values()), default=0))
+        if fleet.healthy:
+            verdict = await finish(self._down.plan(sandbox, fleet, under_way, context.now(), generation))
+            for name, why in verdict.blocked.items():
+                structlog.get_logger().info("node_kept", node=name, why=why)
+            self._remover.start(nursery, verdict.removals)
+            deadlines.append(verdict.deadline)
+        else:
+            self._down.unneeded_since.clear()
+            structlog.get_logger().warning("too_many_nodes_unready")
+        self._untidy = await finish(self._remover.tidy()) or bool(stale)
+        return min(deadlines, default=math.inf)
+
+    def _imagine_upcoming(self, sandbox: Sandbox, fleet: Fleet) -> Work[None]:
+        for name, instance in fleet.upcoming.items():
+            sandbox.imagine(self._groups[instance.group], name)
+            yield NODE
+
+
+def _undo_orphan_marks(sandbox: Sandbox, fleet: Fleet) -> Work[None]:
+    """A node that an earlier life marked is as good as any other, unless this scan takes the removal up."""
+    for node in list(sandbox.table.nodes):
+        if node and node.name not in fleet.leaving and marks.annotation(node.raw, marks.REMOVAL):
+            sandbox.table.set_node(node.name, Node.parse(marks.marked(node.raw)))
+        yield GLANCE

@@ -1,0 +1,97 @@
+"""A copy of the cluster to try things in, judged by the scheduler's own filters."""
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from controlplane.autoscaler import machines
+from controlplane.config import NodeGroup
+from controlplane.objects.meta import controller_of
+from controlplane.objects.placement import untolerated
+from controlplane.objects.views import Node, Pod
+from controlplane.scheduler.diagnosis import diagnose
+from controlplane.scheduler.plugin import PluginError
+from controlplane.scheduler.plugins.taints import REPELLING
+from controlplane.scheduler.profile import Pipeline
+from controlplane.scheduler.table import Table
+
+
+class Sandbox:
+    """A pod whose scheduler is unknown, or whose plugin has raised, fits nowhere."""
+
+    def __init__(self, table: Table, pipelines: Mapping[str, Pipeline], daemons: Sequence[Pod]) -> None:
+        self.table = table.fork()
+        self.pipelines = pipelines
+        self.imagined: dict[str, list[str]] = {}  # nodes that are not there yet, and their daemons' UIDs
+        self.errors: dict[str, str] = {}  # by UID
+        self.filters_run = 0
+        self._daemons = daemons
+
+    def node(self, name: str) -> Node | None:
+        row = self.table.rows.get(name)
+        return None if row is None else self.table.nodes[row]
+
+    def pods_on(self, name: str) -> list[Pod]:
+        return list(self.table.placed.on_row(self.table.rows[name]).values())
+
+    def imagine(self, group: NodeGroup, name: str) -> None:
+        """Add a node as it will be once it has started, with the DaemonSets' pods that it lacks."""
+        node = Node.parse(machines.template(group, name))
+        added: list[str] = []
+        self.table.set_node(name, None)
+        self.imagined[name] = added
+        self.table.set_node(name, node)
+        owners = {controller_of(pod.raw).get("uid") for pod in self.pods_on(name)}
+        for daemon in self._daemons:
+            if (
+                daemon.uid not in owners
+                and daemon.node in ("", name)
+                and daemon.spec.node_affinity.allows(name, node.labels)
+                and not untolerated(node.taints, daemon.spec.tolerations, *REPELLING)
+            ):
+                added.append(f"{daemon.uid}/{name}")
+                self.table.place(attrs.evolve(daemon, uid=added[-1]), name)
+
+    def unimagine(self, name: str) -> None:
+        for uid in self.imagined.pop(name):
+            self.table.unplace(uid)
+        self.table.set_node(name, None)
+
+    def judges(self, pod: Pod) -> bool:
+        return pod.spec.scheduler_name in self.pipelines and pod.uid not in self.errors
+
+    def find(self, pod: Pod, only: str = "") -> str:
+        """The first node with room for an unplaced pod, a real one if possible, or an empty name."""
+        if not self.judges(pod):
+            return ""
+        table = self.table
+        self.filters_run += 1
+        try:
+            among = table.only(table.rows[only]) if only else None
+            feasible, _ = self.pipelines[pod.spec.scheduler_name].filter(pod, table, among)
+        except PluginError as error:
+            self.errors[pod.uid] = str(error)
+            return ""
+        imagined = table.column("imagined", lambda node: node.name in self.imagined or None).codes
+        real = feasible & (imagined == 0)
+        row = int((real if np.count_nonzero(real) else feasible).argmax()) if len(feasible) else 0
+        return table.names[row] if len(feasible) and feasible[row] else ""
+
+    def seat(self, pod: Pod, only: str = "") -> str:
+        """`find`, and place the pod there."""
+        if name := self.find(pod, only):
+            self.table.place(pod, name)
+        return name
+
+    def objections(self, pod: Pod, name: str) -> list[str]:
+        """Why a node refuses a pod, in the scheduler's words."""
+        if pod.uid not in self.errors:
+            pipeline, among = self.pipelines[pod.spec.scheduler_name], self.table.only(self.table.rows[name])
+            self.filters_run += 1
+            try:
+                feasible, refusals = pipeline.filter(pod, self.table, among)
+                return [] if feasible.any() else list(diagnose(pipeline, refusals, among).reasons)
+            except PluginError as error:
+                self.errors[pod.uid] = str(error)
+        return [self.errors[pod.uid]]

@@ -1,0 +1,182 @@
+"""Which nodes are unneeded, and which of those may go now."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from controlplane.autoscaler import machines, marks
+from controlplane.autoscaler.blockers import Blocker, Budgets, blocker, needs_a_place, occupies_until
+from controlplane.autoscaler.fleet import Fleet
+from controlplane.autoscaler.sandbox import Sandbox
+from controlplane.autoscaler.view import is_expendable, is_usable
+from controlplane.autoscaler.work import FILTER, GLANCE, MOVE, NODE, Work
+from controlplane.config import Config
+from controlplane.objects.views import Node, Pod
+
+REMOVALS_MAX = 10  # at once
+DRAINS_PLANNED_MAX = 100  # Each is simulated again at every scan. Others wait their turn.
+RECHECK_S = 300
+
+
+@attrs.frozen
+class Removal:
+    node: Node
+    pods: Mapping[str, Pod]  # to evict or wait for, by UID. Any other pod calls the removal off.
+
+
+@attrs.frozen
+class _Kept:
+    blocker: Blocker
+    at: float
+    generation: int  # of the view that it was judged on
+
+
+@attrs.define
+class Verdict:
+    removals: list[Removal] = attrs.Factory(list)
+    blocked: dict[str, str] = attrs.Factory(dict)  # the nodes that have a new reason to stay
+    deadline: float = math.inf  # when to look again even if nothing changes
+
+
+class ScaleDown:
+    """Times are Unix times."""
+
+    def __init__(self, config: Config) -> None:
+        self.unneeded_since: dict[str, float] = {}
+        self._config = config.autoscaler
+        self._minimum = {group.name: group.min_size for group in config.node_groups}
+        self._paused_until = 0.0
+        self._kept: dict[str, _Kept] = {}
+
+    def added(self, at: float) -> None:
+        self._paused_until = max(self._paused_until, at + self._config.scale_down_delay_after_add_s)
+
+    def failed(self, at: float) -> None:
+        self._paused_until = max(self._paused_until, at + self._config.scale_down_delay_after_failure_s)
+
+    def plan(
+        self, sandbox: Sandbox, fleet: Fleet, under_way: Sequence[Removal], now: float, generation: int
+    ) -> Work[Verdict]:
+        """Take nodes out of the sandbox one by one, so that no two count on the same room."""
+        verdict, budgets = Verdict(), Budgets(sandbox.table.catalog)
+        candidates = yield from self._candidates(sandbox, fleet, now)
+        for name in sorted(fleet.leaving):
+            if node := sandbox.node(name):
+                yield from _vacate(sandbox, node)
+        for name in sandbox.imagined:  # A node that may never come is no place to move to.
+            sandbox.table.set_node(name, None)
+            yield NODE
+        unneeded: list[Removal] = []
+        drains, kept = 0, {}
+        for removal in candidates:
+            name, old = removal.node.name, self._kept.get(removal.node.name)
+            if removal.pods and old and now < (recheck_at := self._recheck_at(old, generation)):
+                kept[name], verdict.deadline = old, min(verdict.deadline, recheck_at)
+            elif removal.pods and drains >= DRAINS_PLANNED_MAX:
+                continue
+            elif found := (yield from _try(sandbox, removal, budgets, now)):
+                kept[name] = _Kept(found, now, generation)
+                verdict.deadline = min(verdict.deadline, found.until)
+                if not old or old.blocker != found:
+                    verdict.blocked[name] = found.reason
+            else:
+                unneeded.append(removal)
+                drains += bool(removal.pods)
+        self._kept = kept
+        names = [removal.node.name for removal in unneeded]
+        self.unneeded_since = {name: self.unneeded_since.get(name, now) for name in names}
+        self._pick(verdict, unneeded, fleet, under_way, now)
+        return verdict
+
+    def _recheck_at(self, kept: _Kept, generation: int) -> float:
+        pause_s = min(RECHECK_S, self._config.scale_down_unneeded_time_s)
+        return min(kept.blocker.until, kept.at + pause_s if generation != kept.generation else math.inf)
+
+    def _candidates(self, sandbox: Sandbox, fleet: Fleet, now: float) -> Work[list[Removal]]:
+        """Empty nodes first, and then those that have been unneeded longest, so that choices hold."""
+        found = []
+        for name, instance in fleet.members.items():
+            yield GLANCE
+            node = sandbox.node(name)
+            if (
+                not node
+                or fleet.staying[instance.group] <= self._minimum[instance.group]
+                or marks.annotation(node.raw, marks.DISABLED) == "true"
+            ):
+                continue
+            pods, usable = sandbox.pods_on(name), is_usable(node)
+            yield len(pods)
+            if usable and _utilization(node, pods) > self._config.scale_down_utilization_threshold:
+                continue
+            yield GLANCE * len(pods)
+            occupants = {pod.uid: pod for pod in pods if now < occupies_until(pod, usable)}
+            if all(pod.node for pod in occupants.values()):  # Otherwise a pending pod counts on it.
+                found.append(Removal(node, occupants))
+        return sorted(found, key=lambda each: (bool(each.pods), self.unneeded_since.get(each.node.name, now)))
+
+    def _pick(
+        self,
+        verdict: Verdict,
+        unneeded: list[Removal],
+        fleet: Fleet,
+        under_way: Sequence[Removal],
+        now: float,
+    ) -> None:
+        config, staying = self._config, fleet.staying.copy()
+        going = list(under_way)
+        for removal in unneeded:
+            name, usable = removal.node.name, is_usable(removal.node)
+            group = fleet.members[name].group
+            wait_s = config.scale_down_unneeded_time_s if usable else config.scale_down_unready_time_s
+            if now < (due := max(self.unneeded_since[name] + wait_s, self._paused_until)):
+                verdict.deadline = min(verdict.deadline, due)
+            elif (
+                staying[group] > self._minimum[group]
+                and len(going) < REMOVALS_MAX
+                and not (removal.pods and any(each.pods for each in going))
+            ):
+                staying[group] -= 1
+                going.append(removal)
+                verdict.removals.append(removal)
+
+
+def _utilization(node: Node, pods: Sequence[Pod]) -> float:
+    requests = [pod.spec.requests for pod in pods if not is_expendable(pod)]
+    return max(
+        sum(each.get(name, 0) for each in requests) / max(node.allocatable.get(name, 0), 1)
+        for name in machines.gpus(node.allocatable) or ("cpu", "memory")
+    )
+
+
+def _try(sandbox: Sandbox, removal: Removal, budgets: Budgets, now: float) -> Work[Blocker | None]:
+    moving = [pod for pod in removal.pods.values() if needs_a_place(pod)]
+    for pod in moving:
+        yield MOVE
+        if found := blocker(pod, budgets, now):
+            return Blocker(f"pod {pod.key} {found.reason}", found.until)
+    if stranded := (yield from _vacate(sandbox, removal.node)):
+        return Blocker(f"pod {stranded.key} has no other place")
+    budgets.spend(moving)
+    return None
+
+
+def _vacate(sandbox: Sandbox, node: Node) -> Work[Pod | None]:
+    """Take a node out and seat its pods elsewhere. If one has no place, change nothing and return it."""
+    table, pods = sandbox.table, sandbox.pods_on(node.name)
+    for pod in pods:
+        table.unplace(pod.uid)
+        yield MOVE
+    table.set_node(node.name, None)
+    yield NODE
+    moving = sorted(filter(needs_a_place, pods), key=lambda pod: -pod.spec.requests.get("cpu", 0))
+    for pod in moving:
+        yield FILTER + MOVE
+        if not sandbox.seat(pod):
+            table.set_node(node.name, node)
+            for each in pods:
+                table.unplace(each.uid)
+                table.place(each, node.name)
+                yield 2 * MOVE
+            return pod
+    return None

@@ -1,0 +1,181 @@
+"""Ask the provider for the nodes that homeless pods need, and tell the pods."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+
+import structlog
+import trio
+
+from controlplane.actors.context import Context
+from controlplane.autoscaler import expanders, machines
+from controlplane.autoscaler.estimator import Option, estimate
+from controlplane.autoscaler.fleet import Backoff, Fleet
+from controlplane.autoscaler.marks import COMPONENT
+from controlplane.autoscaler.pending import Batch, Seating
+from controlplane.autoscaler.provider import Provider, ProviderError
+from controlplane.autoscaler.sandbox import Sandbox
+from controlplane.autoscaler.view import View
+from controlplane.autoscaler.work import GLANCE, MOVE, NODE, Work, finish
+from controlplane.config import Config, NodeGroup
+from controlplane.objects.times import parse_timestamp
+from controlplane.objects.views import Pod
+
+NEW_POD_S = 2
+NEW_GPU_POD_S = 30
+FILTERS_PER_SCAN_MAX = 200_000  # Past this, a scan starts no further round, and leaves the rest to the next.
+
+
+class ScaleUp:
+    """Its methods return the Unix time at which to look again even if nothing changes."""
+
+    def __init__(self, context: Context, config: Config, provider: Provider, view: View) -> None:
+        self._context = context
+        self._config = config.autoscaler
+        self._groups = config.node_groups
+        self._provider = provider
+        self._view = view
+        self._backoff = Backoff(config.autoscaler)
+        self._overdue: set[str] = set()
+        self._waited = False
+        self._told: dict[str, str] = {}  # why each pod last got no node, by UID
+
+    async def keep_groups(self, sandbox: Sandbox, fleet: Fleet) -> float:
+        """Give up on instances that are overdue, and bring each group up to its minimum."""
+        deadline = math.inf
+        for instance in fleet.overdue:
+            if instance.name not in self._overdue:
+                self._fail(instance.group, "timeout", f"{instance.name} did not become ready in time")
+            if instance.name not in fleet.members:
+                try:
+                    await self._provider.delete(instance.name)
+                except ProviderError as error:
+                    structlog.get_logger().warning("delete_failed", node=instance.name, error=str(error))
+                    deadline = self._context.now()
+        self._overdue = {instance.name for instance in fleet.overdue}
+        for group in self._groups:
+            for _ in range(group.min_size - fleet.staying[group.name]):
+                if self._obstacle(group, fleet) or not (name := await self._create(group, fleet)):
+                    deadline = min(deadline, self._retry_at([group]))
+                    break
+                sandbox.imagine(group, name)
+                await trio.lowlevel.checkpoint()
+        return deadline
+
+    async def help(self, sandbox: Sandbox, fleet: Fleet, seating: Seating) -> float:
+        """Grow one group after another until none can help. Pods that get a node move to `seating.seats`."""
+        wait = not self._waited and await finish(_all_new(seating.homeless, self._context.now()))
+        self._waited = wait
+        if wait:  # More are probably on their way, and they pack better together.
+            return self._context.now()
+        options: dict[str, Option] = {}
+        while seating.homeless:
+            options = {}
+            for group in self._groups:
+                if not self._obstacle(group, fleet):
+                    room = group.max_size - fleet.sizes[group.name]
+                    options[group.name] = await finish(estimate(sandbox, group, seating.homeless, room))
+            if not (useful := [option for option in options.values() if option.nodes]):
+                break
+            option = expanders.choose(useful, self._config.expanders, self._context.random)
+            names = await self._order(option, fleet)
+            await finish(self._settle(sandbox, option, names, fleet, seating))
+            if sandbox.filters_run > FILTERS_PER_SCAN_MAX:
+                return self._context.now()
+        await finish(self._explain(seating.homeless, options, fleet))
+        return self._retry_at(self._groups) if seating.homeless else math.inf
+
+    def _obstacle(self, group: NodeGroup, fleet: Fleet) -> str:
+        if fleet.sizes[group.name] >= group.max_size:
+            return "max node group size reached"
+        return "in backoff after failed scale-up" if self._retry_at([group]) < math.inf else ""
+
+    def _retry_at(self, groups: Sequence[NodeGroup]) -> float:
+        ends = (self._backoff.until(group.name) for group in groups)
+        return min((end for end in ends if end > self._context.now()), default=math.inf)
+
+    def _fail(self, group: str, reason: str, message: str) -> None:
+        self._backoff.fail(group, self._context.now())
+        self._context.metrics.scale_up_failures[reason].inc()
+        structlog.get_logger().warning("scale_up_failed", group=group, error=message)
+
+    async def _create(self, group: NodeGroup, fleet: Fleet) -> str:
+        try:
+            name = await self._provider.create(group.name)
+        except ProviderError as error:
+            self._fail(group.name, "refused", str(error))
+            return ""
+        fleet.sizes[group.name] += 1
+        self._context.metrics.nodes_requested.inc()
+        return name
+
+    async def _order(self, option: Option, fleet: Fleet) -> dict[str, str]:
+        """The instances' names, by their stand-ins. A node whose pods have all gone is left out."""
+        names = {}
+        for stand_in, pods in option.nodes.items():
+            if any(pod.uid in self._view.unbound for pod in pods):
+                if not (name := await self._create(option.group, fleet)):
+                    break
+                names[stand_in] = name
+        if names:
+            structlog.get_logger().info("scaled_up", group=option.group.name, added=len(names))
+        return names
+
+    def _settle(
+        self, sandbox: Sandbox, option: Option, names: Mapping[str, str], fleet: Fleet, seating: Seating
+    ) -> Work[None]:
+        group, size = option.group, fleet.sizes[option.group.name]
+        change = f"{group.name} {size - len(names)}->{size} (max: {group.max_size})"
+        seats = option.elsewhere.copy() if len(names) == len(option.nodes) else []
+        for stand_in, name in names.items():
+            sandbox.imagine(group, name)
+            seats += [(pod, name) for pod in option.nodes[stand_in]]
+            yield NODE
+        for pod, name in seats:
+            sandbox.table.place(pod, name)
+            seating.seats[pod.uid] = name
+            self._tell(pod, "TriggeredScaleUp", f"pod triggered scale-up: [{{{change}}}]")
+            yield 2 * MOVE
+
+        def settled(pod: Pod) -> bool:
+            return pod.uid in seating.seats or pod.uid not in self._view.unbound
+
+        complete = len(names) == len(option.nodes)
+        for index, batch in enumerate(seating.homeless):
+            if not complete:
+                batch = seating.homeless[index] = deque(pod for pod in batch if not settled(pod))
+            while batch and settled(batch[0]):  # An estimate takes each batch from its front.
+                batch.popleft()
+                yield 1
+            yield 1
+        seating.homeless = [batch for batch in seating.homeless if batch]
+
+    def _explain(self, homeless: Sequence[Batch], options: Mapping[str, Option], fleet: Fleet) -> Work[None]:
+        told, obstacles = (
+            {},
+            [self._obstacle(each, fleet) for each in self._groups if each.name not in options],
+        )
+        for batch in homeless:
+            reasons = Counter(filter(None, obstacles))
+            for option in options.values():
+                reasons.update(option.objections[batch[0].uid])
+            why = ", ".join(sorted(f"{count} {reason}" for reason, count in reasons.items()))
+            for pod in batch:
+                told[pod.uid] = why
+                if why and self._told.get(pod.uid) != why:
+                    self._tell(pod, "NotTriggerScaleUp", f"pod didn't trigger scale-up: {why}")
+                yield MOVE
+        self._told = told
+
+    def _tell(self, pod: Pod, reason: str, message: str) -> None:
+        self._context.recorder.record(pod.raw, COMPONENT, reason, message)
+
+
+def _all_new(homeless: Sequence[Batch], now: float) -> Work[bool]:
+    for batch in homeless:
+        new_for_s = NEW_GPU_POD_S if machines.gpus(batch[0].spec.requests) else NEW_POD_S
+        for pod in batch:
+            if now - parse_timestamp(pod.raw["metadata"]["creationTimestamp"]) >= new_for_s:
+                return False
+            yield GLANCE
+    return bool(homeless)

@@ -1,0 +1,120 @@
+"""The cluster as the autoscaler's own watches show it."""
+
+from collections.abc import Callable
+
+from controlplane.objects import kinds
+from controlplane.objects.conform import Findings, conform
+from controlplane.objects.daemonsets import daemon_pod_spec
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, condition_of, controller_of, dig
+from controlplane.objects.views import Node, Pod
+from controlplane.scheduler.cache import Cache
+
+EXPENDABLE_BELOW = -10
+NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
+
+def is_unschedulable(pod: Pod) -> bool:
+    condition = condition_of(pod.raw, "PodScheduled")
+    return condition.get("status") == "False" and condition.get("reason") == "Unschedulable"
+
+
+def is_daemon(pod: Pod) -> bool:
+    """Whether the pod belongs to its node, and so needs no other."""
+    mirror = dig(pod.raw, "metadata", "annotations", "kubernetes.io/config.mirror") is not None
+    return mirror or controller_of(pod.raw).get("kind") == "DaemonSet"
+
+
+def is_expendable(pod: Pod) -> bool:
+    """Such a pod is worth no node: it neither brings one nor keeps one."""
+    return pod.spec.priority < EXPENDABLE_BELOW
+
+
+def is_usable(node: Node) -> bool:
+    return node.ready and not any(taint.key in NOT_READY_TAINTS for taint in node.taints)
+
+
+def daemon_pod(daemon_set: Json) -> Json:
+    """A pod of a DaemonSet, with the set's UID. It gets a pod's defaults: limits stand in for requests."""
+    metadata = {field: daemon_set["metadata"][field] for field in ("namespace", "name", "uid")}
+    metadata["labels"] = dig(daemon_set, "spec", "template", "metadata", "labels", default={})
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": daemon_pod_spec(daemon_set)}
+    return conform(kinds.POD, pod, None, Findings())
+
+
+class View:
+    """`on_change` hears only of what could change a decision: not of heartbeats, or containers' states."""
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.cache = Cache()  # nodes, bound pods and the catalog
+        self.nodes: dict[str, Node] = {}
+        self.unbound: dict[str, Pod] = {}  # by UID
+        self.daemons: dict[str, Pod] = {}  # what each DaemonSet would run, by its UID
+        self.started: set[str] = set()  # nodes that have been seen usable
+        self.departed: set[str] = set()  # nodes that have been seen to go, until the provider knows too
+        self.generation = 0
+        self._on_change = on_change
+
+    def touch(self) -> None:
+        self.generation += 1
+        self._on_change()
+
+    def bound(self, uid: str) -> Pod | None:
+        placed = self.cache.table.placed
+        return placed.pod(uid) if uid in placed.rows else None
+
+    def set_pod(self, uid: str, pod: Pod | None) -> None:
+        before = _pod_facts(self.unbound.get(uid) or self.bound(uid))
+        if pod is None or pod.terminal or (pod.terminating and not pod.node):
+            pod = None
+            self.unbound.pop(uid, None)
+            self.cache.forget(uid)
+        elif pod.node:
+            self.unbound.pop(uid, None)
+            self.cache.confirm(pod)
+        else:
+            self.unbound[uid] = pod
+        if before != _pod_facts(pod):
+            self.touch()
+
+    def set_node(self, name: str, raw: Json | None) -> None:
+        before = _node_facts(self.nodes.get(name))
+        self.cache.set_node(name, raw)
+        if raw:
+            node = self.nodes[name] = self.cache.table.node(self.cache.table.rows[name])
+            self.departed.discard(name)
+            if is_usable(node):
+                self.started.add(name)
+        else:
+            del self.nodes[name]
+            self.started.discard(name)
+            self.departed.add(name)
+        if before != _node_facts(self.nodes.get(name)):
+            self.touch()
+
+    def set_object(self, kind: Kind, old: Json | None, new: Json | None) -> None:
+        self.cache.set_object(kind, old, new)
+        self.touch()
+
+    def set_daemon(self, uid: str, pod: Pod | None) -> None:
+        before = self.daemons.pop(uid, None)
+        if pod:
+            self.daemons[uid] = pod
+        if not (before and pod and before.spec is pod.spec and before.labels == pod.labels):
+            self.touch()
+
+
+def _pod_facts(pod: Pod | None) -> tuple[object, ...] | None:
+    if pod is None:
+        return None
+    if pod.node:
+        meta = pod.raw["metadata"]
+        about = meta.get("annotations"), meta.get("ownerReferences"), meta.get("deletionTimestamp")
+        return pod.spec, pod.labels, pod.node, about
+    return (pod.spec, pod.labels, pod.nominated) if pod.nominated or is_unschedulable(pod) else None
+
+
+def _node_facts(node: Node | None) -> tuple[object, ...] | None:
+    if node is None:
+        return None
+    return node, condition_of(node.raw, "Ready").get("status"), node.raw["metadata"].get("annotations")

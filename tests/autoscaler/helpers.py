@@ -1,0 +1,59 @@
+"""Groups, pods and questions that the autoscaler's tests share."""
+
+import trio
+
+from controlplane.autoscaler import machines
+from controlplane.config import AutoscalerConfig, Config, NodeGroup
+from controlplane.objects import kinds
+from controlplane.objects.meta import dig
+from tests.support.objects import pod
+from tests.support.world import World
+
+ACTORS = ("scheduler", "binder", "autoscaler")
+OWNER = {"apiVersion": "example.com/v1", "kind": "Flock", "name": "flock", "uid": "f", "controller": True}
+
+
+def group(name="general", cpu="4", memory="8Gi", resources=None, **settings):
+    return NodeGroup(name, {"cpu": cpu, "memory": memory, **(resources or {})}, **settings)
+
+
+def world_of(*groups, seed=0, **settings):
+    return World(Config(groups or (group(),), AutoscalerConfig(**{"scan_interval_s": 1, **settings})), seed)
+
+
+def owned(*arguments, owner=OWNER, **fields):
+    """A pod with a controller, so that it may be evicted."""
+    obj = pod(*arguments, **fields)
+    obj["metadata"]["ownerReferences"] = [owner]
+    return obj
+
+
+def names(world):
+    return [node["metadata"]["name"] for node in world.all(kinds.NODE)]
+
+
+def sizes(world):
+    groups = [machines.group_of(node) for node in world.all(kinds.NODE)]
+    return {name: groups.count(name) for name in groups}
+
+
+def hint(world, name):
+    return dig(world.pod(name), "status", "nominatedNodeName")
+
+
+def taints(world, name):
+    return [taint["key"] for taint in dig(world.get(kinds.NODE, name), "spec", "taints", default=())]
+
+
+def unbound(world):
+    return [each["metadata"]["name"] for each in world.all(kinds.POD) if "nodeName" not in each["spec"]]
+
+
+def told(world, name, reason):
+    return [message for each, message in world.events(name) if each == reason]
+
+
+async def until(condition, timeout_s=3600):
+    with trio.fail_after(timeout_s):
+        while not condition():
+            await trio.sleep(0.25)
