@@ -1,5 +1,7 @@
 import json
+import re
 
+import attrs
 import pytest
 
 from controlplane.config import AutoscalerConfig, Config, Faults, NodeGroup
@@ -7,6 +9,8 @@ from controlplane.config_file import load_config
 from controlplane.objects.errors import InputError
 from controlplane.objects.gates import Gates
 from controlplane.objects.placement import Taint
+from controlplane.settings import key_for
+from tests.support.programs import ROOT
 
 CAPACITY = {"cpu": "4", "memory": "8Gi"}
 
@@ -51,6 +55,14 @@ def test_every_key_is_read(load):
         Faults(1.0, 3),
     )
     assert config.node_groups[0].capacity == capacity
+
+
+def test_the_manual_has_a_row_for_every_key_and_an_example_that_loads(load):
+    manual = (ROOT / "docs/configuration.md").read_text()
+    classes = NodeGroup, AutoscalerConfig, Gates, Faults
+    keys = {key_for(field) for cls in classes for field in attrs.fields(cls)}
+    assert keys - set(re.findall(r"^\| `(\w+)` \|", manual, re.M)) == set()
+    assert attrs.evolve(load(re.search(r"```yaml\n(.*?)```", manual, re.S)[1]), node_groups=()) == Config()
 
 
 def test_an_empty_file_is_the_defaults(load):
