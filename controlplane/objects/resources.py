@@ -33,6 +33,18 @@ def pod_requests(spec: Mapping[str, Any], defaults: Resources = EMPTY) -> dict[s
     return {name: amount for name, amount in total.items() if amount}
 
 
+def non_zero_requests(spec: Mapping[str, Any]) -> dict[str, int]:
+    """What the fit score counts for a placed pod. With pod-level requests, defaults are a last resort."""
+    if not dig(spec, "resources", "requests"):
+        return pod_requests(spec, NON_ZERO_DEFAULTS)
+    owners = (spec, *spec.get("initContainers", ()), *spec.get("containers", ()))
+    named = {name for owner in owners for name in dig(owner, "resources", "requests", default=EMPTY)}
+    named.update(spec.get("overhead", EMPTY))
+    return pod_requests(
+        spec, {name: amount for name, amount in NON_ZERO_DEFAULTS.items() if name not in named}
+    )
+
+
 def peak_of(spec: Mapping[str, Any], of: Callable[[Mapping[str, Any]], Resources]) -> dict[str, int]:
     """The most that a pod's containers need at any one time, given what each needs."""
     running: dict[str, int] = {}

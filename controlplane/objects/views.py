@@ -21,6 +21,7 @@ from controlplane.objects.resources import (
     NON_ZERO_DEFAULTS,
     Resources,
     is_sidecar,
+    non_zero_requests,
     parse_resources,
     pod_requests,
 )
@@ -38,7 +39,8 @@ class PodSpec:
     may_preempt: bool
     gated: bool
     requests: Resources
-    non_zero_requests: Resources
+    non_zero_requests: Resources  # for the fit score, once the pod is placed
+    scored_requests: Resources  # for its own fit score, in which 1.34 overlooks pod-level requests
     ports: tuple[HostPort, ...]
     tolerations: tuple[Toleration, ...]
     node_affinity: NodeAffinity
@@ -59,7 +61,8 @@ class PodSpec:
             may_preempt=spec.get("preemptionPolicy") != "Never",
             gated=bool(spec.get("schedulingGates")),
             requests=pod_requests(spec),
-            non_zero_requests=pod_requests(spec, NON_ZERO_DEFAULTS),
+            non_zero_requests=non_zero_requests(spec),
+            scored_requests=pod_requests({**spec, "resources": None}, NON_ZERO_DEFAULTS),
             ports=tuple(HostPort.parse(port) for port in ports if port.get("hostPort")),
             tolerations=tuple(map(Toleration.parse, spec.get("tolerations", ()))),
             node_affinity=NodeAffinity.parse(*node_rules) if any(node_rules) else ANYWHERE,

@@ -10,7 +10,7 @@ from controlplane.objects.views import Pod
 from controlplane.scheduler import preemption, topics
 from controlplane.scheduler.diagnosis import Diagnosis, diagnose
 from controlplane.scheduler.preemption import Candidate, DefaultPreemption
-from controlplane.scheduler.profile import Pipeline
+from controlplane.scheduler.profile import Pipeline, Refusals
 from controlplane.scheduler.table import Table
 
 
@@ -43,6 +43,8 @@ def decide(
     wakes_on = diagnosis.wakes_on + ([topics.on_node(nominated)] if nominated else [])
     likeness = pod.uid if has_victims else pipeline.likeness(pod, nominated)
     failure = Failure(diagnosis.message, frozenset(diagnosis.reasons), wakes_on, likeness)
+    if _cut_short(pipeline, refusals) and diagnosis.nodes:
+        return attrs.evolve(failure, message=f"{failure.message} not found")
     preemptor = next((pipeline.plugins[name] for name in pipeline.profile.post_filter), None)
     if not (diagnosis.nodes and isinstance(preemptor, DefaultPreemption)):
         return failure
@@ -56,6 +58,16 @@ def decide(
     ):
         return _with_preemption(failure, pipeline, preemption.WAITING, keeps_nomination=True)
     return (yield from _preempt(preemptor, pipeline, pod, table, diagnosis, failure, random))
+
+
+def _cut_short(pipeline: Pipeline, refusals: Refusals) -> bool:
+    """Whether the pod itself was refused before DynamicResources saw it.
+
+    In 1.34 that plugin's PostFilter then fails with "not found", and preemption is never tried.
+    """
+    order = pipeline.profile.filter
+    before = order[: order.index("DynamicResources")] if "DynamicResources" in order else ()
+    return any(refusal.nodes is None and name in before for name, refusal in refusals)
 
 
 def _preempt(

@@ -103,7 +103,7 @@ class NodeResourcesFit(Plugin):
 
     def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector:
         """Floats stand in for integers here. Their division is exact enough, and far faster."""
-        strategy, wanted = self.scoring_strategy, pod.spec.non_zero_requests
+        strategy, wanted = self.scoring_strategy, pod.spec.scored_requests
         curve = strategy.requested_to_capacity_ratio
         total, weights = np.zeros(len(among)), np.zeros(len(among))
         for resource in _scored(strategy.resources, wanted):

@@ -1,0 +1,111 @@
+"""Real etcd, kube-apiserver and kube-scheduler on loopback."""
+
+import contextlib
+import http.client
+import json
+import socket
+import ssl
+import subprocess
+
+from controlplane.apiserver.credentials import load_or_create, write_kubeconfig
+from tests.support.daemon import MERGE, Daemon, wait_for
+from tests.support.programs import program
+
+GATES = "--feature-gates=ClearingNominatedNodeNameAfterBinding=true,NominatedNodeNameForExpectation=true"
+
+
+class Kubernetes(Daemon):
+    """It has a Daemon's client. No controller runs, so admission adds nothing that one must remove."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self._processes = []
+
+    def start(self):
+        self.data_dir.mkdir()
+        credentials, pem = load_or_create(self.data_dir), self.data_dir / "tls.pem"
+        self.port, client, peer = _free_ports(3)
+        self.token, self.tls = (
+            credentials.token,
+            ssl.create_default_context(cadata=credentials.ca_pem.decode()),
+        )
+        write_kubeconfig(self.kubeconfig, credentials, self.port)
+        (self.folder / "tokens").write_text(f"{self.token},admin,admin,system:masters\n")
+        client, peer = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
+        self.spawn(
+            "etcd", f"--data-dir={self.folder}/etcd", "--unsafe-no-fsync", f"--listen-client-urls={client}",
+            f"--advertise-client-urls={client}", f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}", f"--initial-cluster=default={peer}",
+        )  # fmt: skip
+        self.spawn(
+            "kube-apiserver", GATES, f"--etcd-servers={client}", f"--secure-port={self.port}",
+            "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.0.0.0/24", f"--token-auth-file={self.folder}/tokens",
+            f"--tls-cert-file={pem}", f"--tls-private-key-file={pem}", "--service-account-issuer=test",
+            f"--service-account-key-file={pem}", f"--service-account-signing-key-file={pem}",
+            "--enable-priority-and-fairness=false",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
+        )  # fmt: skip
+        wait_for(self._ready, "kube-apiserver", 120)
+        return self
+
+    def start_scheduler(self, *flags, **settings):
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 10000, "burst": 10000},
+            "leaderElection": {"leaderElect": False},
+        }
+        (path := self.folder / "scheduler.json").write_text(json.dumps(config | settings))
+        self.spawn("kube-scheduler", GATES, f"--config={path}", "--secure-port=0", *flags)
+
+    def spawn(self, name, *flags):
+        with (self.folder / f"{name}.log").open("wb") as log:
+            self._processes.append(
+                subprocess.Popen([program(name), *flags], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            )
+
+    def log_of(self, name):
+        return (self.folder / f"{name}.log").read_text()
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.wait()
+        super().close()
+
+    def create(self, obj):
+        """With its status."""
+        stored = self.must("POST", path_of(obj).rpartition("/")[0], obj)
+        if "status" in obj and obj["kind"] != "Node":
+            self.must("PATCH", f"{path_of(obj)}/status", {"status": obj["status"]}, content_type=MERGE)
+        return stored
+
+    def read(self, obj):
+        return self.must("GET", path_of(obj))
+
+    def remove(self, obj):
+        self.call("DELETE", f"{path_of(obj)}?gracePeriodSeconds=0")
+
+    def _ready(self):
+        assert all(each.poll() is None for each in self._processes), self.log_of("kube-apiserver")[-2000:]
+        self._connection = self.connect()
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            if all(self.call("GET", path)[0] == 200 for path in ("/readyz", "/api/v1/namespaces/default")):
+                return True
+        self._connection.close()
+        return False
+
+
+def path_of(obj):
+    meta, kind = obj["metadata"], obj["kind"].lower()
+    root = "/api/v1" if obj["apiVersion"] == "v1" else f"/apis/{obj['apiVersion']}"
+    space = f"/namespaces/{meta['namespace']}" if "namespace" in meta else ""
+    return f"{root}{space}/{kind}{'es' if kind.endswith('s') else 's'}/{meta['name']}"
+
+
+def _free_ports(count):
+    with contextlib.ExitStack() as stack:
+        return [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
+        ]
