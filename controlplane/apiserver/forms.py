@@ -42,14 +42,12 @@ class Whole:
     def bookmark(self, metadata: Json) -> Json:
         return {"kind": self._kind_name, "apiVersion": self._api_version, "metadata": metadata}
 
-    def encode_list(self, metadata: Json, slices: Iterator[Sequence[Json]]) -> Iterator[bytes]:
-        """A piece of JSON for each slice of objects, and one to end the list."""
-        lead = b'%b,"%b":[' % (msgspec.json.encode(self.envelope(metadata))[:-1], self.items_field.encode())
-        end = lead
-        for objects in slices:
-            yield lead + msgspec.json.encode([self.item(obj) for obj in objects])[1:-1]
-            lead, end = b",", b""
-        yield end + b"]}\n"
+    def encode_list(self, metadata: Json, objects: Sequence[Json]) -> Iterator[bytes]:
+        """The list's JSON, an object at a time."""
+        yield b'%b,"%b":[' % (msgspec.json.encode(self.envelope(metadata))[:-1], self.items_field.encode())
+        for index, obj in enumerate(objects):
+            yield (b"," if index else b"") + msgspec.json.encode(self.item(obj))
+        yield b"]}\n"
 
 
 class MetadataOnly(Whole):

@@ -1,7 +1,8 @@
 """Get and list. A list comes from one version of the store, however many pages or turns it takes."""
 
 import base64
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 import msgspec
@@ -16,6 +17,7 @@ from controlplane.objects.meta import Json, key_of, make_key
 
 SCANNED_PER_TURN = 1000
 ENCODED_PER_TURN = 100
+BATCH_BYTES_MAX = 512 * 2**10
 
 
 @attrs.frozen
@@ -109,30 +111,36 @@ async def snapshot(call: Call, selection: Selection, start: Cursor, limit: int |
         obj = table.objects.get(make_key(call.namespace, selection.name))
         return [obj] if obj and selection.matches(obj) else []
     found: list[Json] = []
-    after = start.after
+    after, stride = start.after, selection.objects_per_turn
     while True:
         scanned = table.scan(call.namespace, after, start.version, SCANNED_PER_TURN)
-        if selection.everything:
-            found += scanned
-        else:
-            for objects in slices(scanned, selection.objects_per_turn):
-                found += filter(selection.matches, objects)
-                await trio.lowlevel.checkpoint()
+        for index in range(0, len(scanned), stride):
+            found += filter(selection.matches, scanned[index : index + stride])
+            await trio.lowlevel.checkpoint()
         if len(scanned) < SCANNED_PER_TURN or (limit and len(found) >= limit):
             return found[:limit]
         after = key_of(scanned[-1])
-        await trio.lowlevel.checkpoint()
 
 
-def slices(objects: Sequence[Json], size: int = ENCODED_PER_TURN) -> Iterator[Sequence[Json]]:
-    return (objects[start : start + size] for start in range(0, len(objects), size))
+def batches(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Lazily made pieces, joined into sends that each take about a millisecond to make."""
+    batch, size = [], 0
+    for piece in pieces:
+        batch.append(piece)
+        size += len(piece)
+        if len(batch) == ENCODED_PER_TURN or size > BATCH_BYTES_MAX:
+            yield b"".join(batch)
+            batch, size = [], 0
+    if batch:
+        yield b"".join(batch)
 
 
 def list_reply(form: Whole, metadata: Json, objects: Sequence[Json]) -> Reply:
-    pieces = form.encode_list(metadata, slices(objects))
+    rest = batches(form.encode_list(metadata, objects))
+    first, second = next(rest), next(rest, b"")
 
     async def produce(send: Send) -> None:
-        for piece in pieces:
-            await send(piece)
+        for batch in itertools.chain((first, second), rest):
+            await send(batch)
 
-    return Reply(200, produce if len(objects) > ENCODED_PER_TURN else b"".join(pieces))
+    return Reply(200, produce if second else first)

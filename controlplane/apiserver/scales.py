@@ -3,10 +3,9 @@
 from controlplane.apiserver.bodies import read_object, read_patch
 from controlplane.apiserver.call import Call
 from controlplane.apiserver.messages import Reply, json_reply
-from controlplane.apiserver.writes import addressed, write_options
+from controlplane.apiserver.writes import addressed, patched, write_options
 from controlplane.objects.conform import Findings, conform
 from controlplane.objects.meta import Json
-from controlplane.objects.patches import apply_patch
 from controlplane.objects.workloads import SCALE, scale_of, scaled
 from controlplane.store.database import Options
 
@@ -25,7 +24,7 @@ async def patch(call: Call) -> Reply:
     options, (changes, patch_type) = write_options(call, "PatchOptions"), read_patch(call)
     await call.store.writable()
     scale = scale_of(call.store.database.get(call.kind, call.key))
-    return _write(call, apply_patch(SCALE, scale, changes, patch_type), options)
+    return _write(call, patched(SCALE, scale, changes, patch_type), options)
 
 
 def _write(call: Call, scale: Json, options: Options) -> Reply:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 import attrs
 
-from controlplane.apiserver import deletes, reads, watches, writes
+from controlplane.apiserver import deletes, reads, scales, watches, writes
 from controlplane.apiserver.call import Call
 from controlplane.apiserver.messages import Reply
 from controlplane.apiserver.refusals import MethodNotAllowed, no_such_method, no_such_path
@@ -47,6 +47,9 @@ SUBRESOURCES: Mapping[str, Subresource] = {
     "binding": Subresource({"POST": writes.bind}, "Binding"),
     "eviction": Subresource({"POST": deletes.evict}, "Eviction", "policy/v1"),
     "finalize": Subresource({"PUT": writes.update}),
+    "scale": Subresource(
+        {"GET": scales.get, "PUT": scales.update, "PATCH": scales.patch}, "Scale", "autoscaling/v1"
+    ),
     "status": Subresource({"GET": reads.get, "PUT": writes.update, "PATCH": writes.patch}),
 }
 NEED_A_REAL_NODE = ("log", "exec", "attach", "portforward", "proxy")

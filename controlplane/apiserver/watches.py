@@ -10,13 +10,12 @@ import trio
 from controlplane.apiserver.call import Call, forbid_option, require_choice
 from controlplane.apiserver.forms import Whole, choose_form
 from controlplane.apiserver.messages import Reply, Send
-from controlplane.apiserver.reads import Cursor, require_reached, slices, snapshot
+from controlplane.apiserver.reads import BATCH_BYTES_MAX, Cursor, batches, require_reached, snapshot
 from controlplane.apiserver.selection import Selection
 from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import Json, replace_in
 from controlplane.store.protocol import Change
 
-BATCH_BYTES_MAX = 512 * 2**10
 BOOKMARK_EVERY_S = 60.0
 INITIAL_EVENTS_END = {"k8s.io/initial-events-end": "true"}
 
@@ -73,8 +72,8 @@ class Watcher:
     async def _send_initial(self, send: Send) -> None:
         objects = await snapshot(self.call, self.selection, Cursor(self.since))
         await self.call.store.durable(self.since)
-        for some in slices(objects):
-            await send(b"".join(_line("ADDED", self.form.single(obj)) for obj in some))
+        for batch in batches(_line("ADDED", self.form.single(obj)) for obj in objects):
+            await send(batch)
         if self.bookmarks:
             end = {"resourceVersion": str(self.since), "annotations": INITIAL_EVENTS_END}
             await send(_line("BOOKMARK", self.form.bookmark(end)))

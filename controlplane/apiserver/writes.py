@@ -9,6 +9,7 @@ from controlplane.apiserver.messages import Reply, json_reply
 from controlplane.objects.checks.faults import invalid
 from controlplane.objects.conform import Findings, conform_as
 from controlplane.objects.errors import BadRequest, Cause, quote
+from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, make_key, replace
 from controlplane.objects.patches import JSON_PATCH, apply_patch
 from controlplane.store.database import Options
@@ -27,15 +28,15 @@ NEVER_OVERWRITTEN = frozenset({
 
 
 async def create(call: Call) -> Reply:
-    form, options = choose_form(call), _options(call, "CreateOptions")
-    obj = _addressed(call, read_object(call, call.kind.api_version, call.kind.name))
+    form, options = choose_form(call), write_options(call, "CreateOptions")
+    obj = addressed(call, read_object(call, call.kind.api_version, call.kind.name))
     await call.store.writable()
     return json_reply(form.single(call.store.database.create(call.kind, obj, options)), 201)
 
 
 async def update(call: Call) -> Reply:
-    form, options, database = choose_form(call), _options(call, "UpdateOptions"), call.store.database
-    obj = _addressed(call, read_object(call, call.kind.api_version, call.kind.name))
+    form, options, database = choose_form(call), write_options(call, "UpdateOptions"), call.store.database
+    obj = addressed(call, read_object(call, call.kind.api_version, call.kind.name))
     await call.store.writable()
     may_create = call.kind.resource in CREATED_BY_PUT and not (call.subresource or obj["metadata"].get("uid"))
     if may_create and not database.find(call.kind.resource, call.key):
@@ -49,15 +50,12 @@ async def update(call: Call) -> Reply:
 
 
 async def patch(call: Call) -> Reply:
-    form, options, database = choose_form(call), _options(call, "PatchOptions"), call.store.database
+    form, options, database = choose_form(call), write_options(call, "PatchOptions"), call.store.database
     changes, patch_type = read_patch(call)
     if "force" in call.query:
         raise forbid_option("PatchOptions", "force", "may not be specified for non-apply patch")
     await call.store.writable()
-    obj = apply_patch(call.kind, database.get(call.kind, call.key), changes, patch_type)
-    if patch_type == JSON_PATCH:  # Each operation can add to the depth of the last.
-        require_shallow(obj)
-    obj = _addressed(call, obj)
+    obj = addressed(call, patched(call.kind, database.get(call.kind, call.key), changes, patch_type))
     try:
         obj = database.update(call.kind, call.key, obj, call.subresource, options)
     except BadRequest as error:  # The request was readable. It is the patched object that is not.
@@ -66,10 +64,8 @@ async def patch(call: Call) -> Reply:
 
 
 async def bind(call: Call) -> Reply:
-    options, findings = _options(call, "CreateOptions"), Findings()
-    binding = conform_as(
-        "v1", "Binding", _addressed(call, read_object(call, "v1", "Binding")), None, findings
-    )
+    options, findings = write_options(call, "CreateOptions"), Findings()
+    binding = conform_as("v1", "Binding", addressed(call, read_object(call, "v1", "Binding")), None, findings)
     if findings.unknown and options.on_unknown:
         options.on_unknown(findings.unknown)
     if not (name := binding["metadata"].get("name")):
@@ -79,11 +75,18 @@ async def bind(call: Call) -> Reply:
     return json_reply(success(code=201), 201)
 
 
+def patched(kind: Kind, obj: Json, changes: Any, patch_type: str) -> Json:
+    obj = apply_patch(kind, obj, changes, patch_type)
+    if patch_type == JSON_PATCH:  # Each operation can add to the depth of the last.
+        require_shallow(obj)
+    return obj
+
+
 def success(**fields: Any) -> Json:
     return {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", **fields}
 
 
-def _options(call: Call, name: str) -> Options:
+def write_options(call: Call, name: str) -> Options:
     if dry_run := "dryRun" in call.query:
         require_choice(name, "dryRun", call.query["dryRun"], ("All",))
     validation = call.query.get("fieldValidation", "")
@@ -91,7 +94,7 @@ def _options(call: Call, name: str) -> Options:
     return Options(dry_run, on_unknown=lambda paths: call.object_to_fields("unknown", paths))
 
 
-def _addressed(call: Call, obj: Json) -> Json:
+def addressed(call: Call, obj: Json) -> Json:
     """The object with metadata of its own, in the path's namespace. Raises if it names another object."""
     meta = {} if obj.get("metadata") is None else obj["metadata"]
     if not isinstance(meta, dict):
