@@ -44,7 +44,7 @@ class Cluster:
         self.supervisor = Supervisor(metrics, restart=restart)
         self._recorder = Recorder(store, now, metrics)
         views, observer = Views(), observer or Observer()
-        self._context = lambda name: Context(
+        self._context: Callable[[str], Context] = lambda name: Context(
             store,
             now,
             Random(f"{seed}/{name}"),

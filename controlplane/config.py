@@ -5,7 +5,7 @@ from typing import Literal
 
 import attrs
 
-from controlplane.objects.errors import nearest, quote
+from controlplane.objects.errors import quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.placement import Taint
 
@@ -71,7 +71,7 @@ class AutoscalerConfig:
     def _known(self, _: object, chain: str) -> None:
         for name in chain.split(","):
             if name.strip() not in EXPANDERS:
-                raise ValueError(f"unknown expander {quote(name)}{nearest(name, EXPANDERS)}")
+                raise ValueError(f"{quote(name)} is not one of {', '.join(map(quote, EXPANDERS))}")
 
     @property
     def expanders(self) -> list[str]:

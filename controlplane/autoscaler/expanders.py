@@ -28,6 +28,8 @@ COSTS: Mapping[str, Callable[[Option], Fraction | int]] = {
 
 def choose(options: Sequence[Option], expanders: Sequence[str], random: Random) -> Option:
     """Each expander breaks the ties of the one before it, and chance breaks the last."""
+    if len(options) == 1:
+        return options[0]
     costs = [[COSTS[name](option) for name in expanders] for option in options]
     lowest = min(costs)
     return random.choice([option for option, cost in zip(options, costs, strict=True) if cost == lowest])

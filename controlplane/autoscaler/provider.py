@@ -22,6 +22,7 @@ from controlplane.store.informer import Informer
 from controlplane.store.protocol import Store
 
 WRITES_IN_FLIGHT_MAX = 16
+UNSEEN_CHECK_S = 30
 NETWORK = ipaddress.IPv4Network("172.16.0.0/12")
 
 
@@ -73,6 +74,7 @@ class SimulatedProvider:
         self._random = random
         self._sizes = Counter[str]()
         self._booting: set[str] = set()
+        self._unseen: set[str] = set()  # registered, but not yet in the watch
         self._address = 0  # the highest offset into NETWORK that was given out
         self._nodes = Informer(kinds.NODE, self._on_node)
         self._queue = WorkQueue[str]()
@@ -136,6 +138,7 @@ class SimulatedProvider:
     def _on_node(self, old: Json | None, new: Json | None) -> None:
         meta = dig(new or old, "metadata")
         name = meta["name"]
+        self._unseen.discard(name)
         if not new:
             if name in self.instances:
                 self._set(name, None)
@@ -159,9 +162,20 @@ class SimulatedProvider:
             with contextlib.suppress(AlreadyExists):  # An earlier try landed.
                 await self._store.create(kinds.NODE, node)
             self._booting.discard(name)
+            if name not in self._nodes.objects:
+                self._unseen.add(name)
+                self._queue.add_after(name, UNSEEN_CHECK_S)
         elif name in self.instances and self.instances[name].terminating:
+            self._unseen.discard(name)
             with contextlib.suppress(NotFound):
                 uid = (await self._store.get(kinds.NODE, name))["metadata"]["uid"]
                 await self._store.delete(kinds.NODE, name, {"preconditions": {"uid": uid}})
             if name not in self._nodes.objects:  # Otherwise the watch will tell: a finalizer may hold it.
+                self._set(name, None)
+        elif name in self._unseen:  # A watch that lists again misses a node that came and went meanwhile.
+            try:
+                await self._store.get(kinds.NODE, name)
+                self._queue.add_after(name, UNSEEN_CHECK_S)
+            except NotFound:
+                self._unseen.discard(name)
                 self._set(name, None)

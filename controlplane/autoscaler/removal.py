@@ -13,7 +13,7 @@ from controlplane.autoscaler import marks
 from controlplane.autoscaler.blockers import TERMINATION_SLACK_S, occupies_until
 from controlplane.autoscaler.provider import Provider, ProviderError
 from controlplane.autoscaler.scale_down import Removal, ScaleDown
-from controlplane.autoscaler.view import View, is_usable
+from controlplane.autoscaler.view import View, is_live, is_usable
 from controlplane.autoscaler.work import GLANCE, Work, finish
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError, Conflict, NotFound
@@ -210,7 +210,7 @@ class Remover:
         found: dict[str, list[Pod]] = {name: [] for name in names}
         for raw in pods:
             name = raw["spec"].get("nodeName") or dig(raw, "status", "nominatedNodeName")
-            if name in found and not (pod := self._context.views.pod(raw)).terminal:
+            if name in found and is_live(pod := self._context.views.pod(raw)):
                 found[name].append(pod)
             yield 1
         return found

@@ -9,7 +9,7 @@ from controlplane.autoscaler import machines, marks
 from controlplane.autoscaler.blockers import Blocker, Budgets, blocker, needs_a_place, occupies_until
 from controlplane.autoscaler.fleet import Fleet
 from controlplane.autoscaler.sandbox import Sandbox
-from controlplane.autoscaler.view import is_expendable, is_usable
+from controlplane.autoscaler.view import is_daemon, is_expendable, is_usable
 from controlplane.autoscaler.work import FILTER, GLANCE, MOVE, NODE, Work
 from controlplane.config import Config
 from controlplane.objects.views import Node, Pod
@@ -60,7 +60,7 @@ class ScaleDown:
     ) -> Work[Verdict]:
         """Take nodes out of the sandbox one by one, so that no two count on the same room."""
         verdict, budgets = Verdict(), Budgets(sandbox.table.catalog)
-        candidates = yield from self._candidates(sandbox, fleet, now)
+        candidates = yield from self._candidates(sandbox, fleet, now, verdict)
         for name in sorted(fleet.leaving):
             if node := sandbox.node(name):
                 yield from _vacate(sandbox, node)
@@ -93,7 +93,9 @@ class ScaleDown:
         pause_s = min(RECHECK_S, self._config.scale_down_unneeded_time_s)
         return min(kept.blocker.until, kept.at + pause_s if generation != kept.generation else math.inf)
 
-    def _candidates(self, sandbox: Sandbox, fleet: Fleet, now: float) -> Work[list[Removal]]:
+    def _candidates(
+        self, sandbox: Sandbox, fleet: Fleet, now: float, verdict: Verdict
+    ) -> Work[list[Removal]]:
         """Empty nodes first, and then those that have been unneeded longest, so that choices hold."""
         found = []
         for name, instance in fleet.members.items():
@@ -107,10 +109,14 @@ class ScaleDown:
                 continue
             pods, usable = sandbox.pods_on(name), is_usable(node)
             yield len(pods)
-            if usable and _utilization(node, pods) > self._config.scale_down_utilization_threshold:
+            if not usable:  # Pods that are stuck terminating there stop counting in time.
+                ends = {pod.uid: occupies_until(pod, usable) for pod in pods}
+                pods = [pod for pod in pods if is_daemon(pod) or now < ends[pod.uid]]
+                verdict.deadline = min([verdict.deadline, *(end for end in ends.values() if end > now)])
+            if _utilization(node, pods) > self._config.scale_down_utilization_threshold:
                 continue
             yield GLANCE * len(pods)
-            occupants = {pod.uid: pod for pod in pods if now < occupies_until(pod, usable)}
+            occupants = {pod.uid: pod for pod in pods if not is_daemon(pod)}
             if all(pod.node for pod in occupants.values()):  # Otherwise a pending pod counts on it.
                 found.append(Removal(node, occupants))
         return sorted(found, key=lambda each: (bool(each.pods), self.unneeded_since.get(each.node.name, now)))

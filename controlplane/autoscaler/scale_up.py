@@ -23,6 +23,7 @@ from controlplane.objects.views import Pod
 
 NEW_POD_S = 2
 NEW_GPU_POD_S = 30
+CREATES_PER_TURN = 16
 FILTERS_PER_SCAN_MAX = 200_000  # Past this, a scan starts no further round, and leaves the rest to the next.
 
 
@@ -36,7 +37,7 @@ class ScaleUp:
         self._provider = provider
         self._view = view
         self._backoff = Backoff(config.autoscaler)
-        self._overdue: set[str] = set()
+        self._awaited: set[str] = set()  # instances whose being overdue would be news
         self._waited = False
         self._told: dict[str, str] = {}  # why each pod last got no node, by UID
 
@@ -44,7 +45,7 @@ class ScaleUp:
         """Give up on instances that are overdue, and bring each group up to its minimum."""
         deadline = math.inf
         for instance in fleet.overdue:
-            if instance.name not in self._overdue:
+            if instance.name in self._awaited:
                 self._fail(instance.group, "timeout", f"{instance.name} did not become ready in time")
             if instance.name not in fleet.members:
                 try:
@@ -52,14 +53,13 @@ class ScaleUp:
                 except ProviderError as error:
                     structlog.get_logger().warning("delete_failed", node=instance.name, error=str(error))
                     deadline = self._context.now()
-        self._overdue = {instance.name for instance in fleet.overdue}
+        self._awaited = set(fleet.upcoming)
         for group in self._groups:
-            for _ in range(group.min_size - fleet.staying[group.name]):
+            for _ in range(group.min_size - fleet.staying[group.name] - fleet.in_doubt[group.name]):
                 if self._obstacle(group, fleet) or not (name := await self._create(group, fleet)):
                     deadline = min(deadline, self._retry_at([group]))
                     break
                 sandbox.imagine(group, name)
-                await trio.lowlevel.checkpoint()
         return deadline
 
     async def help(self, sandbox: Sandbox, fleet: Fleet, seating: Seating) -> float:
@@ -105,7 +105,10 @@ class ScaleUp:
         except ProviderError as error:
             self._fail(group.name, "refused", str(error))
             return ""
+        self._awaited.add(name)
         fleet.sizes[group.name] += 1
+        if fleet.sizes[group.name] % CREATES_PER_TURN == 0:
+            await trio.lowlevel.checkpoint()
         self._context.metrics.nodes_requested.inc()
         return name
 

@@ -14,6 +14,11 @@ EXPENDABLE_BELOW = -10
 NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
+def is_live(pod: Pod) -> bool:
+    """Whether it takes room, or may yet."""
+    return not (pod.terminal or (pod.terminating and not pod.node))
+
+
 def is_unschedulable(pod: Pod) -> bool:
     condition = condition_of(pod.raw, "PodScheduled")
     return condition.get("status") == "False" and condition.get("reason") == "Unschedulable"
@@ -65,7 +70,7 @@ class View:
 
     def set_pod(self, uid: str, pod: Pod | None) -> None:
         before = _pod_facts(self.unbound.get(uid) or self.bound(uid))
-        if pod is None or pod.terminal or (pod.terminating and not pod.node):
+        if pod is None or not is_live(pod):
             pod = None
             self.unbound.pop(uid, None)
             self.cache.forget(uid)

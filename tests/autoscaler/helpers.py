@@ -6,6 +6,7 @@ from controlplane.autoscaler import machines
 from controlplane.config import AutoscalerConfig, Config, NodeGroup
 from controlplane.objects import kinds
 from controlplane.objects.meta import dig
+from controlplane.objects.times import timestamp
 from tests.support.objects import pod
 from tests.support.world import World
 
@@ -26,6 +27,17 @@ def owned(*arguments, owner=OWNER, **fields):
     obj = pod(*arguments, **fields)
     obj["metadata"]["ownerReferences"] = [owner]
     return obj
+
+
+def spread(key, **more):
+    selector = {"matchLabels": {"app": "web"}}
+    return {
+        "topologyKey": key,
+        "maxSkew": 1,
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": selector,
+        **more,
+    }
 
 
 def names(world):
@@ -57,3 +69,42 @@ async def until(condition, timeout_s=3600):
     with trio.fail_after(timeout_s):
         while not condition():
             await trio.sleep(0.25)
+
+
+def priority_class(name, value):
+    return {
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": {"name": name},
+        "value": value,
+    }
+
+
+def set_ready(world, name, status):
+    world.patch(kinds.NODE, name, {"status": {"conditions": [{"type": "Ready", "status": status}]}}, "status")
+
+
+def plant(world, name, of=None):
+    """A node that the provider made in an earlier life."""
+    return world.create(
+        machines.booted(of or world.config.node_groups[0], name, "172.16.0.9", timestamp(world.now()))
+    )
+
+
+def on(node, name, cpu="100m", *, owner=OWNER, **fields):
+    """A bound pod that ends at once when it is deleted."""
+    fields = {"nodeName": node, "terminationGracePeriodSeconds": 0, **fields}
+    return owned(name, cpu, owner=owner, **fields) if owner else pod(name, cpu, **fields)
+
+
+def budget(allowed, selector=None):
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": "web", "namespace": "default"},
+        "spec": {
+            "selector": {"matchLabels": {"app": "web"}} if selector is None else selector,
+            "maxUnavailable": 1,
+        },
+        "status": {"observedGeneration": 1, "disruptionsAllowed": allowed},
+    }
