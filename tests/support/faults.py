@@ -44,7 +44,7 @@ class FaultyStore:
             changes = table.changes(since)
             if self.lag_s:
                 await trio.sleep(self.random.uniform(0, self.lag_s) if self.random else self.lag_s)
-            if pause := self._paused.get(kind):
+            if (pause := self._paused.get(kind)) is not None:
                 await pause.wait()
                 if pause in self._broken:
                     raise Expired("the test broke the watch")
