@@ -1,6 +1,6 @@
 """Volumes, claims and a pod's uses of them, as frozen values. The scheduler and the controller share them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 
@@ -12,6 +12,8 @@ BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+IS_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+BETA_IS_DEFAULT_CLASS = "storageclass.beta.kubernetes.io/is-default-class"
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
 # The in-tree sources that a CSI driver has taken over: that driver, and the field that names the disk.
@@ -143,6 +145,11 @@ class Claim:
             raw,
         )
 
+    @property
+    def reference(self) -> Json:
+        ref = {name: self.raw["metadata"][name] for name in ("namespace", "name", "uid", "resourceVersion")}
+        return {"kind": "PersistentVolumeClaim", "apiVersion": "v1", **ref}
+
 
 @attrs.frozen(eq=False)
 class Volume:
@@ -185,10 +192,8 @@ class Volume:
 
     def given_to(self, claim: Claim) -> Json:
         """The object with a full claimRef. One that had none is marked as bound by the control plane."""
-        meta = claim.raw["metadata"]
-        ref = {name: meta[name] for name in ("namespace", "name", "uid", "resourceVersion")}
         raw = self.raw if self.is_for(claim) else annotated(self.raw, {BOUND_BY_CONTROLLER: "yes"})
-        return replace_in(raw, "spec", claimRef={"kind": "PersistentVolumeClaim", "apiVersion": "v1", **ref})
+        return replace_in(raw, "spec", claimRef=claim.reference)
 
 
 def _term(raw: Json) -> Selector:
@@ -209,6 +214,19 @@ def annotated(obj: Json, annotations: Mapping[str, str | None]) -> Json:
     merged = {**obj["metadata"].get("annotations", EMPTY), **annotations}
     kept = {key: value for key, value in merged.items() if value is not None}
     return replace_in(obj, "metadata", annotations=kept or None)
+
+
+def with_default_class(claim: Json, classes: Iterable[Json]) -> Json:
+    """A claim that names no class, not even the empty one, gets the newest default if there is one."""
+    if "storageClassName" in claim["spec"] or BETA_CLASS in claim["metadata"].get("annotations", EMPTY):
+        return claim
+    defaults = [
+        meta
+        for meta in (each["metadata"] for each in sorted(classes, key=key_of))
+        if "true" in map(meta.get("annotations", EMPTY).get, (IS_DEFAULT_CLASS, BETA_IS_DEFAULT_CLASS))
+    ]
+    newest = max(defaults, key=lambda meta: meta["creationTimestamp"], default=None)
+    return replace_in(claim, "spec", storageClassName=newest["name"]) if newest else claim
 
 
 def waits_for_consumer(storage_class: Json | None) -> bool:

@@ -6,6 +6,7 @@ from controlplane.objects.kind import Rules, Write
 from controlplane.objects.meta import Json, dig, replace, replace_in
 from controlplane.objects.rules import limit_ranges
 from controlplane.objects.rules.changes import changed, immutable
+from controlplane.objects.storage import with_default_class
 from controlplane.objects.times import timestamp
 
 
@@ -38,6 +39,11 @@ class VolumeRules(Rules):
 
 
 class ClaimRules(Rules):
+    def admit(self, obj: Json, write: Write) -> Json:
+        if write.old or "spec" not in obj:
+            return obj
+        return with_default_class(obj, write.reader.each("storageclasses.storage.k8s.io"))
+
     def permit(self, obj: Json, write: Write) -> None:
         if not write.subresource and "deletionTimestamp" not in obj["metadata"]:
             limit_ranges.enforce(obj, write)
