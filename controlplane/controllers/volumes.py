@@ -38,10 +38,17 @@ class Volumes:
         volumes = frame.follow(VOLUME)
         self._by_claim = volumes.index(lambda raw: [dig(raw, "spec", "claimRef", "name")])
         self._unclaimed = volumes.index(lambda raw: [] if "claimRef" in raw["spec"] else [class_of(raw)])
-        self._by_volume = self._claims.index(lambda raw: [raw["spec"].get("volumeName", "")])
+        self._by_volume = self._claims.index(
+            lambda raw: [raw["spec"].get("volumeName") or f"/{class_of(raw)}"]
+        )
         volumes.listeners.append(self._on_volume)
         self._claims.listeners.append(self._on_claim)
-        self._classes.listeners.append(lambda old, new: frame.wake(""))
+        self._classes.listeners.append(self._on_class)
+
+    def _on_class(self, old: Json | None, new: Json | None) -> None:
+        if new:
+            self._frame.wake(f"/{key_of(new)}")
+            self._frame.wake("/")  # It may be the new default.
 
     def _on_volume(self, old: Json | None, new: Json | None) -> None:
         name = key_of(new or old or {})
@@ -51,7 +58,7 @@ class Volumes:
             if volume.claim:
                 self._frame.wake(volume.claim)
             elif volume.free and not waits_for_consumer(self._classes.objects.get(volume.storage_class)):
-                self._frame.wake("")
+                self._frame.wake(f"/{volume.storage_class}")
         for key in self._by_volume[name]:
             self._frame.wake(key)
 
@@ -64,9 +71,9 @@ class Volumes:
         return [volume for volume in volumes if volume.claim == key]
 
     async def sync(self, key: str, client: Client) -> None:
-        """The empty key stands for every claim that has no volume."""
-        if not key:
-            await each_in_turns(self._by_volume[""], self._frame.wake)
+        """A slash and a class's name stand for all of its claims that have no volume."""
+        if key.startswith("/"):
+            await each_in_turns(self._by_volume[key], self._frame.wake)
         elif volume := self._volumes.get(key):
             await self._sync_volume(volume, client)
         elif raw := self._claims.objects.get(key):

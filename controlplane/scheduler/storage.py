@@ -16,6 +16,7 @@ from controlplane.scheduler.index import SelectorIndex
 from controlplane.scheduler.topics import Topic
 
 CLAIM, VOLUME, CLASS = kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME, kinds.STORAGE_CLASS
+REATTACHED = "a claim or volume of a placed pod changed"  # a topic
 RECENT_MAX = 1024  # changes to the free volumes. A reader that falls further behind counts them afresh.
 
 G = TypeVar("G")

@@ -15,7 +15,7 @@ from controlplane.objects.views import Node, Pod
 from controlplane.scheduler.catalog import Catalog
 from controlplane.scheduler.columns import Column
 from controlplane.scheduler.ledger import Ledger
-from controlplane.scheduler.storage import CLAIM
+from controlplane.scheduler.storage import CLAIM, REATTACHED
 from controlplane.scheduler.topics import Topic
 from controlplane.scheduler.vectors import AMOUNT_MAX, Mask, Vector, grown
 
@@ -80,9 +80,9 @@ class Table:
         self.catalog.apply(kind, old, new)
         touched = self.catalog.storage.apply(kind, old, new)
         for key in self.catalog.storage.claims_behind(kind, key_of(new or old or {})):
-            self.placed.attached.stale.update(
-                self.placed.rows[pod.uid] for pod in self.placed.tagged((CLAIM, key))
-            )
+            if users := self.placed.tagged((CLAIM, key)):
+                self.placed.attached.stale.update(self.placed.rows[pod.uid] for pod in users)
+                touched.append(REATTACHED)
         if kind is kinds.NAMESPACE and dig(old or {}, "metadata", "labels") != dig(
             new or {}, "metadata", "labels"
         ):

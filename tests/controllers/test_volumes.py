@@ -131,6 +131,15 @@ async def test_a_claim_that_names_no_class_is_admitted_with_the_newest_default(a
     assert [each["spec"]["storageClassName"] for each in made] == ["new", ""]
 
 
+async def test_a_claim_that_is_older_than_the_default_class_gets_it_later(autojump_clock, world):
+    world.create(storage_class("own"), claim("data", of=None))
+    async with world.running(*ACTORS):
+        await trio.sleep(5)
+        world.create(storage_class("late", DRIVER, "Immediate", DEFAULT))
+        await trio.sleep(1)
+        assert state(world, "data")[0] == "Bound"
+
+
 async def test_a_claim_whose_selected_node_has_gone_is_scheduled_again(autojump_clock, world):
     data = claim("data", annotations={SELECTED_NODE: "gone"})
     await settle(world, node("a"), storage_class("local", DRIVER), data, user("web", "data"))

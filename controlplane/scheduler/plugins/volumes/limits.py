@@ -11,7 +11,7 @@ from controlplane.objects.views import Pod
 from controlplane.scheduler import topics
 from controlplane.scheduler.ledger import MOUNTS
 from controlplane.scheduler.plugin import Plugin, Refusal
-from controlplane.scheduler.storage import CLAIM, CLASS, VOLUME, claims_of
+from controlplane.scheduler.storage import CLAIM, CLASS, REATTACHED, VOLUME, claims_of
 from controlplane.scheduler.table import Table
 from controlplane.scheduler.vectors import Mask, Vector
 
@@ -26,10 +26,10 @@ class NodeVolumeLimits(Plugin):
 def _refusals(pod: Pod, table: Table) -> Iterator[Refusal]:
     storage = table.catalog.storage
     wanted = storage.attachments(pod)
-    # Any claim that is bound may turn out to have another driver, or a volume that is counted already.
-    wakes_on = [kinds.CSI_NODE, CLAIM, VOLUME, CLASS, *topics.left([MOUNTS])]
-    wakes_on += topics.came([MOUNTS] if len(claims_of(pod)) < len(wanted) else [])
-    wakes_on += topics.came((CLAIM, key) for key in claims_of(pod))
+    wakes_on = [kinds.CSI_NODE, REATTACHED, *topics.left([MOUNTS])]
+    for claim in filter(None, map(storage.claims.get, claims_of(pod))):
+        tag = CLAIM, claim.key
+        wakes_on += [tag, (VOLUME, claim.volume), (CLASS, claim.storage_class), *topics.came([tag])]
     for driver in sorted({driver for driver, _ in wanted} & storage.limits.keys()):
         limit = table.memo(
             ("limits", driver, storage.limits_version), functools.partial(_limit, table, driver)

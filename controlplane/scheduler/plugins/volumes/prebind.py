@@ -41,8 +41,7 @@ class Plan:
         with trio.move_on_after(self._timeout_s):
             for name, (_, obj) in self._writes.items():
                 await self._write(store, name, obj)
-            for name, (claim, _) in self._writes.items():
-                await self._await_bound(name, claim)
+            await self._await_bound()
             return
         raise _failure("context deadline exceeded")
 
@@ -58,11 +57,13 @@ class Plan:
             except ApiError as error:
                 raise _failure(error.message) from error
 
-    async def _await_bound(self, name: Name, claim: Claim) -> None:
+    async def _await_bound(self) -> None:
         storage, doorbell = self._table.catalog.storage, Doorbell()
-        while not self._is_bound(name, claim):
-            volume = storage.claims[claim.key].volume
-            with storage.listening([name, (CLAIM, claim.key), (VOLUME, volume)], doorbell.ring):
+        while keys := [
+            claim.key for name, (claim, _) in self._writes.items() if not self._is_bound(name, claim)
+        ]:
+            names = [name for key in keys for name in ((CLAIM, key), (VOLUME, storage.claims[key].volume))]
+            with storage.listening([*self._writes, *names], doorbell.ring):
                 await doorbell.wait()
 
     def _is_bound(self, name: Name, was: Claim) -> bool:
