@@ -8,7 +8,6 @@ from controlplane.objects.meta import Json
 from controlplane.objects.views import Node, Pod
 from controlplane.scheduler import topics
 from controlplane.scheduler.ledger import tags_of
-from controlplane.scheduler.preemption import is_victim
 from controlplane.scheduler.table import Table
 
 
@@ -82,12 +81,12 @@ class Cache:
             self._listener.notify(changes)
 
     def _place(self, pod: Pod, node: str) -> None:
-        if self.table.placed.refresh(pod, self.table.rows.get(node, -1)):
-            return
-        if is_victim(pod) and self.node_of(pod.uid) == node:
-            # Spread no longer counts it. But as upstream, its preemptor hears nothing until it has gone.
-            self.table.unplace(pod.uid)
-            self.table.place(pod, node)
+        placed, row = self.table.placed, self.table.rows.get(node, -1)
+        old = placed.on_row(row).get(pod.uid)
+        if old and old.spec is pod.spec and old.labels == pod.labels:
+            placed.replace(pod)
+            if pod.terminating != old.terminating:
+                self.announce(topics.ending(tags_of(pod)))
             return
         self._unnominate(pod.uid, filled=node)
         self._unplace(pod.uid)

@@ -15,6 +15,7 @@ WATCHED = (
     kinds.SERVICE,
     kinds.POD_DISRUPTION_BUDGET,
     kinds.STORAGE_CLASS,
+    kinds.CSI_DRIVER,
     kinds.CSI_NODE,
     kinds.PERSISTENT_VOLUME,
     kinds.PERSISTENT_VOLUME_CLAIM,

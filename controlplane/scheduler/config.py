@@ -1,6 +1,5 @@
 """Read a KubeSchedulerConfiguration into profiles."""
 
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal

@@ -87,7 +87,9 @@ def _preempt(
     candidate = preemption.select_victims(pipeline, pod, table, found.node)
     if not isinstance(candidate, Candidate):
         return None
-    wakes_on = [*failure.wakes_on, topics.on_node(candidate.node)]
+    # As upstream, a preemptor does not stir when its victims begin to terminate, only when they go.
+    wakes_on = [topic for topic in failure.wakes_on if not topics.is_ending(topic)]
+    wakes_on.append(topics.on_node(candidate.node))
     return attrs.evolve(failure, candidate=candidate, wakes_on=wakes_on, likeness=pod.uid)
 
 

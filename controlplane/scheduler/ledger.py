@@ -110,13 +110,13 @@ class Ledger:
         self._charge(pod, row, tags, -1)
         return row
 
-    def refresh(self, pod: Pod, row: int) -> bool:
-        """Swap in a newer view of a pod if that changes no sum or count, and say whether it did."""
-        old = self.on_row(row).get(pod.uid)
-        if old and old.spec is pod.spec and old.labels == pod.labels and old.terminating == pod.terminating:
+    def replace(self, pod: Pod) -> None:
+        """Swap in a newer view of a pod, with the same spec and labels."""
+        row = self.rows[pod.uid]
+        if self._on_row[row][pod.uid].terminating == pod.terminating:
             self._on_row[row][pod.uid] = pod
-            return True
-        return False
+        else:
+            self.add(pod, self.remove(pod.uid))
 
     def _charge(self, pod: Pod, row: int, tags: list[Hashable], sign: int) -> None:
         if pod.spec.mounts:

@@ -19,7 +19,13 @@ from controlplane.store.protocol import Store
 
 SCORE_MAX = 100
 # We cannot know what a per-node filter reads, so any change may have changed its mind.
-ANYTHING = (*topics.came([ANY_POD]), *topics.left([ANY_POD]), *WATCHED, topics.TIME)
+ANYTHING = (
+    *topics.came([ANY_POD]),
+    *topics.left([ANY_POD]),
+    *topics.ending([ANY_POD]),
+    *WATCHED,
+    topics.TIME,
+)
 
 
 @attrs.frozen

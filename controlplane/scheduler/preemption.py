@@ -84,13 +84,11 @@ def outranked(pod: Pod, table: Table) -> Mask:
     return mask
 
 
-def is_victim(pod: Pod) -> bool:
-    return pod.terminating and condition_of(pod.raw, "DisruptionTarget").get("reason") == PREEMPTED
-
-
 def awaits_victims(pod: Pod, table: Table, row: int) -> bool:
     return any(
-        other.spec.priority < pod.spec.priority and is_victim(other)
+        other.terminating
+        and other.spec.priority < pod.spec.priority
+        and condition_of(other.raw, "DisruptionTarget").get("reason") == PREEMPTED
         for other in table.placed.on_row(row).values()
     )
 

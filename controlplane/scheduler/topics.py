@@ -21,6 +21,15 @@ def left(tags: Iterable[Hashable]) -> list[Topic]:
     return [("left", tag) for tag in tags]
 
 
+def ending(tags: Iterable[Hashable]) -> list[Topic]:
+    """A pod with one of these tags began to terminate. It keeps its room, but spread stops counting it."""
+    return [("ending", tag) for tag in tags]
+
+
+def is_ending(topic: Topic) -> bool:
+    return isinstance(topic, tuple) and topic[0] == "ending"
+
+
 def on_node(name: str) -> Topic:
     """Any pod came to this node or left it."""
     return ("on node", name)

@@ -75,6 +75,7 @@ class PodTopologySpread(Plugin):
             wakes_on = [
                 *topics.came(tags),
                 *topics.left(tags),
+                *topics.ending(tags),
                 *(() if pod.spec.spreads else [kinds.SERVICE]),
             ]
             missing = column.codes == 0

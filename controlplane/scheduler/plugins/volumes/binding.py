@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 import numpy as np
 
+from controlplane.objects import kinds
 from controlplane.objects.meta import controller_of, dig, split_key
 from controlplane.objects.storage import (
     NO_PROVISIONER,
@@ -29,6 +30,7 @@ UNBOUND = "pod has unbound immediate PersistentVolumeClaims"
 OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
 NO_MATCH = "node(s) didn't find available persistent volumes to bind"
 NO_VOLUME = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
+UNMODELLED = "node(s) need storage capacity tracking (CSIDriver spec.storageCapacity), which is not modelled"
 
 
 @attrs.define(slots=False)
@@ -82,7 +84,7 @@ def _refusals(pod: Pod, table: Table) -> Iterator[Refusal]:
             return
     yield from _out_of_reach([claim for claim in claims if claim.bound], table)
     if waiting:
-        yield _unmatched(waiting, table)
+        yield from _unmatched(waiting, table)
 
 
 def _fault(pod: Pod, key: str, ephemeral: bool, storage: Storage) -> str:
@@ -116,22 +118,29 @@ def _bound_detail(claim: Claim, row: int) -> str:
     return f"claim {claim.key} is bound to volume {claim.volume}"
 
 
-def _unmatched(waiting: list[Claim], table: Table) -> Refusal:
+def _unmatched(waiting: list[Claim], table: Table) -> Iterator[Refusal]:
     served = match_everywhere([claim for claim in waiting if claim.selected_node is None], table)
-    wakes_on: list[Topic] = []
+    wakes_on: list[Topic] = [kinds.CSI_DRIVER]
+    unknown = np.zeros(len(table.nodes), bool)
     for claim in waiting:
         storage_class = table.catalog.storage.classes[claim.storage_class]
         provided = np.zeros(len(table.nodes), bool)
         if storage_class["provisioner"] != NO_PROVISIONER:
             provided = selected_by_any(table, allowed_topologies(storage_class))
-        if claim.selected_node is None:
-            served[claim.key] |= provided
-        else:
+        if claim.selected_node is not None:
             row = table.rows.get(claim.selected_node)
-            served[claim.key] = provided & (False if row is None else table.only(row))
+            provided &= False if row is None else table.only(row)
+        matched = served.get(claim.key, np.zeros_like(provided))
+        if dig(
+            table.catalog.objects[kinds.CSI_DRIVER], storage_class["provisioner"], "spec", "storageCapacity"
+        ):
+            unknown |= provided & ~matched
+        served[claim.key] = matched | provided
         wakes_on += [(CLAIM, claim.key), (CLASS, claim.storage_class), freed(claim.storage_class)]
 
     def detail(row: int) -> str:
         return "no volume for " + ", ".join(f"claim {key}" for key, mask in served.items() if not mask[row])
 
-    return Refusal(~np.logical_and.reduce(list(served.values())), NO_MATCH, False, wakes_on, detail)
+    feasible = np.logical_and.reduce(list(served.values()))
+    yield Refusal(~feasible, NO_MATCH, False, wakes_on, detail)
+    yield Refusal(feasible & unknown, UNMODELLED, False, wakes_on)

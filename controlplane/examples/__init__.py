@@ -1,0 +1,1 @@
+"""Small, complete uses of the public API, to run as they are or to copy."""

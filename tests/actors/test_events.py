@@ -1,0 +1,63 @@
+import trio
+
+from controlplane.actors import events
+from controlplane.objects import kinds
+from controlplane.store import expiry
+from tests.support.objects import node, pod
+from tests.support.world import World
+
+
+def recording(world, nursery):
+    recorder = events.Recorder(world.store, world.now, world.metrics)
+    nursery.start_soon(recorder.run)
+    nursery.start_soon(expiry.expire, world.store, kinds.EVENT, kinds.EVENT.ttl_s)
+    return lambda about, message: recorder.record(about, "tester", "Tested", message)
+
+
+def stored(world):
+    return sorted((event["message"], event["count"]) for event in world.all(kinds.EVENT))
+
+
+async def test_a_repeat_is_merged_and_keeps_the_event_for_another_hour(autojump_clock, nursery):
+    world = World()
+    record, web = recording(world, nursery), world.create(pod("web"))
+    record(web, "again")
+    record(web, "once")
+    await trio.sleep(1800)
+    record(web, "again")
+    await trio.sleep(1799)
+    assert stored(world) == [("again", 2), ("once", 1)]
+    await trio.sleep(2)
+    assert stored(world) == [("again", 2)]
+    await trio.sleep(1800)
+    assert stored(world) == []
+    record(web, "again")
+    await trio.sleep(1)
+    assert stored(world) == [("again", 1)]
+
+
+async def test_events_from_before_a_restart_expire_on_time(autojump_clock, nursery):
+    world = World()
+    about = {"kind": "Pod", "name": "web", "namespace": "default"}
+    world.create(
+        {"apiVersion": "v1", "kind": "Event", "metadata": about | {"kind": None}, "involvedObject": about}
+    )
+    await trio.sleep(3000)
+    recording(world, nursery)
+    await trio.sleep(599)
+    assert len(world.all(kinds.EVENT)) == 1
+    await trio.sleep(2)
+    assert world.all(kinds.EVENT) == []
+
+
+async def test_a_flood_is_bounded_in_the_queue_and_in_the_store(autojump_clock, nursery, monkeypatch):
+    monkeypatch.setattr(events, "QUEUED_MAX", 5)
+    monkeypatch.setattr(expiry, "OBJECTS_MAX", 2)
+    world = World()
+    record, about = recording(world, nursery), world.create(node("n" * 60))
+    await trio.sleep(1)
+    for index in range(10):
+        record(about, str(index))
+    await trio.sleep(1)
+    assert stored(world) == [("4", 1), ("5", 1)]  # One went straight to the waiting writer.
+    assert world.metric("events_dropped_total") == 4

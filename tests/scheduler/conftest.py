@@ -1,0 +1,32 @@
+import json
+import sys
+
+import pytest
+
+from controlplane.scheduler.config import load_profiles
+from tests.support.faults import FaultyStore
+from tests.support.world import World
+
+
+@pytest.fixture
+async def world():
+    return World()
+
+
+@pytest.fixture
+async def faulty(world):
+    return FaultyStore(world.store)
+
+
+@pytest.fixture
+def configure(tmp_path, monkeypatch):
+    """`configure(*profiles, **settings)` writes a scheduler config, and loads it."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def load(*profiles, **settings):
+        path = tmp_path / "scheduler.yaml"
+        head = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+        path.write_text(json.dumps({**head, "profiles": profiles, **settings}))
+        return load_profiles(path)
+
+    return load

@@ -1,0 +1,195 @@
+"""The scheduler and the binder together: assumptions, and every way that one ends."""
+
+import pytest
+import trio
+
+from controlplane import binder
+from controlplane.config import Config, Faults
+from controlplane.objects import kinds
+from controlplane.objects.gates import Gates
+from controlplane.objects.meta import condition_of
+from controlplane.scheduler.core import Core
+from tests.support.faults import FaultyStore
+from tests.support.objects import node, pod
+from tests.support.world import World
+
+PAIR = ("scheduler", "binder")
+
+
+def slow_world(delay_s=5):
+    return World(Config(faults=Faults(bind_delay_s=delay_s)))
+
+
+def nominate(world, name, node):
+    world.patch(kinds.POD, name, {"status": {"nominatedNodeName": node}}, "status")
+
+
+async def test_a_pod_is_bound_and_told_so(autojump_clock, world):
+    async with world.running(*PAIR):
+        world.create(node("a"), pod("web"))
+        await trio.sleep(1)
+    assert world.node_of("web") == "a"
+    assert world.events("web") == [("Scheduled", "Successfully assigned default/web to a")]
+    assert world.metric("binding_latency_seconds_count") == 1
+
+
+async def test_a_pinned_pod_is_never_bound_yet_takes_room(autojump_clock, world, faulty):
+    async with world.running(*PAIR, store=faulty):
+        world.create(node("a"), pod("pinned", "3", nodeName="a"), pod("late", "3"))
+        await trio.sleep(1)
+    assert not [call for call in faulty.calls if call[0] == "bind"]
+    assert "1 Insufficient cpu" in condition_of(world.pod("late"), "PodScheduled")["message"]
+
+
+async def test_a_pod_bound_elsewhere_frees_its_assumed_room_and_wakes_who_waits(autojump_clock):
+    world = slow_world()
+    async with world.running(*PAIR):
+        world.create(node("a"), pod("taken", "3"), pod("next", "3"))
+        await trio.sleep(1)
+        world.bind("taken", "b")
+        await trio.sleep(1)
+        world.patch(kinds.POD, "taken", {"metadata": {"labels": {"next": "update"}}})
+        world.create(node("b"), pod("third", "3"))
+        await trio.sleep(60)
+    assert [world.node_of(name) for name in ("taken", "next", "third")] == ["b", "a", None]
+    assert world.metric("cache_fixes_total", reason="bound_elsewhere") == 1
+    assert (world.metric("binding_latency_seconds_count"), world.metric("binding_latency_seconds_sum")) == (
+        1,
+        5,
+    )
+
+
+async def test_a_refusal_frees_the_room_and_requeues_after_a_backoff(autojump_clock, world, faulty):
+    faulty.fail("bind", "refused", "refused")
+    async with world.running(*PAIR, store=faulty):
+        world.create(node("a"), pod("web", "3"))
+        await trio.sleep(2.9)
+        assert condition_of(world.pod("web"), "PodScheduled")["reason"] == "SchedulerError"
+        assert world.metric("pending_pods", queue="backoff") == 1
+        await trio.sleep(0.2)  # one second, then two
+        assert world.node_of("web") == "a"
+
+
+@pytest.mark.parametrize("faults", [["landed"], ["lost"], ["landed", "refused"], ["lost", "refused", "lost"]])
+async def test_after_a_timeout_only_the_watch_frees_the_room(autojump_clock, world, faulty, faults):
+    world.create(node("a"), pod("first", "3"), pod("second", "3"))
+    faulty.fail("bind", *faults)
+    faulty.pause(kinds.POD)
+    async with world.running(*PAIR, store=faulty):
+        await trio.sleep(600)
+        faulty.resume(kinds.POD)
+        await trio.sleep(10)
+        sent = len(faulty.calls)
+        await trio.sleep(600)
+    assert [world.node_of("first"), world.node_of("second")] == ["a", None]
+    assert {call[1] for call in faulty.calls if call[0] == "bind"} == {"default/first"}
+    assert len(faulty.calls) == sent
+
+
+async def test_a_binding_never_hits_a_namesake(autojump_clock):
+    world = slow_world()
+    store = FaultyStore(world.store)
+    world.create(node("a"), pod("web"))
+    async with world.running(*PAIR, store=store):
+        await trio.sleep(1)
+        store.pause(kinds.POD)
+        world.delete(kinds.POD, "web")
+        world.create(pod("web", "100"))
+        await trio.sleep(60)
+    assert world.node_of("web") is None
+    assert world.metric("bindings_total", result="taken") > 0
+
+
+@pytest.mark.parametrize("namesake", [True, False])
+async def test_a_relist_releases_the_room_of_a_pod_that_went_unseen(autojump_clock, world, faulty, namesake):
+    world.create(node("a"), pod("old", "3"), pod("waiting", "3"))
+    faulty.pause(kinds.POD)
+    async with world.running(*PAIR, store=faulty):
+        await trio.sleep(1)
+        world.delete(kinds.POD, "old", gracePeriodSeconds=0)
+        if namesake:
+            world.create(pod("old", "1", nodeName="a"))
+        faulty.resume(kinds.POD, relist=True)
+        await trio.sleep(1)
+    assert world.node_of("waiting") == "a"
+
+
+async def test_bindings_in_flight_are_bounded(autojump_clock, world, faulty):
+    flying = peak = 0
+
+    async def slow_bind(*args):
+        nonlocal flying, peak
+        flying += 1
+        peak = max(peak, flying)
+        await trio.sleep(1)
+        flying -= 1
+        await world.store.bind(*args)
+
+    faulty.bind = slow_bind
+    world.create(node("a", capacity={"pods": "500"}), *(pod(f"p{i}", "1m") for i in range(300)))
+    async with world.running(*PAIR, store=faulty):
+        await trio.sleep(10)
+    assert peak == binder.IN_FLIGHT_MAX
+    assert world.metric("bindings_total", result="bound") == 300
+
+
+async def test_a_restarted_scheduler_keeps_the_room_of_bindings_still_in_flight(autojump_clock, monkeypatch):
+    world, set_pod = slow_world(), Core.set_pod
+
+    def crash_once(core, pod):
+        if pod.name == "early":
+            monkeypatch.undo()
+            raise RuntimeError("crash")
+        set_pod(core, pod)
+
+    monkeypatch.setattr(Core, "set_pod", crash_once)
+    async with world.running(*PAIR, restart=True):
+        world.create(node("a"), pod("in-flight", "3"))
+        await trio.sleep(1)
+        world.create(
+            pod("early", "3")
+        )  # It sorts first, so a scheduler with no memory would give it the room.
+        await trio.sleep(60)
+    assert world.metric("actor_restarts_total", actor="scheduler") == 1
+    assert [world.node_of("in-flight"), world.node_of("early")] == ["a", None]
+
+
+async def test_a_restarted_binder_finishes_what_it_held(autojump_clock, world, faulty):
+    async def crash_once(*args):
+        del faulty.bind
+        raise RuntimeError("crash")
+
+    faulty.bind = crash_once
+    async with world.running(*PAIR, store=faulty, restart=True):
+        world.create(node("a"), pod("one"), pod("two"))
+        await trio.sleep(5)
+    assert world.metric("actor_restarts_total", actor="binder") == 1
+    assert [world.node_of("one"), world.node_of("two")] == ["a", "a"]
+
+
+async def test_each_end_of_a_nomination_is_counted_once(autojump_clock, world):
+    async with world.running(*PAIR):
+        for name in ("bound", "deleted", "moved", "withdrawn"):
+            world.create(pod(name, schedulerName="manual"))
+            nominate(world, name, "a")
+        world.bind("bound", "b")
+        world.delete(kinds.POD, "deleted")
+        nominate(world, "moved", "b")
+        nominate(world, "withdrawn", None)
+        world.delete(kinds.POD, "bound", gracePeriodSeconds=0)
+        await trio.sleep(1)
+    for reason in ("bound", "deleted", "moved", "withdrawn"):
+        assert world.metric("nominations_cleared_total", reason=reason) == 1
+
+
+async def test_a_nomination_left_on_a_bound_pod_holds_no_room(autojump_clock):
+    world = World(Config(feature_gates=Gates(clearing_nominated_node_name_after_binding=False)))
+    async with world.running(*PAIR):
+        world.create(node("a"), pod("old-way", "3", schedulerName="manual"))
+        nominate(world, "old-way", "a")
+        world.bind("old-way", "b")
+        world.create(pod("next", "3"))
+        await trio.sleep(1)
+    assert world.pod("old-way")["status"]["nominatedNodeName"] == "a"
+    assert world.node_of("next") == "a"
+    assert world.metric("nominations_cleared_total", reason="bound") == 0
