@@ -28,7 +28,8 @@ def serve(tmp_path):
     for each in daemons:
         each.close()
     for each in daemons:
-        assert "Traceback" not in each.log
+        if "Traceback" in each.log:
+            pytest.fail(f"the daemon logged a crash:\n{each.log}", pytrace=False)
 
 
 @pytest.hookimpl(wrapper=True)
