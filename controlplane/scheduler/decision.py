@@ -56,6 +56,7 @@ def decide(
         and diagnosis.resolvable[row]
         and (has_victims or preemption.awaits_victims(pod, table, row))
     ):
+        failure = attrs.evolve(failure, wakes_on=_until_victims_go(failure, nominated))
         return _with_preemption(failure, pipeline, preemption.WAITING, keeps_nomination=True)
     return (yield from _preempt(preemptor, pipeline, pod, table, diagnosis, failure, random))
 
@@ -87,10 +88,13 @@ def _preempt(
     candidate = preemption.select_victims(pipeline, pod, table, found.node)
     if not isinstance(candidate, Candidate):
         return None
-    # As upstream, a preemptor does not stir when its victims begin to terminate, only when they go.
-    wakes_on = [topic for topic in failure.wakes_on if not topics.is_ending(topic)]
-    wakes_on.append(topics.on_node(candidate.node))
+    wakes_on = _until_victims_go(failure, candidate.node)
     return attrs.evolve(failure, candidate=candidate, wakes_on=wakes_on, likeness=pod.uid)
+
+
+def _until_victims_go(failure: Failure, node: str) -> list[topics.Topic]:
+    """As upstream, a preemptor does not stir when its victims begin to terminate, only when they go."""
+    return [*(topic for topic in failure.wakes_on if not topics.is_ending(topic)), topics.on_node(node)]
 
 
 def _with_preemption(

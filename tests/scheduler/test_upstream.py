@@ -44,7 +44,7 @@ def real(tmp_path_factory):
 
 
 def is_probe(obj):
-    return obj["kind"] == "Pod" and "nodeName" not in obj["spec"]
+    return "containers" in obj.get("spec", ()) and "nodeName" not in obj["spec"]
 
 
 def is_decided(raw):
@@ -116,8 +116,11 @@ def play_real(real, objects, pause_s):
         fates = {obj["metadata"]["name"]: probe(obj) for obj in filter(is_probe, objects)}
         return fates | aftermath(map(real.read, scene))
     finally:
+        pods = real.items("/api/v1/pods")
         for obj in reversed(objects):
             real.remove(obj)
+        if any(is_probe(raw) and not condition_of(raw, "PodScheduled") for raw in pods):
+            time.sleep(1.1)  # A pod that waited for volumes keeps its room until their next poll.
 
 
 async def play_ours(objects, profiles, schedulers):

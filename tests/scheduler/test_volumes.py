@@ -20,6 +20,12 @@ from tests.support.volumes import DRIVER, bound, claim, csi_node, storage_class,
 
 CLAIM, VOLUME = kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME
 ACTORS = "scheduler", "binder"
+TRACKING = {
+    "apiVersion": "storage.k8s.io/v1",
+    "kind": "CSIDriver",
+    "metadata": {"name": DRIVER},
+    "spec": {"storageCapacity": True},
+}
 
 
 def message(world, name):
@@ -69,6 +75,16 @@ WAKE_UPS = {
         [claim("data", annotations={SELECTED_NODE: "gone"}), storage_class("local", DRIVER)],
         "didn't find",
         lambda world: world.patch(CLAIM, "data", {"metadata": {"annotations": None}}),
+    ),
+    "the driver stops tracking capacity": (
+        [claim("data"), storage_class("local", DRIVER), TRACKING],
+        "storage capacity tracking",
+        lambda world: world.patch(kinds.CSI_DRIVER, DRIVER, {"spec": {"storageCapacity": False}}),
+    ),
+    "a volume spares the need to know the capacity": (
+        [claim("data"), storage_class("local", DRIVER), TRACKING],
+        "storage capacity tracking",
+        lambda world: world.create(volume("v")),
     ),
     "the zone label changes": (
         bound("data", labels={ZONE: "b"}),
@@ -206,6 +222,20 @@ async def test_the_wait_ends_as_soon_as_it_is_hopeless(autojump_clock, world, ch
         await trio.sleep(0.1)
         assert why in message(world, "web")
         assert not world.node_of("web")
+
+
+async def test_the_wait_outlives_a_crash_of_the_scheduler(autojump_clock, world, monkeypatch):
+    world.create(node("a"), storage_class("local"), volume("v"), claim("x"), user("web", "x"))
+    async with world.running(*ACTORS, restart=True):
+        await trio.sleep(1)
+        with monkeypatch.context() as patched:
+            patched.setattr(Cache, "set_node", lambda *args: 1 / 0)
+            world.create(node("b", unschedulable=True))
+            await trio.sleep(0.001)
+        await trio.sleep(30)
+        complete(world, "x", "v")
+        await trio.sleep(1)
+        assert world.node_of("web") == "a"
 
 
 def stored(obj):
