@@ -49,10 +49,10 @@ def test_every_key_is_read(load):
     taints = (Taint("gpu", "", "NoSchedule"), Taint("team", "ml", "NoExecute"))
     config = load(text)
     assert config == Config(
-        (NodeGroup("gpu", capacity, 1, 3, 60.0, {"topology.kubernetes.io/zone": "a"}, taints),),
-        AutoscalerConfig(0.2, 3600.0, 0.0, "random"),
-        Gates(nominated_node_name_for_expectation=False),
-        Faults(1.0, 3),
+        node_groups=(NodeGroup("gpu", capacity, 1, 3, 60.0, {"topology.kubernetes.io/zone": "a"}, taints),),
+        autoscaler=AutoscalerConfig(0.2, 3600.0, 0.0, "random"),
+        feature_gates=Gates(nominated_node_name_for_expectation=False),
+        faults=Faults(1.0, 3),
     )
     assert config.node_groups[0].capacity == capacity
 
