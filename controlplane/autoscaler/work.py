@@ -9,10 +9,10 @@ T = TypeVar("T")
 Work = Generator[int, None, T]
 
 # Rough costs in microseconds. They are counted, never timed, so a run can be replayed.
-GLANCE = 4
-MOVE = 15  # of a pod in or out of a table
-FILTER = 60
-NODE = 100  # in or out of a table
+GLANCE = 2
+MOVE = 8  # of a pod in or out of a table
+FILTER = 30
+NODE = 60  # in or out of a table
 TURN = 1000
 
 

@@ -5,6 +5,7 @@ import pytest
 import trio
 
 from controlplane.objects import kinds
+from controlplane.objects.placement import ZONE
 from tests.autoscaler.faults import Deaf
 from tests.autoscaler.helpers import (
     ACTORS,
@@ -13,17 +14,18 @@ from tests.autoscaler.helpers import (
     names,
     plant,
     priority_class,
+    spread,
     unbound,
     until,
     world_of,
 )
-from tests.support.objects import pod
+from tests.support.objects import node, pod
 
 SLOW = group(boot_time_s=60)
 
 
-def nominate(world, name, node):
-    world.patch(kinds.POD, name, {"status": {"nominatedNodeName": node}}, "status")
+def nominate(world, name, target):
+    world.patch(kinds.POD, name, {"status": {"nominatedNodeName": target}}, "status")
 
 
 async def test_another_writers_nomination_stays_and_the_pod_is_still_helped(autojump_clock):
@@ -86,3 +88,13 @@ async def test_a_preemptors_nomination_is_left_alone_and_brings_no_node(autojump
         await trio.sleep(20)
         assert (hint(world, "p"), names(world)) == (name, [name])
         assert world.metric("nominations_cleared_total", reason="withdrawn") == 0
+
+
+async def test_pods_that_spread_do_not_hold_each_other_up(autojump_clock):
+    world = world_of(*(group(zone, labels={ZONE: zone}, boot_time_s=5) for zone in "ab"), scan_interval_s=60)
+    rule = {"labels": {"app": "web"}, "topologySpreadConstraints": [spread(ZONE)]}
+    world.create(*(node(zone, "0", labels={ZONE: zone}) for zone in "ab"))
+    async with world.running(*ACTORS):
+        world.create(*(pod(f"p{index}", "1", **rule) for index in range(8)))
+        await trio.sleep(100)
+        assert (unbound(world), world.metric("nodes_requested_total")) == ([], 2)

@@ -178,3 +178,15 @@ async def test_only_one_node_drains_at_a_time(autojump_clock):
     async with world.running(*ACTORS):
         await trio.sleep(700)
         assert graces(world) == [300, None]
+
+
+async def test_a_pod_that_arrives_during_a_drain_keeps_the_node(autojump_clock):
+    world = world_of()
+    plant(world, "n")
+    world.create(node("other"), on("n", "p", terminationGracePeriodSeconds=300))
+    async with world.running(*ACTORS):
+        await trio.sleep(700)
+        world.create(on("n", "pinned", owner=None))
+        world.delete(kinds.POD, "p", gracePeriodSeconds=0)
+        await trio.sleep(5)
+        assert (called_off(world), taints(world, "n")) == (["the node is in use by pod default/pinned"], [])
