@@ -15,6 +15,9 @@ from controlplane.autoscaler.provider import Provider, SimulatedProvider
 from controlplane.binder import Binder
 from controlplane.config import Config
 from controlplane.controllers.actor import Controllers
+from controlplane.kubelet.actor import Kubelet
+from controlplane.kubelet.runtime import Runtime
+from controlplane.kubelet.simulated import SimulatedRuntime
 from controlplane.metrics import ACTORS, Metrics
 from controlplane.objects.views import Views
 from controlplane.scheduler.actor import Scheduler
@@ -39,6 +42,7 @@ class Cluster:
         profiles: Sequence[Profile] = (),
         observer: Observer | None = None,
         provider: Provider | None = None,
+        runtime: Runtime | None = None,
         builders: Mapping[str, Callable[[Context], Actor]] | None = None,
     ) -> None:
         self.supervisor = Supervisor(metrics, restart=restart)
@@ -59,9 +63,11 @@ class Cluster:
         provider = provider or SimulatedProvider(store, config.node_groups, now, Random(f"{seed}/provider"))
         self._provider = provider if "autoscaler" in actors else None
         questions = links.node_questions if "scheduler" in actors else None
+        runtime = runtime or SimulatedRuntime(now)
         wired: dict[str, Callable[[Context], Actor]] = {
             "scheduler": lambda context: Scheduler(context, links, profiles),
             "binder": lambda context: Binder(context, links, config.faults.bind_delay_s),
+            "kubelet": lambda context: Kubelet(context, runtime),
             "autoscaler": lambda context: Autoscaler(context, config, provider, profiles, questions),
             "controllers": lambda context: Controllers(context, config),
         }

@@ -1,0 +1,1 @@
+"""One kubelet for all nodes, over a simulated container runtime."""

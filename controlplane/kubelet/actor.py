@@ -1,0 +1,267 @@
+"""The kubelet's actor: it follows pods, nodes and the runtime, and brings each pod a step forward."""
+
+import contextlib
+import math
+from collections.abc import Mapping
+
+import trio
+
+from controlplane.actors.context import Context
+from controlplane.actors.workqueue import WorkQueue
+from controlplane.kubelet import nodes
+from controlplane.kubelet.addresses import host_ip
+from controlplane.kubelet.cache import NO_SANDBOX, PodCache
+from controlplane.kubelet.lifecycle import Plan, plan_pod
+from controlplane.kubelet.restore import sandbox_of, was_admitted
+from controlplane.kubelet.runtime import Runtime, Sandbox
+from controlplane.kubelet.status import CRASH_LOOP, container_statuses, pod_label, pod_status, rejected_status
+from controlplane.kubelet.workers import Host, Worker
+from controlplane.objects.errors import Conflict, NotFound
+from controlplane.objects.kinds import NODE, POD
+from controlplane.objects.meta import Json, dig, version_of
+from controlplane.objects.times import timestamp
+from controlplane.objects.views import TERMINAL_PHASES, Node
+from controlplane.store.doorbell import Doorbell
+from controlplane.store.informer import Informer
+
+SYNCS_MAX = 256  # in flight at once. More than a few only while the store or the runtime is slow.
+READINGS_PER_TURN = 512
+RELIST_WAIT_S = 0.05
+
+
+class Kubelet:
+    def __init__(self, context: Context, runtime: Runtime) -> None:
+        self._context = context
+        self._runtime = runtime
+        self._cache = PodCache()
+        self._reading_wanted = Doorbell()
+        self._workers: dict[str, Worker] = {}
+        self._hosts: dict[str, Host] = {}
+        self._pods, self._pod_queue = Informer(POD, self._on_pod), WorkQueue[str]()
+        self._nodes, self._node_queue = Informer(NODE, self._on_node), WorkQueue[str]()
+
+    async def run(self, task_status: trio.TaskStatus[None]) -> None:
+        began, sandboxes = self._cache.tick(), await self._runtime.sandboxes()
+        await self._store_reading(began, sandboxes)
+        async with trio.open_nursery() as nursery:
+            await self._context.follow(nursery, self._nodes, self._pods)
+            task_status.started()
+            nursery.start_soon(self._node_queue.run, self._sync_node, SYNCS_MAX)
+            # Pods that were deleted while the actor was down must make way before any is admitted.
+            async with trio.open_nursery() as removals:
+                for uid in sandboxes:
+                    if uid not in self._workers:
+                        removals.start_soon(self._runtime.remove, uid)
+            del sandboxes
+            nursery.start_soon(self._runtime.run, self._reading_wanted.ring)
+            nursery.start_soon(self._pod_queue.run, self._sync_pod, SYNCS_MAX)
+            while True:
+                await self._store_reading(self._cache.tick(), await self._runtime.changes())
+                await self._reading_wanted.wait()
+
+    async def _store_reading(self, began: int, reading: Mapping[str, Sandbox | None]) -> None:
+        for count, (uid, sandbox) in enumerate(reading.items(), 1):
+            self._cache.set(uid, sandbox)
+            # One that waits for a reading is woken below, once this one is whole.
+            if sandbox and uid in self._workers and not self._cache.is_awaited(uid):
+                self._pod_queue.add(uid)
+            if count % READINGS_PER_TURN == 0:
+                await trio.lowlevel.checkpoint()
+        for uid in self._cache.finish(began):
+            self._pod_queue.add(uid)
+
+    # What the watches say
+
+    def _on_node(self, old: Json | None, new: Json | None) -> None:
+        name = (new or old or {})["metadata"]["name"]
+        host = self._host(name)
+        before = host.node is None, host.ip
+        host.node = Node.parse(new) if new and not nodes.is_stopped(new) else None
+        if new:
+            host.ip = host_ip(new)
+            if nodes.needs_report(new):
+                self._node_queue.add(name)
+        if host.node and before != (False, host.ip):
+            for uid in host.workers:
+                self._pod_queue.add(uid)
+        self._drop_if_unused(name)
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        raw = new or old or {}
+        if not (name := raw["spec"].get("nodeName")):
+            return
+        uid = raw["metadata"]["uid"]
+        if (worker := self._workers.get(uid)) is None:
+            worker = Worker(self._context.views.pod(raw), self._host(name))
+            self._workers[uid] = worker.host.workers[uid] = worker
+        elif new is None:
+            worker.gone = True
+        elif not self._learn(worker, new):
+            return  # the echo of a write of ours, or older still
+        if worker.gone or worker.pod.terminal:
+            if uid in worker.host.room or self._cache.get(uid) is not NO_SANDBOX:
+                worker.host.leaving.add(uid)
+        elif not worker.admitted:
+            self._resume(worker)
+        self._pod_queue.add(uid)
+
+    def _learn(self, worker: Worker, raw: Json) -> bool:
+        """Keep this version of the pod if it is the newest so far."""
+        newer = version_of(raw) > version_of(worker.pod.raw) and raw["metadata"]["uid"] == worker.pod.uid
+        if newer:
+            worker.pod = self._context.views.pod(raw)
+        return newer
+
+    def _resume(self, worker: Worker) -> None:
+        """Take back a pod that was admitted in an earlier life. It is charged, and not judged again."""
+        pod = worker.pod
+        if self._cache.get(pod.uid) is NO_SANDBOX:
+            if not was_admitted(pod.raw):
+                return
+            self._runtime.restore(pod.uid, sandbox_of(pod.raw, self._context.now()))
+            self._await_reading(worker)
+        worker.admitted, worker.rejection = True, None
+        worker.host.room.hold(pod.uid, pod.spec)
+
+    def _host(self, name: str) -> Host:
+        return self._hosts.get(name) or self._hosts.setdefault(name, Host())
+
+    def _drop_if_unused(self, name: str) -> None:
+        if not self._hosts[name].workers and name not in self._nodes.objects:
+            del self._hosts[name]
+
+    # One node
+
+    async def _sync_node(self, name: str) -> None:
+        node = self._nodes.objects.get(name)
+        if node and nodes.needs_report(node):
+            with contextlib.suppress(NotFound):
+                report = nodes.reported(node, timestamp(self._context.now()))
+                await self._context.store.update(NODE, report, "status")
+
+    # One pod. The queue never runs two of these for one UID.
+
+    async def _sync_pod(self, uid: str) -> None:
+        if (worker := self._workers.get(uid)) is None:
+            return
+        with contextlib.suppress(NotFound):  # The watch will say what has gone.
+            if worker.host.node and not (worker.gone or worker.pod.terminal):
+                await self._advance(worker)
+            if worker.gone or worker.pod.terminal:
+                await self._clear_away(worker)
+
+    async def _advance(self, worker: Worker) -> None:
+        if not (worker.admitted or worker.rejection or worker.pod.terminating):
+            await self._admit(worker)
+            if not (worker.admitted or worker.rejection):
+                return
+        pod, now = worker.pod, self._context.now()
+        if worker.rejection:
+            await self._write_status(worker, pod.raw, rejected_status(pod.raw, worker.rejection, now))
+            return
+        if (sandbox := self._cache.get_newer_than(pod.uid, worker.acted)) is None:
+            return
+        if sandbox is NO_SANDBOX:
+            sandbox = Sandbox(now)
+        plan = plan_pod(pod.raw, sandbox, now)
+        opens = not (sandbox.ip or plan.ending)
+        if opens or plan.rescripts or plan.stops or plan.starts:
+            await self._command(worker, plan, opens)
+            # The status can wait for the next reading, unless a restart would hide that the pod was unready.
+            if opens or not any(each.container and not each.container.told_to_stop for each in plan.starts):
+                return
+        elif plan.wake_at < math.inf:
+            self._pod_queue.add_after(pod.uid, plan.wake_at - now)
+        if plan.phase in TERMINAL_PHASES:
+            self._release(worker)  # First, because a scheduler fills the room as soon as it sees the phase.
+        await self._write_status(worker, pod.raw, pod_status(pod.raw, plan, sandbox, worker.host.ip, now))
+
+    async def _admit(self, worker: Worker) -> None:
+        """Admit the pod, reject it, or look again later. A rejection is final, so no lag may cause one."""
+        host, pod = worker.host, worker.pod
+        assert host.node, f"node {pod.node!r} has no kubelet"
+        if host.room.check(pod.spec, host.node):
+            fresh = await self._context.store.get(NODE, pod.node)
+            if worker.gone or worker.pod is not pod:
+                return  # The change has queued it again.
+            if rejection := host.room.check(pod.spec, Node.parse(fresh)):
+                if host.leaving:
+                    host.waiting[pod.uid] = None
+                elif self._pods.version < version_of(pod.raw):  # The rest of a list may yet free room.
+                    self._pod_queue.add_after(pod.uid, RELIST_WAIT_S)
+                else:
+                    worker.rejection = rejection
+                    self._record(pod.raw, rejection.reason, rejection.message, warning=True)
+                return
+        worker.admitted = True
+        host.room.hold(pod.uid, pod.spec)
+        self._context.observer.admitted(pod, pod.node)
+
+    async def _command(self, worker: Worker, plan: Plan, opens: bool) -> None:
+        uid, raw = worker.pod.uid, worker.pod.raw
+        if opens:
+            await self._runtime.open(uid)
+        for member in plan.rescripts:
+            await self._runtime.rescript(uid, member.name, member.script)
+        for member in plan.stops:
+            await self._runtime.stop(uid, member.name, plan.kill_at)
+            if not plan.ending:
+                self._record(raw, "Killing", f"Container {member.name} definition changed, will be restarted")
+            elif member.container and not member.container.told_to_stop:
+                self._record(raw, "Killing", f"Stopping container {member.name}")
+        for member in plan.starts:
+            await self._runtime.start(uid, member.name, member.image, member.script, member.next_streak)
+            self._record(raw, "Started", f"Started container {member.name}")
+        self._await_reading(worker)
+
+    def _await_reading(self, worker: Worker) -> None:
+        """Sync the pod again when, and not before, a reading shows what has just been done to it."""
+        worker.acted = self._cache.tick()
+        self._cache.get_newer_than(worker.pod.uid, worker.acted)
+        self._reading_wanted.ring()
+
+    async def _write_status(self, worker: Worker, raw: Json, status: Json) -> None:
+        """The UID and version of `raw` are preconditions, so a write that lands late undoes nothing."""
+        if status == raw.get("status"):
+            return
+        store = self._context.store
+        try:
+            stored = await store.update(POD, {**raw, "status": status}, "status")
+        except Conflict:
+            self._learn(worker, await store.get(POD, worker.pod.key))  # The watch may never catch up.
+            raise
+        self._learn(worker, stored)
+        if backing_off := _backing_off(stored):
+            for name, _ in sorted(backing_off - _backing_off(raw)):
+                message = f"Back-off restarting failed container {name} in pod {pod_label(raw)}"
+                self._record(raw, "BackOff", message, warning=True)
+
+    async def _clear_away(self, worker: Worker) -> None:
+        """The pod has ended or is gone, whoever saw to that."""
+        pod, host = worker.pod, worker.host
+        if pod.uid in host.room or self._cache.get(pod.uid) is not NO_SANDBOX:
+            await self._runtime.remove(pod.uid)
+            self._reading_wanted.ring()
+        self._release(worker)
+        if worker.gone:
+            del self._workers[pod.uid], host.workers[pod.uid]
+            self._drop_if_unused(pod.node)
+        elif host.node and pod.raw["metadata"].get("deletionGracePeriodSeconds"):
+            with contextlib.suppress(Conflict):  # Another pod has its name, so it is gone.
+                options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+                await self._context.store.delete(POD, pod.key, options)
+
+    def _release(self, worker: Worker) -> None:
+        for uid in worker.host.release(worker.pod.uid):
+            self._pod_queue.add(uid)
+
+    def _record(self, pod: Json, reason: str, message: str, *, warning: bool = False) -> None:
+        self._context.recorder.record(pod, "kubelet", reason, message, warning=warning)
+
+
+def _backing_off(pod: Json) -> set[tuple[str, int]]:
+    return {
+        (each["name"], each.get("restartCount", 0))
+        for each in container_statuses(pod)
+        if dig(each, "state", "waiting", "reason") == CRASH_LOOP
+    }

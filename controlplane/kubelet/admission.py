@@ -1,0 +1,77 @@
+"""Whether a node can take one more pod, beside those that it holds."""
+
+from collections import Counter
+
+import attrs
+
+from controlplane.objects.placement import HostPort, untolerated
+from controlplane.objects.views import Node, PodSpec
+
+CHECKED_FIRST = ("pods", "cpu", "memory", "ephemeral-storage")
+
+
+@attrs.frozen
+class Rejection:
+    reason: str
+    message: str
+
+
+def _failed(predicate: str, why: str) -> Rejection:
+    return Rejection(predicate, f"Predicate {predicate} failed: {why}")
+
+
+class Room:
+    """What the pods that one node holds have taken."""
+
+    def __init__(self) -> None:
+        self._held: dict[str, PodSpec] = {}
+        self._used = Counter[str]()
+        self._ports: list[HostPort] = []
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._held
+
+    def hold(self, uid: str, spec: PodSpec) -> None:
+        assert uid not in self._held, f"pod {uid!r} is held already"
+        self._held[uid] = spec
+        self._charge(spec, 1)
+        self._ports += spec.ports
+
+    def release(self, uid: str) -> None:
+        if spec := self._held.pop(uid, None):
+            self._charge(spec, -1)
+            for port in spec.ports:
+                self._ports.remove(port)
+
+    def _charge(self, spec: PodSpec, sign: int) -> None:
+        self._used["pods"] += sign
+        for name, amount in spec.requests.items():
+            self._used[name] += sign * amount
+
+    def check(self, spec: PodSpec, node: Node) -> Rejection | None:
+        """The first reason not to take the pod, in upstream's order."""
+        wanted = {**spec.requests, "pods": 1}
+        short = [
+            name
+            for name, amount in wanted.items()
+            if self._used[name] + amount > node.allocatable.get(name, 0)
+            and (name in node.allocatable or not _is_extended(name))
+        ]
+        if short:
+            name = next((name for name in CHECKED_FIRST if name in short), min(short))
+            return Rejection(
+                f"OutOf{name}",
+                f"Node didn't have enough resource: {name}, requested: {wanted[name]}, "
+                f"used: {self._used[name]}, capacity: {node.allocatable.get(name, 0)}",
+            )
+        if not spec.node_affinity.allows(node.name, node.labels):
+            return _failed("NodeAffinity", "node(s) didn't match Pod's node affinity/selector")
+        if any(port.clashes(taken) for port in spec.ports for taken in self._ports):
+            return _failed("NodePorts", "node(s) didn't have free ports for the requested pod ports")
+        if untolerated(node.taints, spec.tolerations, "NoExecute"):
+            return _failed("TaintToleration", "node(s) had taints that the pod didn't tolerate")
+        return None
+
+
+def _is_extended(resource: str) -> bool:
+    return "/" in resource and "kubernetes.io/" not in resource

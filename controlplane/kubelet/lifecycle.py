@@ -1,0 +1,94 @@
+"""What to do next for one pod. It follows from the pod, one reading of the runtime, and the time."""
+
+import math
+
+import attrs
+
+from controlplane.kubelet.members import BACKOFFS, Member, Role, members_of
+from controlplane.kubelet.runtime import Sandbox
+from controlplane.objects.meta import Json
+from controlplane.objects.times import parse_timestamp
+
+DEFAULT_GRACE_S = 30
+
+
+@attrs.define(weakref_slot=False)
+class Plan:
+    members: list[Member]
+    phase: str = "Pending"
+    initialized: bool = False
+    ending: bool = False  # Nothing will start again.
+    overdue: bool = False  # It has passed activeDeadlineSeconds.
+    rescripts: list[Member] = attrs.Factory(list)
+    stops: list[Member] = attrs.Factory(list)
+    kill_at: float = math.inf  # for those that are stopped
+    starts: list[Member] = attrs.Factory(list)
+    wake_at: float = math.inf  # when to look again, even if nothing has changed
+
+
+def plan_pod(pod: Json, sandbox: Sandbox, now: float) -> Plan:
+    spec, members = pod["spec"], members_of(pod, sandbox.containers)
+    main = [each for each in members if each.role is Role.MAIN]
+    reached = _reached(members)
+    plan = Plan(members, initialized=reached == len(members))
+    plan.kill_at = now + spec.get("terminationGracePeriodSeconds", DEFAULT_GRACE_S)
+
+    # An init container that has failed for good ends the pod, as the last of the main ones does.
+    deciding = main if plan.initialized else members[reached - 1 : reached]
+    done = all(each.finished for each in deciding)
+    deadline = sandbox.created_at + spec.get("activeDeadlineSeconds", math.inf)
+    in_time = done and all(each.container and each.container.finished_at <= deadline for each in deciding)
+    plan.overdue = now >= deadline and not in_time
+    if deleted_by := pod["metadata"].get("deletionTimestamp"):
+        plan.kill_at = parse_timestamp(deleted_by)
+    plan.ending = done or plan.overdue or bool(deleted_by)
+
+    running = [each for each in members if each.running]
+    plan.rescripts = [each for each in running if each.container and each.container.script != each.script]
+    if plan.ending:
+        # Sidecars go last, one at a time and in reverse.
+        first = [each for each in running if each.role is not Role.SIDECAR] or running[-1:]
+        plan.stops = [
+            each for each in first if each.container and each.container.kill_at > max(plan.kill_at, now)
+        ]
+    else:
+        plan.wake_at = deadline
+        for member in members[:reached]:
+            if not (plan.initialized and member.role is Role.INIT):
+                _keep_running(plan, member, sandbox.created_at, now)
+
+    if plan.ending and not running:
+        succeeded = not plan.overdue and all(each.succeeded for each in main)
+        plan.phase = "Succeeded" if succeeded else "Failed"
+    elif all(each.container for each in main):
+        plan.phase = "Running"
+    return plan
+
+
+def _reached(members: list[Member]) -> int:
+    """How many containers, from the first, have had their turn to start."""
+    latest = max((index for index, each in enumerate(members) if each.container), default=0)
+    for count, member in enumerate(members[latest:], latest + 1):
+        if member.role is Role.MAIN:
+            break
+        if not (member.running if member.role is Role.SIDECAR else member.succeeded and member.finished):
+            return count
+    return len(members)
+
+
+def _keep_running(plan: Plan, member: Member, pod_started_at: float, now: float) -> None:
+    container = member.container
+    if container is None:
+        due = pod_started_at + member.start_delay_s
+    elif container.running:
+        if container.image != member.image and not container.told_to_stop:
+            plan.stops.append(member)
+        return
+    elif member.finished:
+        return
+    else:
+        due = container.finished_at + BACKOFFS[member.backoff][0]
+    if due <= now:
+        plan.starts.append(member)
+    else:
+        plan.wake_at = min(plan.wake_at, due)

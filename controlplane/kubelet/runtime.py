@@ -1,0 +1,86 @@
+"""The container runtime as the kubelet sees it. Times are Unix seconds."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NoReturn, Protocol
+
+import attrs
+
+from controlplane.objects.meta import EMPTY
+
+
+@attrs.frozen(weakref_slot=False)
+class Script:
+    """How a container behaves."""
+
+    run_for_s: float = math.inf
+    exit_code: int = 0
+    stop_delay_s: float = 0.0
+
+
+@attrs.frozen(weakref_slot=False)
+class Container:
+    """One instance of a container. A restart makes another."""
+
+    id: str
+    image: str
+    script: Script
+    started_at: float
+    restarts: int = 0
+    streak: int = 0  # restarts since its backoff was last reset
+    stopped_at: float = math.inf  # when it was told to stop,
+    kill_at: float = math.inf  # and when it will be made to
+    finished_at: float = math.inf
+    exit_code: int | None = None
+    previous: "Container | None" = None  # which has no previous of its own
+
+    @property
+    def running(self) -> bool:
+        return self.exit_code is None
+
+    @property
+    def told_to_stop(self) -> bool:
+        return self.stopped_at < math.inf
+
+
+@attrs.frozen(weakref_slot=False)
+class Sandbox:
+    """All that the runtime has of one pod."""
+
+    created_at: float
+    ip: str = ""  # empty until it is opened
+    containers: Mapping[str, Container] = EMPTY  # the latest instance of each, by name
+
+
+class Runtime(Protocol):
+    """Pods are named by UID. Any async call may be slow.
+
+    A command has taken effect when it returns: a reading begun after that shows it.
+    """
+
+    async def run(self, on_change: Callable[[], None]) -> NoReturn:
+        """Call `on_change` whenever a container exits, until cancelled."""
+
+    async def sandboxes(self) -> Mapping[str, Sandbox]:
+        """A reading of every pod."""
+
+    async def changes(self) -> Mapping[str, Sandbox | None]:
+        """A reading of the pods that changed since the last reading. None is a pod that was removed."""
+
+    def restore(self, uid: str, sandbox: Sandbox) -> None:
+        """Take over a pod that an earlier process ran. It keeps its address, if that is free."""
+
+    async def open(self, uid: str) -> None:
+        """See that the pod has a sandbox with an address."""
+
+    async def start(self, uid: str, name: str, image: str, script: Script, streak: int) -> None:
+        """Start a new instance of a container, of which none is running."""
+
+    async def rescript(self, uid: str, name: str, script: Script) -> None:
+        """Change how a running container behaves."""
+
+    async def stop(self, uid: str, name: str, kill_at: float) -> None:
+        """Tell a container to stop, without waiting for it. Of several kill times, the earliest holds."""
+
+    async def remove(self, uid: str) -> None:
+        """Kill whatever the pod still runs, free its address and forget it."""

@@ -1,0 +1,185 @@
+"""A pod's status as a kubelet words it. What others have written there is kept."""
+
+import functools
+import hashlib
+from collections.abc import Mapping
+
+from controlplane.kubelet.admission import Rejection
+from controlplane.kubelet.lifecycle import Plan
+from controlplane.kubelet.members import BACKOFFS, Member, Role
+from controlplane.kubelet.runtime import Container, Sandbox
+from controlplane.objects.errors import quote
+from controlplane.objects.meta import EMPTY, Json, replace
+from controlplane.objects.times import timestamp
+from controlplane.objects.views import TERMINAL_PHASES
+
+CRASH_LOOP = "CrashLoopBackOff"
+OVERDUE = {
+    "reason": "DeadlineExceeded",
+    "message": "Pod was active on the node longer than the specified deadline",
+}
+NEVER_RAN = {
+    "exitCode": 137,
+    "reason": "ContainerStatusUnknown",
+    "message": "The container could not be located when the pod was terminated",
+}
+NO_STATE: Json = {}
+
+Verdict = tuple[str, str, str]  # a condition's status, reason and message
+TRUE: Verdict = ("True", "", "")
+
+
+def rejected_status(pod: Json, rejection: Rejection, now: float) -> Json:
+    return replace(
+        pod.get("status", EMPTY),
+        observedGeneration=pod["metadata"].get("generation"),
+        phase="Failed",
+        reason=rejection.reason,
+        message=f"Pod was rejected: {rejection.message}",
+        startTime=timestamp(now),
+    )
+
+
+def pod_status(pod: Json, plan: Plan, sandbox: Sandbox, host_ip: str, now: float) -> Json:
+    old = pod.get("status", EMPTY)
+    pod_ip = host_ip if pod["spec"].get("hostNetwork") else sandbox.ip
+    init = [_container_status(pod, plan, each) for each in plan.members if each.role is not Role.MAIN]
+    main = [_container_status(pod, plan, each) for each in plan.members if each.role is Role.MAIN]
+    status = replace(
+        old,
+        observedGeneration=pod["metadata"].get("generation"),
+        phase=plan.phase,
+        conditions=_conditions(pod, plan, timestamp(now)),
+        startTime=old.get("startTime") or timestamp(sandbox.created_at),
+        initContainerStatuses=init or None,
+        containerStatuses=main,
+    )
+    # A list that starts with the right address stays, with any second family that it has.
+    if old.get("hostIP") != host_ip:
+        status.update(hostIP=host_ip, hostIPs=[{"ip": host_ip}])
+    if pod_ip and old.get("podIP") != pod_ip:
+        status.update(podIP=pod_ip, podIPs=[{"ip": pod_ip}])
+    if plan.overdue and plan.phase == "Failed":
+        status.update(OVERDUE)
+    return status
+
+
+def container_statuses(pod: Json) -> list[Json]:
+    status = pod.get("status", EMPTY)
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def pod_label(pod: Json) -> str:
+    """A pod as the kubelet's messages name it."""
+    meta = pod["metadata"]
+    return f"{meta['name']}_{meta['namespace']}({meta['uid']})"
+
+
+def _container_status(pod: Json, plan: Plan, member: Member) -> Json:
+    container, last = member.container, NO_STATE
+    state: Json
+    if container is None:
+        if plan.phase in TERMINAL_PHASES and plan.initialized:
+            state = {"terminated": NEVER_RAN}
+        else:
+            has_init = plan.members[0].role is not Role.MAIN
+            state = {"waiting": {"reason": "PodInitializing" if has_init else "ContainerCreating"}}
+    elif container.running or member.finished or plan.ending or not member.backoff:
+        state = _state(container)
+        last = _state(container.previous) if container.previous else NO_STATE
+    else:
+        wait = BACKOFFS[member.backoff][1]
+        message = f"back-off {wait} restarting failed container={member.name} pod={pod_label(pod)}"
+        state, last = {"waiting": {"reason": CRASH_LOOP, "message": message}}, _state(container)
+    status = {
+        "name": member.name,
+        "state": state,
+        "lastState": last,
+        "ready": member.succeeded if member.role is Role.INIT else member.running,
+        "restartCount": container.restarts if container else 0,
+        "image": container.image if container else member.image,
+        "imageID": _image_id(container.image) if container else "",
+        "started": member.running,
+    }
+    if container and container.id:
+        status["containerID"] = container.id
+    return status
+
+
+def _state(container: Container) -> Json:
+    if container.running:
+        return {"running": {"startedAt": timestamp(container.started_at)}}
+    terminated = {
+        "exitCode": container.exit_code,
+        "reason": "Error" if container.exit_code else "Completed",
+        "startedAt": timestamp(container.started_at),
+        "finishedAt": timestamp(container.finished_at),
+    }
+    return {"terminated": replace(terminated, containerID=container.id or None)}
+
+
+def _conditions(pod: Json, plan: Plan, now: str) -> list[Json]:
+    old = {each.get("type"): each for each in pod.get("status", EMPTY).get("conditions", ())}
+    generation = pod["metadata"].get("generation")
+    ours = []
+    for type_, (status, reason, message) in _verdicts(pod, plan, old).items():
+        before = old.pop(type_, EMPTY)
+        since = before.get("lastTransitionTime") if before.get("status") == status else None
+        ours.append(_condition(type_, status, reason, message, since or now, generation))
+    scheduled = old.pop("PodScheduled", EMPTY)
+    if scheduled.get("status") != "True":  # It came with its node's name, so no binding has said this.
+        scheduled = _condition("PodScheduled", *TRUE, now, generation)
+    return [*old.values(), *ours, scheduled]
+
+
+def _verdicts(pod: Json, plan: Plan, conditions: Mapping[str, Json]) -> dict[str, Verdict]:
+    initialized = containers_ready = TRUE
+    if not plan.initialized:
+        incomplete = [
+            each.name
+            for each in plan.members
+            if (each.role is Role.INIT and not each.succeeded)
+            or (each.role is Role.SIDECAR and not each.running)
+        ]
+        message = f"containers with incomplete status: [{' '.join(incomplete)}]"
+        initialized = "False", "ContainersNotInitialized", message
+    if plan.phase == "Succeeded":
+        initialized, containers_ready = ("True", "PodCompleted", ""), ("False", "PodCompleted", "")
+    elif plan.phase == "Failed":
+        containers_ready = "False", "PodFailed", ""
+    elif unready := [each.name for each in plan.members if each.role is not Role.INIT and not each.running]:
+        message = f"containers with unready status: [{' '.join(unready)}]"
+        containers_ready = "False", "ContainersNotReady", message
+    return {
+        "PodReadyToStartContainers": ("False", "", "") if plan.phase in TERMINAL_PHASES else TRUE,
+        "Initialized": initialized,
+        "Ready": _gates(pod, conditions) if containers_ready is TRUE else containers_ready,
+        "ContainersReady": containers_ready,
+    }
+
+
+def _gates(pod: Json, conditions: Mapping[str, Json]) -> Verdict:
+    closed = []
+    for gate in pod["spec"].get("readinessGates", ()):
+        type_ = gate.get("conditionType", "")
+        if type_ not in conditions:
+            closed.append(f"corresponding condition of pod readiness gate {quote(type_)} does not exist.")
+        elif (status := conditions[type_].get("status", "")) != "True":
+            closed.append(f'the status of pod readiness gate {quote(type_)} is not "True", but {status}')
+    return ("False", "ReadinessGatesNotReady", ", ".join(closed)) if closed else TRUE
+
+
+def _condition(
+    type_: str, status: str, reason: str, message: str, since: str, generation: int | None
+) -> Json:
+    condition = {"type": type_, "status": status, "lastTransitionTime": since}
+    return replace(condition, observedGeneration=generation, reason=reason or None, message=message or None)
+
+
+@functools.lru_cache(maxsize=256)
+def _image_id(image: str) -> str:
+    if "@" in image:
+        return image
+    repository, colon, tag = image.rpartition(":")
+    name = repository if colon and "/" not in tag else image
+    return f"{name}@sha256:{hashlib.sha256(image.encode()).hexdigest()}"

@@ -1,0 +1,17 @@
+"""The annotations that script a pod's containers and a node's kubelet."""
+
+import re
+
+from controlplane.objects.errors import quote
+
+START_DELAY = "controlplane.local/start-delay"
+RUN_FOR = "controlplane.local/run-for"
+EXIT_CODE = "controlplane.local/exit-code"
+STOP_DELAY = "controlplane.local/stop-delay"
+KUBELET, KUBELET_STOPPED = "controlplane.local/kubelet", "stopped"
+
+
+def parse_exit_code(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,3}", text) or int(text) > 255:
+        raise ValueError(f"{quote(text)} is not an exit code from 0 to 255")
+    return int(text)
