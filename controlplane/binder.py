@@ -64,23 +64,28 @@ class Binder:
         try:
             await self._context.store.bind(pod.key, pod.uid, request.node)
         except ApiError as error:
-            result = "taken" if isinstance(error, Conflict | NotFound) else "refused"
-            result = "unknown" if isinstance(error, Unknown) else result
-            metrics.bindings[result].inc()
-            structlog.get_logger().info("binding_failed", pod=pod.key, node=request.node, error=error.message)
-            if result == "refused" and not was_in_doubt:
-                request.in_doubt = False
-                await self._refuse(request, f"binding rejected: {error.message}", error=True)
-            else:
-                # The pod may be on this node already, so its room must stay charged. Only the
-                # scheduler's watch can settle that. Until it does, sending again is harmless.
-                self._due.add_after(request, RESEND_S)
+            await self._failed(request, error, was_in_doubt)
         else:
             self._finish(request)
             metrics.bindings["bound"].inc()
             metrics.binding_latency_seconds.observe(trio.current_time() - request.decided_at)
             message = f"Successfully assigned {pod.key} to {request.node}"
             self._context.recorder.record(pod.raw, pod.spec.scheduler_name, "Scheduled", message)
+
+    async def _failed(self, request: BindRequest, error: ApiError, was_in_doubt: bool) -> None:
+        result = "taken" if isinstance(error, Conflict | NotFound) else "refused"
+        result = "unknown" if isinstance(error, Unknown) else result
+        self._context.metrics.bindings[result].inc()
+        structlog.get_logger().info(
+            "binding_failed", pod=request.pod.key, node=request.node, error=error.message
+        )
+        if result == "refused" and not was_in_doubt:
+            request.in_doubt = False
+            await self._refuse(request, f"binding rejected: {error.message}", error=True)
+        else:
+            # The pod may be on this node already, so its room must stay charged. Only the
+            # scheduler's watch can settle that. Until it does, sending again is harmless.
+            self._due.add_after(request, RESEND_S)
 
     async def _refuse(self, request: BindRequest, message: str, error: bool) -> None:
         # If we crash in the send, the request is still open, and our next life tries it again.

@@ -1,12 +1,12 @@
 """Wire the actors to one store, and supervise them."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from random import Random
 
 import trio
 
-from controlplane.actors.context import Actor, Context, Observer
+from controlplane.actors.context import Actor, Builder, Context, Observer
 from controlplane.actors.events import Recorder
 from controlplane.actors.messages import Links
 from controlplane.actors.supervisor import Supervisor
@@ -27,7 +27,7 @@ from controlplane.store.protocol import Store
 
 
 class Cluster:
-    """With `restart` off, an actor's crash ends `run`. `builders` replace actors by name."""
+    """With `restart` off, an actor's crash ends `run`. `wrap` may build each actor in its own way."""
 
     def __init__(
         self,
@@ -43,12 +43,13 @@ class Cluster:
         observer: Observer | None = None,
         provider: Provider | None = None,
         runtime: Runtime | None = None,
-        builders: Mapping[str, Callable[[Context], Actor]] | None = None,
+        wrap: Callable[[str, Context, Builder], Actor] = lambda name, context, build: build(context),
     ) -> None:
         self.supervisor = Supervisor(metrics, restart=restart)
         self._recorder = Recorder(store, now, metrics)
         views, observer = Views(), observer or Observer()
-        self._context: Callable[[str], Context] = lambda name: Context(
+        self._wrap = wrap
+        self.context: Callable[[str], Context] = lambda name: Context(
             store,
             now,
             Random(f"{seed}/{name}"),
@@ -64,16 +65,14 @@ class Cluster:
         self._provider = provider if "autoscaler" in actors else None
         questions = links.node_questions if "scheduler" in actors else None
         runtime = runtime or SimulatedRuntime(now)
-        wired: dict[str, Callable[[Context], Actor]] = {
+        wired: dict[str, Builder] = {
             "scheduler": lambda context: Scheduler(context, links, profiles),
             "binder": lambda context: Binder(context, links, config.faults.bind_delay_s),
             "kubelet": lambda context: Kubelet(context, runtime),
             "autoscaler": lambda context: Autoscaler(context, config, provider, profiles, questions),
             "controllers": lambda context: Controllers(context, config),
         }
-        self._builders = {
-            name: build for name, build in {**wired, **(builders or {})}.items() if name in actors
-        }
+        self._builders = {name: build for name, build in wired.items() if name in actors}
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Run until cancelled. Reports that it has started once every actor has its lists."""
@@ -86,5 +85,5 @@ class Cluster:
             task_status.started()
 
     def _start(self, nursery: trio.Nursery, name: str) -> trio.Event:
-        context = self._context(name)
-        return self.supervisor.start(nursery, name, lambda: self._builders[name](context))
+        context = self.context(name)
+        return self.supervisor.start(nursery, name, lambda: self._wrap(name, context, self._builders[name]))

@@ -22,7 +22,8 @@ class Observer:
 
     def forgot(self, pod: Pod, node: str) -> None: ...
 
-    def nominated(self, pod: Pod, node: str) -> None: ...
+    def nominated(self, pod: Pod, node: str) -> None:
+        """The empty name withdraws the nomination."""
 
     def admitted(self, pod: Pod, node: str) -> None: ...
 
@@ -49,3 +50,6 @@ class Actor(Protocol):
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         """Run until cancelled. Call `task_status.started()` once all lists have arrived."""
+
+
+Builder = Callable[[Context], Actor]

@@ -36,7 +36,7 @@ class Kubelet:
         self._cache = PodCache()
         self._reading_wanted = Doorbell()
         self._workers: dict[str, Worker] = {}
-        self._hosts: dict[str, Host] = {}
+        self.hosts: dict[str, Host] = {}
         self._pods, self._pod_queue = Informer(POD, self._on_pod), WorkQueue[str]()
         self._nodes, self._node_queue = Informer(NODE, self._on_node), WorkQueue[str]()
 
@@ -124,11 +124,11 @@ class Kubelet:
         worker.host.room.hold(pod.uid, pod.spec)
 
     def _host(self, name: str) -> Host:
-        return self._hosts.get(name) or self._hosts.setdefault(name, Host())
+        return self.hosts.get(name) or self.hosts.setdefault(name, Host())
 
     def _drop_if_unused(self, name: str) -> None:
-        if not self._hosts[name].workers and name not in self._nodes.objects:
-            del self._hosts[name]
+        if not self.hosts[name].workers and name not in self._nodes.objects:
+            del self.hosts[name]
 
     # One node
 

@@ -47,6 +47,10 @@ class SimulatedRuntime:
         changed, self._changed = self._changed, {}
         return changed
 
+    def peek(self, uid: str) -> Sandbox | None:
+        """A pod as it is now, for an onlooker. It is not a reading."""
+        return self._sandboxes.get(uid)
+
     def restore(self, uid: str, sandbox: Sandbox) -> None:
         if sandbox.ip and not self._addresses.claim(sandbox.ip):
             sandbox = attrs.evolve(sandbox, ip="")

@@ -159,6 +159,8 @@ class Core:
         return self.intents[pod.uid]
 
     def _withdraw(self, intent: Intent) -> None:
+        if intent.wanted:
+            self._observer.nominated(intent.pod, "")
         intent.withdraw()
         self._reports.intent_changed(intent.pod.uid)
 
@@ -169,7 +171,7 @@ class Core:
 
     def _retry_later(self, pod: Pod, failures: int, message: str, error: bool, now: float) -> None:
         intent = self._intent(pod)
-        intent.withdraw()
+        self._withdraw(intent)
         self._report_failure(intent, message, error)
         profile = self.pipelines[pod.spec.scheduler_name].profile
         self.queue.delay(Entry(pod, 0, failures=failures + 1), now + _backoff_s(profile, failures + 1))
@@ -181,6 +183,7 @@ class Core:
         """Take over a binding that an earlier life of the scheduler sent, and that may yet land."""
         # One with steps left has sent nothing, and its steps rest on the earlier life's view. Start it again.
         if not request.steps and (entry := self.queue.remove(request.pod.uid)):
+            self._observer.assumed(entry.pod, request.node)
             self.cache.assume(entry.pod, request.node)
             self._assumptions[entry.pod.uid] = Assumption(
                 request, self.pipelines[entry.pod.spec.scheduler_name]
@@ -219,6 +222,7 @@ class Core:
         if (assumption.waits or assumption.request.steps) and self._gates.nominated_node_name_for_expectation:
             # The binding is some way off. Let an autoscaler see that the node is spoken for.
             assumption.announced, self._intent(pod).wanted = True, node
+            self._observer.nominated(pod, node)
             self._reports.intent_changed(pod.uid)
         self._submit_if_ready(pod.uid)
 

@@ -18,6 +18,7 @@ class Table:
     def __init__(self, horizon: int) -> None:
         self.objects: dict[str, Json] = {}
         self.horizon = horizon  # Every change after this version is in the history.
+        self.history_bytes_max = HISTORY_BYTES_MAX
         self._keys: SortedList[str] = SortedList()
         self._history: list[Change] = []
         self._history_bytes = 0
@@ -40,14 +41,14 @@ class Table:
             self.put(change.key, change.obj)
         self._history.append(change)
         self._history_bytes += len(change.encoded)
-        if self._history_bytes > HISTORY_BYTES_MAX:
+        if self._history_bytes > self.history_bytes_max:
             self._trim()
 
     def _trim(self) -> None:
         """Drop a little more than is needed, so that the list is seldom moved."""
         for count, oldest in enumerate(self._history, 1):
             self._history_bytes -= len(oldest.encoded)
-            if self._history_bytes <= HISTORY_BYTES_MAX * 0.99:
+            if self._history_bytes <= self.history_bytes_max * 0.99:
                 self.horizon = oldest.version
                 del self._history[:count]
                 return

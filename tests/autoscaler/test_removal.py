@@ -67,7 +67,9 @@ async def test_a_scheduler_that_does_not_answer_keeps_the_node(autojump_clock):
 
     world = world_of()
     plant(world, "n")
-    async with world.running(*ACTORS, builders={"scheduler": lambda context: Mute()}):
+    async with world.running(
+        *ACTORS, wrap=lambda name, context, build: Mute() if name == "scheduler" else build(context)
+    ):
         await trio.sleep(700)
         assert called_off(world) == ["the scheduler did not confirm that the node is unused"]
         assert taints(world, "n") == [CANDIDATE]
