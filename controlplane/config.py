@@ -1,5 +1,6 @@
 """The settings of `--config`. A key in the file is its field's name in camel case, less any `_s`."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -79,14 +80,26 @@ class AutoscalerConfig:
 
 
 @attrs.frozen
+class ControllersConfig:
+    node_monitor_grace_period_s: float = 50.0
+    node_monitor_period_s: float = 5.0
+    node_eviction_interval_s: float = 10.0
+    max_toleration_time_s: float = math.inf
+    missing_node_grace_period_s: float = 40.0
+    terminated_pod_threshold: int = attrs.field(default=12_500, validator=attrs.validators.ge(0))  # 0: none
+
+
+@attrs.frozen
 class Faults:
     bind_delay_s: float = 0.0
     bind_elsewhere_every: int = attrs.field(default=0, validator=attrs.validators.ge(0))  # 0: never
+    soak: Mapping[str, float] = attrs.field(factory=dict)  # rates that replace a seed's own, by fault
 
 
 @attrs.frozen
 class Config:
     node_groups: tuple[NodeGroup, ...] = ()
     autoscaler: AutoscalerConfig = AutoscalerConfig()
+    controllers: ControllersConfig = ControllersConfig()
     feature_gates: Gates = attrs.field(factory=Gates)
     faults: Faults = Faults()

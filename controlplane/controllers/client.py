@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from random import Random
 from typing import Any, TypeVar
 
@@ -42,6 +42,10 @@ class Client:
         except NotFound:
             return None
 
+    async def list_in(self, kind: Kind, namespace: str) -> Sequence[Json]:
+        """A fresh list, past the caches. The empty namespace stands for all."""
+        return (await self._store.list(kind, namespace))[0]
+
     async def create(self, kind: Kind, obj: Json) -> Json:
         """A `generateName` is completed here, so that a repeat cannot make a second object."""
         generated = "name" not in (meta := obj["metadata"])
@@ -67,12 +71,10 @@ class Client:
         return await self._change(kind, obj, lambda: self._store.patch(kind, key_of(obj), patch, subresource))
 
     async def set_status(self, kind: Kind, obj: Json, status: Json) -> Json:
-        """Writes only if the status differs, so spell it as the store does."""
-        return (
-            obj
-            if status == obj.get("status")
-            else await self.update(kind, {**obj, "status": status}, "status")
-        )
+        """Writes only if the status differs. A field that is zero or empty is the same as none."""
+        if _said(status) == _said(obj.get("status", {})):
+            return obj
+        return await self.update(kind, {**obj, "status": status}, "status")
 
     async def delete(self, kind: Kind, obj: Json, **options: Any) -> None:
         """Delete this very object, unless it is gone. `options` are those of DeleteOptions."""
@@ -148,3 +150,7 @@ def _reached(cache: Cache, version: int) -> bool:
 
 def _shows_deletion(cache: Cache, obj: Json) -> bool:
     return (known := cache.current(obj)) is None or "deletionTimestamp" in known["metadata"]
+
+
+def _said(status: Json) -> Json:
+    return {field: value for field, value in status.items() if value}

@@ -54,9 +54,9 @@ class MemoryStore:
         await trio.lowlevel.checkpoint()
         return self.database.get(kind, key)
 
-    async def list(self, kind: Kind) -> tuple[Sequence[Json], int]:
+    async def list(self, kind: Kind, namespace: str = "") -> tuple[Sequence[Json], int]:
         await trio.lowlevel.checkpoint()
-        return self.database.tables[kind.resource].scan(), self.database.version
+        return self.database.tables[kind.resource].scan(namespace), self.database.version
 
     async def watch(self, kind: Kind, since: int, deliver: Callable[[Change], None]) -> NoReturn:
         table = self.database.tables[kind.resource]

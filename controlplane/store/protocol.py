@@ -29,8 +29,8 @@ class Store(Protocol):
 
     async def get(self, kind: Kind, key: str) -> Json: ...
 
-    async def list(self, kind: Kind) -> tuple[Sequence[Json], int]:
-        """Every object of a kind, in key order, and the version to watch from."""
+    async def list(self, kind: Kind, namespace: str = "") -> tuple[Sequence[Json], int]:
+        """Every object of a kind, or those in one namespace, in key order, and the version to watch from."""
 
     async def watch(self, kind: Kind, since: int, deliver: Callable[[Change], None]) -> NoReturn:
         """Deliver each change after a version, in order, until cancelled or Expired."""

@@ -1,0 +1,113 @@
+"""The pods that each disruption budget selects, counted as they change rather than at each sync."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+
+import attrs
+
+from controlplane.controllers.caches import Cache, Index
+from controlplane.controllers.frame import each_in_turns
+from controlplane.objects.meta import EMPTY, Json, condition_of, controller_of, dig, key_of
+from controlplane.objects.selectors import Requirement, Selector, label_selector
+
+INDEXED_LABELS_MAX = 4  # Each is an index of all pods. A budget on a further label scans its namespace once.
+
+
+@attrs.frozen(order=True)
+class Owner:
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+    @classmethod
+    def of(cls, obj: Json) -> "Owner | None":
+        owner = controller_of(obj)
+        return cls(owner["apiVersion"], owner["kind"], owner["name"], owner["uid"]) if owner else None
+
+
+@attrs.define
+class Members:
+    selector: Selector
+    pods: dict[str, Owner | None] = attrs.Factory(dict)  # by name
+    healthy: set[str] = attrs.Factory(set)  # ready, and not being deleted
+    owners: Counter[Owner | None] = attrs.Factory(Counter)
+
+    def see(self, name: str, pod: Json | None) -> bool:
+        """Take in a pod's latest state. Returns whether it is, or was, a member."""
+        if was := name in self.pods:
+            self.healthy.discard(name)
+            self.owners[owner := self.pods.pop(name)] -= 1
+            if not self.owners[owner]:
+                del self.owners[owner]
+        if not (pod and self.selector.matches(pod["metadata"].get("labels", EMPTY))):
+            return was
+        self.pods[name] = owner = Owner.of(pod)
+        self.owners[owner] += 1
+        if "deletionTimestamp" not in pod["metadata"] and condition_of(pod, "Ready").get("status") == "True":
+            self.healthy.add(name)
+        return True
+
+
+class BudgetMembers:
+    """`wake` is told the key of each budget whose members change."""
+
+    def __init__(self, budgets: Cache, pods: Cache, wake: Callable[[str], None]) -> None:
+        self._pods = pods
+        self._wake = wake
+        self._members: dict[str, Members] = {}
+        self._budgets_by_label = budgets.index(_budget_terms)
+        self._pods_by_label: dict[str, Index] = {}
+        budgets.listeners.append(self._budget_changed)
+        pods.listeners.append(self._pod_changed)
+
+    async def of(self, budget: Json) -> Members:
+        if members := self._members.get(key := key_of(budget)):
+            return members
+        members = self._members[key] = Members(_selector(budget))
+        await each_in_turns(
+            self._candidates(budget),
+            lambda pod: members.see(pod.partition("/")[2], self._pods.objects.get(pod)),
+        )
+        return members
+
+    def _candidates(self, budget: Json) -> list[str]:
+        namespace, anchor = budget["metadata"]["namespace"], _anchor(budget)
+        if anchor and anchor.key not in self._pods_by_label and len(self._pods_by_label) < INDEXED_LABELS_MAX:
+            self._pods_by_label[anchor.key] = self._pods.index(lambda pod: _pod_terms(pod, anchor.key))
+        if not anchor or anchor.key not in self._pods_by_label:
+            return list(self._pods.by_namespace[namespace])
+        return [key for term in _budget_terms(budget) for key in self._pods_by_label[anchor.key][term]]
+
+    def _budget_changed(self, old: Json | None, new: Json | None) -> None:
+        if old and (not new or dig(old, "spec", "selector") != dig(new, "spec", "selector")):
+            self._members.pop(key_of(old), None)
+
+    def _pod_changed(self, old: Json | None, new: Json | None) -> None:
+        if not self._members:
+            return
+        meta = (new or old or {})["metadata"]
+        terms = [meta["namespace"]]
+        terms += (t for pod in (old, new) if pod for t in _pod_terms(pod, *pod["metadata"].get("labels", ())))
+        for key in {key: None for term in terms for key in self._budgets_by_label[term]}:
+            if (members := self._members.get(key)) and members.see(meta["name"], new):
+                self._wake(key)
+
+
+def _selector(budget: Json) -> Selector:
+    return label_selector(dig(budget, "spec", "selector"))
+
+
+def _anchor(budget: Json) -> Requirement | None:
+    """A requirement that names the values which every member must have one of."""
+    return next((each for each in _selector(budget).requirements if each.operator == "In"), None)
+
+
+def _budget_terms(budget: Json) -> list[Hashable]:
+    namespace, anchor = budget["metadata"]["namespace"], _anchor(budget)
+    return [(namespace, anchor.key, value) for value in anchor.values] if anchor else [namespace]
+
+
+def _pod_terms(pod: Json, *keys: str) -> Iterator[Hashable]:
+    labels = pod["metadata"].get("labels", EMPTY)
+    return ((pod["metadata"]["namespace"], key, labels[key]) for key in keys if key in labels)

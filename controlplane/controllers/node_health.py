@@ -1,0 +1,79 @@
+"""Notice a node whose kubelet has gone silent, and mark it and its pods as not ready.
+
+No heartbeat is stored. A kubelet is silent for as long as its node carries the annotation that stops it.
+"""
+
+from controlplane.controllers.client import Client
+from controlplane.controllers.frame import Frame
+from controlplane.objects.annotations import KUBELET, KUBELET_STOPPED
+from controlplane.objects.kinds import NODE, POD
+from controlplane.objects.meta import Json, condition_of, dig, with_condition
+from controlplane.objects.times import timestamp
+
+REPORTED = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
+SILENT = {"reason": "NodeStatusUnknown", "message": "Kubelet stopped posting node status."}
+NEVER_HEARD = {"reason": "NodeStatusNeverUpdated", "message": "Kubelet never posted node status."}
+
+
+class NodeHealth:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._nodes, self._pods = frame.caches[NODE], frame.caches[POD]
+        self._pods_by_node = self._pods.by_node
+        self._silent_since: dict[str, float] = {}  # After a restart the wait begins again, as upstream.
+        self._fallen: set[str] = set()  # not ready, and their pods may not say so yet
+        self._nodes.listeners.append(self._node_changed)
+
+    def _node_changed(self, old: Json | None, new: Json | None) -> None:
+        name = (new or old or {})["metadata"]["name"]
+        if new and dig(new, "metadata", "annotations", KUBELET) == KUBELET_STOPPED:
+            self._silent_since.setdefault(name, self._frame.context.now())
+        else:
+            self._silent_since.pop(name, None)
+        if not new or _ready(new):
+            self._fallen.discard(name)
+        elif _ready(old) if old else name in self._silent_since:
+            self._fallen.add(name)
+            if old:
+                self._frame.record(new, "NodeNotReady", f"Node {name} status is now: NodeNotReady")
+        if name in self._silent_since or name in self._fallen:
+            self._frame.wake(name)
+
+    async def sync(self, key: str, client: Client) -> None:
+        if key in self._fallen:
+            await self._mark_pods(key, client)
+        if (since := self._silent_since.get(key)) is None:
+            return
+        due, now = (
+            since + self._frame.config.controllers.node_monitor_grace_period_s,
+            self._frame.context.now(),
+        )
+        if now < due:
+            self._frame.wake_at(key, due)
+        else:
+            node = self._nodes.objects[key]
+            await client.set_status(NODE, node, _unknown(node, timestamp(now))["status"])
+
+    async def _mark_pods(self, name: str, client: Client) -> None:
+        # A kubelet that is back may have made its pods ready again, ahead of what the node's cache shows.
+        pods = [pod for pod in self._pods_by_node[name].values() if _ready(pod)]
+        if pods and (node := await client.get(NODE, name)) and not _ready(node):
+            for pod in pods:
+                unready = {**condition_of(pod, "Ready"), "status": "False"}
+                marked = with_condition(pod, unready, timestamp(self._frame.context.now()))
+                await client.update(POD, marked, "status")
+                self._frame.record(pod, "NodeNotReady", "Node is not ready", warning=True)
+        self._fallen.discard(name)
+
+
+def _ready(obj: Json) -> bool:
+    return condition_of(obj, "Ready").get("status") == "True"
+
+
+def _unknown(node: Json, now: str) -> Json:
+    never = {**NEVER_HEARD, "lastHeartbeatTime": node["metadata"]["creationTimestamp"]}
+    for type_ in REPORTED:
+        if (old := condition_of(node, type_)).get("status") != "Unknown":
+            why = {**old, **SILENT} if old else never
+            node = with_condition(node, {**why, "type": type_, "status": "Unknown"}, now)
+    return node
