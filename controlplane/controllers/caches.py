@@ -75,6 +75,17 @@ class Cache:
         )
 
     @functools.cached_property
+    def orphans(self) -> Index:
+        """Objects with no controller: under `(namespace, None)`, and `(namespace, label)` for each label."""
+
+        def terms(obj: Json) -> Iterable[Hashable]:
+            meta = obj["metadata"]
+            labels = () if controller_of(obj) else (None, *meta.get("labels", EMPTY).items())
+            return [(meta.get("namespace", ""), label) for label in labels]
+
+        return self.index(terms)
+
+    @functools.cached_property
     def by_node(self) -> Index:
         """For pods. Unbound ones are under the empty name."""
         return self.index(lambda pod: (pod["spec"].get("nodeName", ""),))

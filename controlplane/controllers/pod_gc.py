@@ -99,6 +99,7 @@ class PodGc:
         if dig(pod, "status", "phase") not in TERMINAL_PHASES:
             failed = replace_in(pod, "status", phase="Failed")
             if condition:
+                condition = {**condition, "observedGeneration": pod["metadata"].get("generation")}
                 failed = with_condition(failed, condition, timestamp(self._frame.context.now()))
             await client.update(POD, failed, "status")
         if pod["metadata"].get("deletionGracePeriodSeconds") != 0:

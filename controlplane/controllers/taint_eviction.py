@@ -71,7 +71,8 @@ class TaintEviction:
         if taints_of(await client.get(NODE, node), "NoExecute") != taints:
             raise Conflict(f"the taints of node {node} have changed")
         self._frame.record(pod, "TaintManagerEviction", f"Marking for deletion Pod {key}")
-        await client.set_status(POD, pod, with_condition(pod, DELETING, timestamp(now))["status"])
+        condition = {**DELETING, "observedGeneration": pod["metadata"].get("generation")}
+        await client.set_status(POD, pod, with_condition(pod, condition, timestamp(now))["status"])
         await client.delete(POD, pod)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from controlplane.objects import quantity
+from controlplane.objects import quantity, workload_defaults
 from controlplane.objects.meta import EMPTY, Json, dig, replace
 from controlplane.objects.resources import peak_of
 
@@ -15,6 +15,7 @@ _SCALE_IO = {"storageMode": "ThinProvisioned", "fsType": "xfs"}
 
 # Values for fields that are absent or, unless they are pointers, zero.
 DEFAULTS: Mapping[str, Mapping[str, Any]] = {
+    **workload_defaults.DEFAULTS,
     "PodSpec": {
         "dnsPolicy": "ClusterFirst",
         "restartPolicy": "Always",
@@ -175,6 +176,7 @@ def _limit_range_item(item: Json) -> None:
 # Defaults that depend on other fields. Each may change the dict that it is given, but nothing inside it.
 # A row such as `Pod/Container` holds only within that kind: a pod gets more than a template does.
 FILLS: Mapping[str, Callable[[Json], None]] = {
+    **workload_defaults.FILLS,
     "ObjectMeta": _metadata,
     "Pod/PodSpec": _spec_of_pod,
     "Pod/Container": _container_of_pod,

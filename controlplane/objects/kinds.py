@@ -5,7 +5,7 @@ from typing import Any
 from controlplane.objects import names
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
-from controlplane.objects.rules import cluster, pods, runtime_classes, services, volumes
+from controlplane.objects.rules import cluster, pods, runtime_classes, services, volumes, workloads
 
 EVENT_TTL_S = 3600.0
 _DESCRIPTIONS = {
@@ -118,6 +118,7 @@ STORAGE_CLASS = Kind(
     rules=volumes.StorageClassRules(),
     short_names=("sc",),
 )
+CSI_DRIVER = Kind("storage.k8s.io/v1", "CSIDriver", "csidrivers", namespaced=False)
 CSI_NODE = Kind("storage.k8s.io/v1", "CSINode", "csinodes", namespaced=False)
 POD_DISRUPTION_BUDGET = Kind(
     "policy/v1",
@@ -143,14 +144,29 @@ def _workload(api_version: str, name: str, short_name: str, *subresources: str, 
     )
 
 
-REPLICATION_CONTROLLER = _workload("v1", "ReplicationController", "rc")
-REPLICA_SET = _workload("apps/v1", "ReplicaSet", "rs")
-DEPLOYMENT = _workload("apps/v1", "Deployment", "deploy")
-DAEMON_SET = _workload("apps/v1", "DaemonSet", "ds")
-STATEFUL_SET = _workload("apps/v1", "StatefulSet", "sts")
-JOB = _workload("batch/v1", "Job", "")
-CRON_JOB = _workload("batch/v1", "CronJob", "cj")
-CONTROLLER_REVISION = Kind("apps/v1", "ControllerRevision", "controllerrevisions")
+REPLICATION_CONTROLLER = _workload(
+    "v1", "ReplicationController", "rc", "scale", fields=_paths("status.replicas")
+)
+REPLICA_SET = _workload(
+    "apps/v1",
+    "ReplicaSet",
+    "rs",
+    "scale",
+    rules=workloads.ReplicaSetRules(),
+    fields=_paths("status.replicas"),
+)
+DEPLOYMENT = _workload("apps/v1", "Deployment", "deploy", "scale", rules=workloads.DeploymentRules())
+DAEMON_SET = _workload("apps/v1", "DaemonSet", "ds", rules=workloads.DaemonSetRules())
+STATEFUL_SET = _workload(
+    "apps/v1", "StatefulSet", "sts", "scale", rules=workloads.StatefulSetRules(), name_faults=names.dns_label
+)
+JOB = _workload(
+    "batch/v1", "Job", "", rules=workloads.JobRules(), fields={"status.successful": "status.succeeded"}
+)
+CRON_JOB = _workload("batch/v1", "CronJob", "cj", rules=workloads.CronJobRules())
+CONTROLLER_REVISION = Kind(
+    "apps/v1", "ControllerRevision", "controllerrevisions", rules=workloads.RevisionRules()
+)
 LIMIT_RANGE = Kind("v1", "LimitRange", "limitranges", short_names=("limits",))
 RUNTIME_CLASS = Kind(
     "node.k8s.io/v1",
@@ -171,6 +187,7 @@ BUILT_IN: tuple[Kind, ...] = (
     PRIORITY_CLASS,
     LEASE,
     STORAGE_CLASS,
+    CSI_DRIVER,
     CSI_NODE,
     POD_DISRUPTION_BUDGET,
     LIMIT_RANGE,

@@ -2,7 +2,17 @@
 
 from collections.abc import Mapping
 
-from controlplane.objects.checks import admission, cluster, containers, metadata, placement, pods, volumes
+from controlplane.objects.checks import (
+    admission,
+    cluster,
+    containers,
+    jobs,
+    metadata,
+    placement,
+    pods,
+    volumes,
+    workloads,
+)
 from controlplane.objects.checks.faults import Checks
 
 CHECKS: Mapping[str, Checks] = {
@@ -12,5 +22,7 @@ CHECKS: Mapping[str, Checks] = {
     **placement.CHECKS,
     **volumes.CHECKS,
     **cluster.CHECKS,
+    **workloads.CHECKS,
+    **jobs.CHECKS,
     **admission.CHECKS,
 }

@@ -1,0 +1,132 @@
+"""CronJobs: a Job at each scheduled time."""
+
+from datetime import UTC, datetime
+
+from controlplane.controllers.children import annotations_of, labels_of, new_child, terminating
+from controlplane.controllers.client import Client
+from controlplane.controllers.frame import Frame
+from controlplane.controllers.job_tally import ending_of, holds
+from controlplane.controllers.pods import seconds_of
+from controlplane.objects.cron import parse_schedule, time_zone
+from controlplane.objects.errors import AlreadyExists, ApiError, quote
+from controlplane.objects.kinds import CRON_JOB, JOB
+from controlplane.objects.meta import Json, controller_of, dig, key_of, make_key
+from controlplane.objects.times import timestamp
+
+SCHEDULED_AT = "batch.kubernetes.io/cronjob-scheduled-timestamp"
+
+
+class CronJobs:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._cron_jobs = frame.follow(CRON_JOB)
+        self._families = frame.caches[JOB].by_controller
+        frame.caches[JOB].listeners.append(self._job_changed)
+
+    async def sync(self, key: str, client: Client) -> None:
+        if not (owner := self._cron_jobs.objects.get(key)):
+            return
+        jobs = list(self._families[owner["metadata"]["uid"]].values())
+        running = [job for job in jobs if not ending_of(job)]
+        status = dict(owner["status"])
+        successes = (
+            dig(job, "status", "completionTime", default="") for job in jobs if holds(job, "Complete")
+        )
+        status["lastSuccessfulTime"] = max([status.get("lastSuccessfulTime", ""), *successes]) or None
+        listed = {each.get("uid"): each for each in status.get("active", ())}
+        if due := self._due(owner):
+            running = await self._start(owner, due, running, status, client)
+        status["active"] = [listed.get(job["metadata"]["uid"]) or _reference(job) for job in running]
+        await client.set_status(CRON_JOB, owner, status)
+        for job in jobs:
+            if job["metadata"]["uid"] in listed and (ending := ending_of(job)):
+                message = f"Saw completed job: {job['metadata']['name']}, condition: {ending['type']}"
+                self._frame.record(owner, "SawCompletedJob", message)
+        await self._prune(owner, jobs, client)
+
+    def _due(self, owner: Json) -> int | None:
+        """The latest scheduled time that has not been served and still may be. Wakes the key for the next."""
+        spec, now = owner["spec"], int(self._frame.context.now())
+        if spec["suspend"] or terminating(owner):
+            return None
+        try:
+            schedule = parse_schedule(spec["schedule"], time_zone(spec.get("timeZone", "UTC")))
+        except ValueError as error:  # It was loaded, not created.
+            message = f"unparseable schedule: {quote(spec['schedule'])} : {error}"
+            self._frame.record(owner, "UnparseableSchedule", message, warning=True)
+            return None
+        served = int(
+            seconds_of(dig(owner, "status", "lastScheduleTime") or owner["metadata"]["creationTimestamp"])
+        )
+        due = schedule.last(served, now)
+        if following := schedule.first(due or served):
+            self._frame.wake_at(key_of(owner), following)
+        return due if due and now - due <= spec.get("startingDeadlineSeconds", now) else None
+
+    async def _start(
+        self, owner: Json, due: int, running: list[Json], status: Json, client: Client
+    ) -> list[Json]:
+        """Returns the Jobs that are running afterwards."""
+        policy, job = owner["spec"]["concurrencyPolicy"], _job(owner, due)
+        name = job["metadata"]["name"]
+        if name not in (
+            each["metadata"]["name"] for each in self._families[owner["metadata"]["uid"]].values()
+        ):
+            if running and policy == "Forbid":
+                message = (
+                    "Not starting job because prior execution is running and concurrency policy is Forbid"
+                )
+                self._frame.record(owner, "JobAlreadyActive", message)
+                return running
+            while running and policy == "Replace":
+                await self._delete(owner, running.pop(), client)
+            try:
+                running.append(await client.create(JOB, job))
+                self._frame.record(owner, "SuccessfulCreate", f"Created job {name}")
+            except AlreadyExists:
+                pass  # Someone else's Job has the name, and takes this turn.
+            except ApiError as error:
+                self._frame.record(
+                    owner, "FailedCreate", f"Error creating job: {error.message}", warning=True
+                )
+                raise
+        status["lastScheduleTime"] = timestamp(due)
+        return running
+
+    async def _prune(self, owner: Json, jobs: list[Json], client: Client) -> None:
+        for ending, limit in (
+            ("Complete", "successfulJobsHistoryLimit"),
+            ("Failed", "failedJobsHistoryLimit"),
+        ):
+            ended = [job for job in jobs if holds(job, ending) and not terminating(job)]
+            ended.sort(key=lambda job: (dig(job, "status", "startTime", default=""), key_of(job)))
+            for job in ended[: max(len(ended) - owner["spec"][limit], 0)]:
+                await self._delete(owner, job, client)
+
+    async def _delete(self, owner: Json, job: Json, client: Client) -> None:
+        await client.delete(JOB, job, propagationPolicy="Background")
+        self._frame.record(owner, "SuccessfulDelete", f"Deleted job {job['metadata']['name']}")
+
+    def _job_changed(self, old: Json | None, new: Json | None) -> None:
+        if old and new and (ending_of(old), controller_of(old)) == (ending_of(new), controller_of(new)):
+            return
+        for job in filter(None, (old, new)):
+            if (owner := controller_of(job)).get("kind") == CRON_JOB.name:
+                self._frame.wake(make_key(job["metadata"]["namespace"], owner["name"]))
+
+
+def _reference(job: Json) -> Json:
+    named = {field: job["metadata"][field] for field in ("namespace", "name", "uid", "resourceVersion")}
+    return {"apiVersion": JOB.api_version, "kind": JOB.name, **named}
+
+
+def _job(owner: Json, due: int) -> Json:
+    """Its name holds the scheduled minute, so that no time is served twice."""
+    template, zone = owner["spec"]["jobTemplate"], owner["spec"].get("timeZone")
+    when = datetime.fromtimestamp(due, time_zone(zone) if zone else UTC).isoformat().replace("+00:00", "Z")
+    metadata = {
+        "name": f"{owner['metadata']['name']}-{due // 60}",
+        "labels": dict(labels_of(template)),
+        "annotations": {**annotations_of(template), SCHEDULED_AT: when},
+    }
+    return new_child(JOB, owner, metadata, spec=template["spec"])

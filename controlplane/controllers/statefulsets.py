@@ -1,0 +1,227 @@
+"""StatefulSets: pods with numbered names and claims of their own, started and stopped in order."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from controlplane.controllers.children import labels_of, reference_to, terminating
+from controlplane.controllers.client import Client
+from controlplane.controllers.frame import Frame, each_in_turns
+from controlplane.controllers.pods import Availability, Pods, new_pod, phase_of, ready, terminal
+from controlplane.controllers.revisions import REVISION_HASH, Revisions, template_of
+from controlplane.objects.errors import ApiError, Conflict
+from controlplane.objects.kinds import PERSISTENT_VOLUME_CLAIM, STATEFUL_SET
+from controlplane.objects.meta import EMPTY, Json, dig, key_of, make_key, replace_in
+from controlplane.objects.selectors import Selector
+
+POD_NAME = "statefulset.kubernetes.io/pod-name"
+POD_INDEX = "apps.kubernetes.io/pod-index"
+
+
+class StatefulSets:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._sets = frame.follow(STATEFUL_SET)
+        self._pods = _Members(frame)
+        self._revisions = Revisions(frame, STATEFUL_SET, "controller.kubernetes.io/hash")
+
+    async def sync(self, key: str, client: Client) -> None:
+        if not (owner := self._sets.objects.get(key)) or terminating(owner):
+            return
+        history = await self._revisions.history(owner, client)
+        named = {each["metadata"]["name"]: each for each in history}
+        current, update = named.get(dig(owner, "status", "currentRevision"), history[-1]), history[-1]
+        claimed = await self._pods.claim(owner, client)
+        numbered = zip(await each_in_turns(claimed, lambda pod: _ordinal(owner, pod)), claimed, strict=True)
+        pods = {ordinal: pod for ordinal, pod in numbered if ordinal is not None}
+        available = Availability(self._frame, owner)
+        healthy = await each_in_turns(
+            pods.values(), lambda pod: _up(pod) and available(pod) and not terminating(pod)
+        )
+        await self._report(owner, list(pods.values()), _name(current), _name(update), available, client)
+        await self._pods.hand_over_claims(owner, pods, client)
+        await self._step(owner, pods, set(itertools.compress(pods, healthy)), current, update, client)
+        used = {_name(current), *await each_in_turns(claimed, _revision_of)}
+        await self._revisions.prune(owner, history, used, client)
+
+    async def _step(
+        self,
+        owner: Json,
+        pods: dict[int, Json],
+        healthy: set[int],
+        current: Json,
+        update: Json,
+        client: Client,
+    ) -> None:
+        """Fill the gaps upward, then remove the surplus downward, then update downward."""
+        ordinals, strategy = _ordinals(owner), owner["spec"]["updateStrategy"]
+        ordered = owner["spec"]["podManagementPolicy"] != "Parallel"
+        first_updated = ordinals.start + dig(strategy, "rollingUpdate", "partition", default=0)
+        troubled: Iterator[int] = (ordinal for ordinal in ordinals if ordinal not in healthy)
+        surplus = sorted((ordinal for ordinal in pods if ordinal not in ordinals), reverse=True)
+        if ordered:
+            troubled = itertools.islice(troubled, 1)
+        ended: list[Json] = []
+
+        def missing() -> Iterator[Json]:
+            for ordinal in troubled:
+                if (pod := pods.get(ordinal)) is None:
+                    yield _member(owner, ordinal, current if ordinal < first_updated else update)
+                elif terminal(pod) and not terminating(pod):
+                    ended.append(pod)
+
+        await self._pods.create(owner, missing(), client, wanted=len(ordinals))
+        await self._pods.delete(owner, ended, client)
+        if ordered and len(healthy.difference(surplus)) < len(ordinals):
+            return
+        if ordered and surplus:
+            # An unhealthy pod may go only if every pod below it is healthy.
+            may_go = surplus[0] in healthy or healthy.issuperset(surplus[1:])
+            surplus, ordinals = surplus[:1] if may_go else [], range(0)
+        await self._pods.delete(
+            owner, (pods[each] for each in surplus if not terminating(pods[each])), client
+        )
+        if strategy["type"] == "RollingUpdate":
+            for ordinal in range(ordinals.stop - 1, first_updated - 1, -1):
+                pod = pods.get(ordinal)
+                if pod and _revision_of(pod) != _name(update) and not (terminating(pod) or terminal(pod)):
+                    await self._pods.delete(owner, [pod], client)
+                    break
+                if ordinal not in healthy:
+                    break
+
+    async def _report(
+        self,
+        owner: Json,
+        pods: list[Json],
+        current: str,
+        update: str,
+        available: Callable[[Json], bool],
+        client: Client,
+    ) -> None:
+        revisions = Counter(
+            await each_in_turns(pods, lambda pod: None if terminating(pod) else _revision_of(pod))
+        )
+        up = list(itertools.compress(pods, await each_in_turns(pods, _up)))
+        rolling = owner["spec"]["updateStrategy"]["type"] == "RollingUpdate"
+        if rolling and owner["spec"]["replicas"] == len(pods) == len(up) == revisions[update]:
+            current = update
+        status = {
+            "observedGeneration": owner["metadata"].get("generation"),
+            "replicas": len(pods),
+            "readyReplicas": len(up),
+            "availableReplicas": sum(await each_in_turns(up, available)),
+            "currentReplicas": revisions[current],
+            "updatedReplicas": revisions[update],
+            "currentRevision": current,
+            "updateRevision": update,
+            "collisionCount": dig(owner, "status", "collisionCount", default=0),
+        }
+        await client.set_status(STATEFUL_SET, owner, status)
+
+
+class _Members(Pods):
+    """A StatefulSet's pods come with their claims, and its events are worded differently."""
+
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame, STATEFUL_SET)
+        self._claims = frame.caches[PERSISTENT_VOLUME_CLAIM]
+
+    def may_adopt(self, owner: Json, selector: Selector, orphan: Json) -> bool:
+        return _ordinal(owner, orphan) is not None and super().may_adopt(owner, selector, orphan)
+
+    async def make(self, owner: Json, pod: Json, client: Client) -> Json:
+        for template in owner["spec"].get("volumeClaimTemplates", ()):
+            name, namespace = _claim_name(template, _name(pod)), owner["metadata"]["namespace"]
+            if (claim := self._claims.objects.get(make_key(namespace, name))) is None:
+                labels = {**labels_of(template), **owner["spec"]["selector"].get("matchLabels", EMPTY)}
+                claim = replace_in(template, "metadata", name=name, namespace=namespace, labels=labels)
+                await client.create(PERSISTENT_VOLUME_CLAIM, claim)
+                message = f"create Claim {name} Pod {_name(pod)} in StatefulSet {_name(owner)} success"
+                self._frame.record(owner, "SuccessfulCreate", message)
+            elif terminating(claim) or any(each["kind"] == "Pod" for each in _owners(claim)):
+                raise Conflict(f"pvc {name} is being deleted")
+        return await super().make(owner, pod, client)
+
+    async def hand_over_claims(self, owner: Json, pods: dict[int, Json], client: Client) -> None:
+        """The retention policy works through owners: a claim goes when its set, or its surplus pod, does."""
+        policy, ordinals = owner["spec"]["persistentVolumeClaimRetentionPolicy"], _ordinals(owner)
+
+        def handed_over(ordinal: int, template: Json) -> Json | None:
+            pod = pods[ordinal]
+            claim = self._claims.objects.get(
+                make_key(pod["metadata"]["namespace"], _claim_name(template, _name(pod)))
+            )
+            if claim is None:
+                return None
+            ours = [(each["kind"], _name(each)) for each in (owner, pod)]
+            owners = [each for each in _owners(claim) if (each["kind"], each["name"]) not in ours]
+            if any(each.get("controller") for each in owners):
+                pass
+            elif policy["whenScaled"] == "Delete" and ordinal not in ordinals:
+                owners.append(reference_to(pod))
+            elif policy["whenDeleted"] == "Delete":
+                owners.append(reference_to(owner))
+            return None if owners == _owners(claim) else replace_in(claim, "metadata", ownerReferences=owners)
+
+        pairs = itertools.product(pods, owner["spec"].get("volumeClaimTemplates", ()))
+        for claim in filter(None, await each_in_turns(pairs, lambda pair: handed_over(*pair))):
+            await client.update(PERSISTENT_VOLUME_CLAIM, claim)
+
+    def success(self, owner: Json, pod: Json, verb: str) -> str:
+        return f"{verb} Pod {_name(pod)} in StatefulSet {_name(owner)} successful"
+
+    def failure(self, owner: Json, pod: Json, error: ApiError) -> str:
+        return f"create Pod {_name(pod)} in StatefulSet {_name(owner)} failed error: {error.message}"
+
+
+def _name(obj: Json) -> str:
+    name: str = obj["metadata"].get("name", "")
+    return name
+
+
+def _owners(obj: Json) -> list[Json]:
+    owners: list[Json] = obj["metadata"].get("ownerReferences", [])
+    return owners
+
+
+def _claim_name(template: Json, pod_name: str) -> str:
+    return f"{_name(template)}-{pod_name}"
+
+
+def _ordinals(owner: Json) -> range:
+    start = dig(owner, "spec", "ordinals", "start", default=0)
+    return range(start, start + owner["spec"]["replicas"])
+
+
+def _ordinal(owner: Json, pod: Json) -> int | None:
+    parent, _, digits = _name(pod).rpartition("-")
+    return int(digits) if parent == _name(owner) and re.fullmatch("0|[1-9][0-9]{0,9}", digits) else None
+
+
+def _revision_of(pod: Json) -> str:
+    return labels_of(pod).get(REVISION_HASH, "")
+
+
+def _up(pod: Json) -> bool:
+    return phase_of(pod) == "Running" and ready(pod)
+
+
+def _member(owner: Json, ordinal: int, revision: Json) -> Json:
+    name, template = f"{_name(owner)}-{ordinal}", template_of(revision)
+    if not isinstance(template.get("spec"), dict):
+        raise Conflict(f"the revision {key_of(revision)} holds no template")
+    claimed = {
+        _name(each): {"name": _name(each), "persistentVolumeClaim": {"claimName": _claim_name(each, name)}}
+        for each in owner["spec"].get("volumeClaimTemplates", ())
+    }
+    volumes = [
+        *claimed.values(),
+        *(each for each in template["spec"].get("volumes", ()) if each["name"] not in claimed),
+    ]
+    template = replace_in(
+        template, "spec", hostname=name, subdomain=owner["spec"].get("serviceName"), volumes=volumes
+    )
+    labels = {POD_NAME: name, POD_INDEX: str(ordinal), REVISION_HASH: _name(revision)}
+    return new_pod(owner, template, labels, name=name)

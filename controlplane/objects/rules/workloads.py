@@ -1,0 +1,146 @@
+"""The rules of the kinds that run pods from a template."""
+
+from controlplane.objects import names
+from controlplane.objects.checks.faults import Faults, forbidden, invalid, required, under
+from controlplane.objects.checks.workloads import selects_template
+from controlplane.objects.errors import quote
+from controlplane.objects.kind import Rules, Write
+from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
+from controlplane.objects.rules import lifecycle
+from controlplane.objects.rules.changes import changed, immutable
+
+TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
+CONTROLLER_UID = "batch.kubernetes.io/controller-uid"
+CRON_JOB_NAME_CHARS_MAX = 52  # Its Jobs add eleven characters, and their names go in a label.
+_STATEFUL_MUTABLE = (
+    "replicas",
+    "ordinals",
+    "template",
+    "updateStrategy",
+    "revisionHistoryLimit",
+    "persistentVolumeClaimRetentionPolicy",
+    "minReadySeconds",
+)
+_JOB_IMMUTABLE = (
+    "selector",
+    "completionMode",
+    "podFailurePolicy",
+    "backoffLimitPerIndex",
+    "managedBy",
+    "successPolicy",
+)
+
+
+class ReplicaSetRules(Rules):
+    def check(self, obj: Json, write: Write) -> Faults:
+        return immutable(obj, write, "spec.selector")
+
+
+class DeploymentRules(ReplicaSetRules):
+    def admit(self, obj: Json, write: Write) -> Json:
+        """Annotations are copied to the ReplicaSets, so a change to them is a new generation too."""
+        annotated = write.subresource != "status" and changed(obj, write, "metadata", "annotations")
+        return lifecycle.next_generation(obj) if annotated and not changed(obj, write, "spec") else obj
+
+
+class DaemonSetRules(ReplicaSetRules):
+    def admit(self, obj: Json, write: Write) -> Json:
+        text = dig(write.old or obj, "metadata", "annotations", TEMPLATE_GENERATION, default="")
+        count = int(text) if text.isdecimal() and len(text) < 19 else 0
+        if write.old and changed(obj, write, "spec", "template"):
+            count += 1
+        annotations = {**obj["metadata"].get("annotations", EMPTY), TEMPLATE_GENERATION: str(max(count, 1))}
+        return replace_in(obj, "metadata", annotations=annotations)
+
+
+class StatefulSetRules(Rules):
+    def check(self, obj: Json, write: Write) -> Faults:
+        mutable = dict.fromkeys(_STATEFUL_MUTABLE)
+        if write.old and replace(obj["spec"], **mutable) != replace(write.old["spec"], **mutable):
+            *most, last = (f"'{field}'" for field in _STATEFUL_MUTABLE)
+            why = f"updates to statefulset spec for fields other than {', '.join(most)} and {last} are forbidden"
+            yield forbidden("spec", why)
+
+
+class RevisionRules(Rules):
+    def check(self, obj: Json, write: Write) -> Faults:
+        return immutable(obj, write, "data")
+
+
+class JobRules(Rules):
+    def admit(self, obj: Json, write: Write) -> Json:
+        """Unless the selector is the user's own, it selects the Job's UID, which the template is given."""
+        spec, meta = obj["spec"], obj["metadata"]
+        if write.old or spec["manualSelector"]:
+            return obj
+        own = dig(spec, "template", "metadata", "labels")
+        labels = {**_generated_labels(meta), **(own or EMPTY)}
+        selector = spec.get("selector", EMPTY)
+        matched = {CONTROLLER_UID: meta["uid"], **selector.get("matchLabels", EMPTY)}
+        template = replace_in(spec["template"], "metadata", labels=labels)
+        obj = replace_in(obj, "spec", template=template, selector=replace(selector, matchLabels=matched))
+        return replace_in(obj, "metadata", labels=labels) if meta.get("labels") == own else obj
+
+    def check(self, obj: Json, write: Write) -> Faults:
+        if write.old is None:
+            yield from _new_job_faults(obj["metadata"], obj["spec"])
+        elif changed(obj, write, "spec"):
+            yield from _job_update_faults(obj, write.old, write)
+
+
+class CronJobRules(Rules):
+    def check(self, obj: Json, write: Write) -> Faults:
+        if write.old is None and len(name := obj["metadata"]["name"]) > CRON_JOB_NAME_CHARS_MAX:
+            yield invalid("metadata.name", name, f"must be no more than {CRON_JOB_NAME_CHARS_MAX} characters")
+
+
+def _generated_labels(meta: Json) -> dict[str, str]:
+    legacy = {"controller-uid": meta["uid"], "job-name": meta["name"]}
+    return {**{f"batch.kubernetes.io/{key}": value for key, value in legacy.items()}, **legacy}
+
+
+def _new_job_faults(meta: Json, spec: Json) -> Faults:
+    if "selector" not in spec:
+        yield required("spec.selector")
+    yield from under("spec", selects_template(spec))
+    if not spec["manualSelector"]:
+        labels, generated = spec["template"]["metadata"]["labels"], _generated_labels(meta)
+        yield from (
+            invalid("spec.template.labels", meta["name"], why) for why in names.label_value(meta["name"])
+        )
+        for key, value in generated.items():
+            if labels[key] != value:
+                yield invalid(f"spec.template.metadata.labels[{key}]", labels, f"must be '{value}'")
+        if any(selects_template({**spec, "template": {"metadata": {"labels": generated}}})):
+            yield invalid("spec.selector", spec["selector"], "`selector` not auto-generated")
+    last_host = f"{meta['name']}-{spec.get('completions', 0) - 1}"
+    if spec["completionMode"] == "Indexed" and spec.get("completions") and names.dns_label(last_host):
+        why = f"will not able to create pod with invalid DNS label: {quote(last_host)}"
+        yield invalid("metadata.name", meta["name"], why)
+
+
+def _job_update_faults(job: Json, old: Json, write: Write) -> Faults:
+    spec = job["spec"]
+    if spec["completionMode"] != "Indexed":
+        yield from immutable(job, write, "spec.completions")
+    elif changed(job, write, "spec", "completions") and spec.get("completions") != spec["parallelism"]:
+        yield invalid(
+            "spec.completions",
+            spec.get("completions"),
+            "can only be modified in tandem with spec.parallelism",
+        )
+    yield from immutable(job, write, *(f"spec.{field}" for field in _JOB_IMMUTABLE))
+    never_started = old["spec"].get("suspend") and not dig(old, "status", "startTime")
+    if never_started and _unplaced(spec["template"]) == _unplaced(old["spec"]["template"]):
+        yield from under("spec", selects_template(spec))
+    else:
+        yield from immutable(job, write, "spec.template")
+
+
+def _unplaced(template: Json) -> Json:
+    """A template less what a queueing system may change, until the Job first starts."""
+    affinity = replace(template["spec"].get("affinity", EMPTY), nodeAffinity=None)
+    template = replace_in(template, "metadata", labels=None, annotations=None)
+    return replace_in(
+        template, "spec", affinity=affinity, nodeSelector=None, tolerations=None, schedulingGates=None
+    )

@@ -1,0 +1,77 @@
+"""Which faults are on, how often each strikes, and for how long."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from random import Random
+
+import attrs
+
+from controlplane.soak.trace import Trace
+
+
+@attrs.frozen
+class Fault:
+    rates: tuple[float, float]  # A seed's rate lies between these: the chance at each opportunity.
+    lengths_s: tuple[float, float] = (0.01, 30)
+
+
+# A call is an opportunity for those that wrap one. For restarts and clients, a change to a pod or node is.
+FAULTS: Mapping[str, Fault] = {
+    "pause": Fault((0.01, 0.15), (0.05, 30)),
+    "watch-lag": Fault((0.02, 0.3), (0.1, 100)),
+    "watch-break": Fault((0.005, 0.05), (0.5, 40)),
+    "write-refused": Fault((0.01, 0.15)),
+    "write-unknown": Fault((0.01, 0.2), (0.05, 15)),
+    "write-late": Fault((0.02, 0.3), (0.5, 30)),
+    "restart": Fault((0.01, 0.08), (0.01, 20)),
+    "pod-churn": Fault((0.03, 0.15), (0.01, 3)),
+    "node-churn": Fault((0.005, 0.03), (1, 120)),
+    "outside-write": Fault((0.02, 0.15), (0.01, 3)),
+    "second-scheduler": Fault((0.1, 0.4)),
+    "slow-runtime": Fault((0.05, 0.4), (0.1, 10)),
+    "slow-boot": Fault((0.5, 1), (5, 120)),
+}
+CHANCE_ON = 0.6
+
+
+def log_uniform(random: Random, low: float, high: float) -> float:
+    return math.exp(random.uniform(math.log(low), math.log(high)))
+
+
+def seeded_rates(seed: int) -> dict[str, float]:
+    """The faults that a seed switches on, with their rates."""
+    randoms = {name: Random(f"{seed}/{name}/rate") for name in FAULTS}
+    return {
+        name: log_uniform(random, *FAULTS[name].rates)
+        for name, random in randoms.items()
+        if random.random() < CHANCE_ON
+    }
+
+
+class Chaos:
+    """Each fault draws from a `Random` of its own, so that switching one off disturbs the others less."""
+
+    def __init__(self, seed: int, rates: Mapping[str, float], trace: Trace) -> None:
+        self.rates = rates
+        self.trace = trace
+        self.raging = False
+        self.fired = Counter[str]()
+        self.random = {name: Random(f"{seed}/{name}") for name in FAULTS}
+
+    def strikes(self, name: str, boost: float = 1) -> bool:
+        struck = self.raging and name in self.rates and self.random[name].random() < self.rates[name] * boost
+        if struck:
+            self.fired[name] += 1
+        return struck
+
+    def length_s(self, name: str) -> float:
+        return log_uniform(self.random[name], *FAULTS[name].lengths_s)
+
+    def delay_s(self, name: str, who: str, what: str, *subjects: str) -> float:
+        """How long this fault holds something up, which is usually not at all."""
+        if not self.strikes(name):
+            return 0
+        length_s = self.length_s(name)
+        self.trace.note(who, f"[{name}] {what}, {length_s:.2f}s", *subjects)
+        return length_s

@@ -1,0 +1,43 @@
+"""Run an actor behind a faulty store, and now and then wipe its memory."""
+
+from collections.abc import Callable
+
+import attrs
+import trio
+
+from controlplane.actors.context import Actor, Context
+from controlplane.soak.faults.chaos import Chaos
+from controlplane.soak.faults.store import FaultyStore
+from controlplane.soak.invariants.witness import Witness
+
+
+@attrs.define(eq=False)
+class Lives:
+    """To the supervisor it is one actor that never crashes."""
+
+    who: str
+    _context: Context
+    _build: Callable[[Context], Actor]
+    _witness: Witness
+    _connect: Callable[[str, Witness], FaultyStore]
+    _chaos: Chaos
+    store: FaultyStore | None = None  # of the present life
+    _life: trio.CancelScope = attrs.Factory(trio.CancelScope)
+
+    def kill(self) -> None:
+        self._life.cancel()
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        task_status.started()
+        while True:
+            self.store = self._connect(self.who, self._witness)
+            actor = self._build(attrs.evolve(self._context, store=self.store, observer=self._witness))
+            self._witness.born(actor)
+            async with trio.open_nursery() as nursery:
+                self._life = nursery.cancel_scope
+                await nursery.start(actor.run)
+                self._witness.ready = True
+            self._witness.ready = False
+            down_s = self._chaos.length_s("restart")
+            self._chaos.trace.note(self.who, f"[restart] loses its memory, and is down for {down_s:.2f}s")
+            await trio.sleep(down_s)

@@ -1,0 +1,152 @@
+"""Faults that come from clients and operators. Each strikes soon after some change, near what changed."""
+
+import contextlib
+from collections.abc import Sequence
+from random import Random
+
+import trio
+
+from controlplane.objects import kinds
+from controlplane.objects.annotations import KUBELET, KUBELET_STOPPED
+from controlplane.objects.errors import ApiError
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, dig, key_of, replace_in
+from controlplane.objects.patches import STRATEGIC
+from controlplane.soak.faults.chaos import Chaos
+from controlplane.soak.faults.lives import Lives
+from controlplane.soak.faults.store import READY, unready
+from controlplane.soak.trace import WRITER
+from controlplane.soak.workload import Workload
+from controlplane.store.database import Database
+from controlplane.store.protocol import Change
+
+NODE_BOOST = 5  # Nodes change far less often than pods.
+
+
+class Meddler:
+    """What it does to a node, it undoes within minutes, so the cluster heals by itself."""
+
+    def __init__(
+        self,
+        database: Database,
+        chaos: Chaos,
+        workload: Workload,
+        lives: Sequence[Lives],
+        nursery: trio.Nursery,
+    ) -> None:
+        self._database = database
+        self._chaos = chaos
+        self._workload = workload
+        self._lives = lives
+        self._nursery = nursery
+        self._upset: set[str] = set()  # nodes
+        self._actions = {
+            "restart": self._restart,
+            "pod-churn": self._churn_pod,
+            "node-churn": self._churn_node,
+            "outside-write": self._write_outside,
+        }
+
+    def changed(self, kind: Kind, change: Change) -> None:
+        if (
+            kind in (kinds.POD, kinds.NODE) and WRITER.get() not in self._actions
+        ):  # It must not feed on itself.
+            for fault in self._actions:
+                if self._chaos.strikes(fault, NODE_BOOST if kind is kinds.NODE else 1):
+                    self._nursery.start_soon(self._strike, fault, change.obj, WRITER.get())
+
+    async def _strike(self, fault: str, near: Json, writer: str) -> None:
+        WRITER.set(fault)
+        random = self._chaos.random[fault]
+        if random.random() < 0.7:
+            await trio.sleep(self._chaos.length_s("pod-churn"))
+        with contextlib.suppress(ApiError):  # It aims blindly, so it often misses.
+            await self._actions[fault](random, near, writer)
+
+    async def _restart(self, random: Random, near: Json, writer: str) -> None:
+        """Half of the time, whoever has just written dies."""
+        writers = [each for each in self._lives if each.who == writer]
+        random.choice(writers if writers and random.random() < 0.5 else self._lives).kill()
+
+    def _pod(self, random: Random, near: Json, *, unbound: bool = False) -> Json | None:
+        pod = self._database.find("pods", key_of(near)) if near["kind"] == "Pod" else None
+        if pod and not (unbound and "nodeName" in pod["spec"]) and random.random() < 0.7:
+            return pod
+        view = self._workload.truth
+        uids = list(view.pending if unbound or random.random() < 0.3 else view.pods)
+        return view.pods[random.choice(uids)].raw if uids else None
+
+    def _node_name(self, random: Random, near: Json) -> str:
+        own = dig(near, "spec", "nodeName") or dig(near, "status", "nominatedNodeName")
+        name: str = near["metadata"]["name"] if near["kind"] == "Node" else own
+        return (
+            name
+            if name and random.random() < 0.5
+            else random.choice(list(self._workload.truth.nodes) or [""])
+        )
+
+    async def _churn_pod(self, random: Random, near: Json, writer: str) -> None:
+        database, pod = self._database, self._pod(random, near)
+        action = random.choice(("create", "delete", "force", "reuse", "touch", "touch"))
+        if action == "create" or not pod:
+            self._workload.add_pod(random)
+        elif action == "touch":
+            note = {"metadata": {"annotations": {"example.com/touched": f"{trio.current_time():.3f}"}}}
+            database.patch(kinds.POD, key_of(pod), note, STRATEGIC)
+        else:
+            database.delete(kinds.POD, key_of(pod), {} if action == "delete" else {"gracePeriodSeconds": 0})
+            if action == "reuse" and "ownerReferences" not in pod["metadata"]:
+                self._workload.add_pod(random, name=pod["metadata"]["name"])
+
+    async def _write_outside(self, random: Random, near: Json, writer: str) -> None:
+        action = random.choice(("pin", "bind", "bind", "nominate", "nominate", "clear"))
+        node, pod = self._node_name(random, near), self._pod(random, near, unbound=True)
+        if action == "pin" or not pod:
+            self._workload.add_pod(random, node=node)
+        elif action == "bind":
+            self._database.bind(
+                key_of(pod), {"metadata": {"name": pod["metadata"]["name"]}, "target": {"name": node}}
+            )
+        else:
+            status = {"nominatedNodeName": node if action == "nominate" else None}
+            self._database.patch(kinds.POD, key_of(pod), {"status": status}, STRATEGIC, "status")
+
+    async def _churn_node(self, random: Random, near: Json, writer: str) -> None:
+        name = self._node_name(random, near)
+        if name in self._upset:
+            return
+        action = random.choice(("delete", "delete", "NoSchedule", "NoExecute", "cordon", "silence"))
+        self._upset.add(name)
+        try:
+            if action == "delete":
+                await self._replace_node(random, name)
+            else:
+                self._mark_node(name, action, True)
+                await trio.sleep(self._chaos.length_s("node-churn"))
+                self._mark_node(name, action, False)
+        finally:
+            self._upset.remove(name)
+
+    def _mark_node(self, name: str, mark: str, on: bool) -> None:
+        node = self._database.get(kinds.NODE, name)
+        if mark == "cordon":
+            patch: Json = {"spec": {"unschedulable": on}}
+        elif mark == "silence":
+            patch = {"metadata": {"annotations": {KUBELET: KUBELET_STOPPED if on else None}}}
+        else:
+            taints = [
+                each for each in dig(node, "spec", "taints", default=()) if each["key"] != "example.com/churn"
+            ]
+            patch = replace_in(
+                {}, "spec", taints=taints + [{"key": "example.com/churn", "effect": mark}] * on
+            )
+        self._database.patch(kinds.NODE, name, patch, STRATEGIC)
+
+    async def _replace_node(self, random: Random, name: str) -> None:
+        """A node of the scenario's own comes back under its old name. One of the autoscaler's does not."""
+        self._database.delete(kinds.NODE, name, {})
+        if node := self._workload.scenario.static_nodes.get(name):
+            await trio.sleep(self._chaos.length_s("node-churn"))
+            self._database.create(kinds.NODE, unready(node) if random.random() < 0.7 else node)
+            await trio.sleep(self._chaos.length_s("node-churn") / 4)
+            self._database.patch(kinds.NODE, name, READY, STRATEGIC, "status")

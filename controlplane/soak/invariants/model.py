@@ -1,0 +1,229 @@
+"""Pods and nodes, read from their JSON afresh, and the placement rules that the workload uses."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+import attrs
+
+from controlplane.objects import quantity
+from controlplane.objects.meta import EMPTY, Json, dig, key_of
+
+HOSTNAME = "kubernetes.io/hostname"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+
+
+@attrs.frozen
+class Needs:
+    """What a pod takes of its node. It never changes."""
+
+    cpu: int
+    memory: int
+    ports: frozenset[int]
+    repels: tuple[Mapping[str, str], ...]  # the labels of pods that it will not share a node with
+
+    @classmethod
+    def read(cls, spec: Json) -> "Needs":
+        wants = [dig(each, "resources", "requests", default=EMPTY) for each in spec["containers"]]
+        terms = dig(spec, "affinity", "podAntiAffinity", REQUIRED, default=())
+        ports = (port for each in spec["containers"] for port in each.get("ports", ()))
+        return cls(
+            sum(quantity.milli(each.get("cpu", "0")) for each in wants),
+            sum(quantity.whole(each.get("memory", "0")) for each in wants),
+            frozenset(port["hostPort"] for port in ports if "hostPort" in port),
+            tuple(_labels(term) for term in terms if term["topologyKey"] == HOSTNAME and _labels(term)),
+        )
+
+
+@attrs.define(eq=False)
+class Tenant:
+    uid: str
+    key: str
+    needs: Needs
+    raw: Json
+    node: str
+    nominated: str
+    live: bool
+    terminating: bool
+
+    @classmethod
+    def read(cls, raw: Json, known: "Tenant | None") -> "Tenant":
+        meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", EMPTY)
+        node, terminating = spec.get("nodeName", ""), "deletionTimestamp" in meta
+        return cls(
+            meta["uid"],
+            key_of(raw),
+            known.needs if known else Needs.read(spec),
+            raw,
+            node,
+            "" if node else status.get("nominatedNodeName", ""),
+            status.get("phase") not in ("Succeeded", "Failed"),
+            terminating,
+        )
+
+    @property
+    def pending(self) -> bool:
+        return self.live and not self.node and not self.terminating
+
+    @property
+    def priority(self) -> int:
+        priority: int = self.raw["spec"].get("priority", 0)
+        return priority
+
+    @property
+    def daemon(self) -> bool:
+        return any(owner["kind"] == "DaemonSet" for owner in self.raw["metadata"].get("ownerReferences", ()))
+
+    def selected_by(self, labels: Mapping[str, str], owner: "Tenant") -> bool:
+        meta = self.raw["metadata"]
+        mine = meta.get("labels", EMPTY)
+        return meta["namespace"] == owner.raw["metadata"]["namespace"] and labels.items() <= mine.items()
+
+
+class View:
+    """The pods and nodes as somebody has been told of them."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Json] = {}
+        self.pods: dict[str, Tenant] = {}
+        self.pending: dict[str, None] = {}
+        self.cpu_wanted = 0  # by all live pods
+        self._bound: defaultdict[str, dict[str, Tenant]] = defaultdict(dict)
+        self._nominated: defaultdict[str, dict[str, Tenant]] = defaultdict(dict)
+
+    def bound_to(self, node: str) -> list[Tenant]:
+        """The live ones."""
+        return list(self._bound.get(node, EMPTY).values())
+
+    def nominated_to(self, node: str) -> list[Tenant]:
+        return list(self._nominated.get(node, EMPTY).values())
+
+    def set_node(self, name: str, raw: Json | None) -> None:
+        if raw:
+            self.nodes[name] = raw
+        else:
+            self.nodes.pop(name, None)
+
+    def set_pod(self, uid: str, raw: Json | None) -> tuple[Tenant | None, Tenant | None]:
+        """Returns the pod before and after."""
+        old = self.pods.get(uid)
+        new = Tenant.read(raw, old) if raw else None
+        if old and old.live:
+            self.cpu_wanted -= old.needs.cpu
+            for index, node in ((self._bound, old.node), (self._nominated, old.nominated)):
+                if index.get(node, {}).pop(uid, None) and not index[node]:
+                    del index[node]
+        if new and new.live:
+            self.cpu_wanted += new.needs.cpu
+            if new.node or (new.nominated and new.pending):
+                (self._bound[new.node] if new.node else self._nominated[new.nominated])[uid] = new
+        if new:
+            self.pods[uid] = new
+        else:
+            self.pods.pop(uid, None)
+        if new and new.pending:
+            self.pending[uid] = None
+        else:
+            self.pending.pop(uid, None)
+        return old, new
+
+
+def shortage(pod: Tenant, node: Json, others: Iterable[Tenant], *, affinity: bool = True) -> str:
+    """What the pod lacks on a node beside these others, or nothing."""
+    rest = list({other.uid: other for other in others if other.uid != pod.uid}.values())
+    room, needs = node["status"]["allocatable"], pod.needs
+    if len(rest) >= int(room["pods"]):
+        return "a pod slot"
+    if needs.cpu and needs.cpu + sum(each.needs.cpu for each in rest) > quantity.milli(room["cpu"]):
+        return "cpu"
+    if needs.memory and needs.memory + sum(each.needs.memory for each in rest) > quantity.whole(
+        room["memory"]
+    ):
+        return "memory"
+    for other in rest:
+        if needs.ports & other.needs.ports:
+            return f"a host port that {other.key} has"
+        pairs = ((pod, other), (other, pod)) if affinity else ()
+        if any(target.selected_by(labels, owner) for owner, target in pairs for labels in owner.needs.repels):
+            return f"distance from {other.key}"
+    return ""
+
+
+def repelling_taints(node: Json) -> list[Json]:
+    taints = [
+        each for each in dig(node, "spec", "taints", default=()) if each["effect"] != "PreferNoSchedule"
+    ]
+    return taints + [CORDON] * dig(node, "spec", "unschedulable", default=False)
+
+
+def tolerates(pod: Tenant, taint: Json) -> bool:
+    return any(
+        each.get("key", taint["key"]) == taint["key"]
+        and each.get("effect", taint["effect"]) == taint["effect"]
+        and (each.get("operator") == "Exists" or each.get("value") == taint.get("value"))
+        for each in pod.raw["spec"].get("tolerations", ())
+    )
+
+
+def open_node(
+    pod: Tenant,
+    nodes: Mapping[str, Json],
+    placed: Mapping[str, list[Tenant]],
+    held: Mapping[str, list[Tenant]],
+) -> str:
+    """A node on which the pod surely passes every filter, or nothing.
+
+    `held` are the pods nominated to each node. A pod with a rule that is not known here gets nothing.
+    """
+    spec = pod.raw["spec"]
+    attracting = dig(spec, "affinity", "podAffinity", REQUIRED, default=())
+    spreads = [
+        each
+        for each in spec.get("topologySpreadConstraints", ())
+        if each["whenUnsatisfiable"] == "DoNotSchedule"
+    ]
+    if spec.get("volumes") or spec.get("schedulingGates") or len(attracting) > 1 or len(spreads) > 1:
+        return ""
+    selected = {name: node for name, node in nodes.items() if _selects(spec, node)}
+
+    def count(rule: Json, among: Mapping[str, Json]) -> Counter[str]:
+        counts = Counter[str]()
+        for name, node in among.items():
+            if domain := node["metadata"]["labels"].get(rule["topologyKey"]):
+                near = (
+                    each for each in placed.get(name, ()) if "maxSkew" not in rule or not each.terminating
+                )
+                counts[domain] += sum(each.selected_by(_labels(rule), pod) for each in near)
+        return counts
+
+    friends = [(term, count(term, nodes)) for term in attracting]
+    siblings = [(rule, count(rule, selected)) for rule in spreads]
+    for name, node in selected.items():
+        labels = node["metadata"]["labels"]
+        nominees = [
+            each for each in held.get(name, ()) if each.priority >= pod.priority and each.uid != pod.uid
+        ]
+        if (
+            all(tolerates(pod, taint) for taint in repelling_taints(node))
+            and not shortage(pod, node, [*placed.get(name, ()), *nominees])
+            and all(counts[labels.get(term["topologyKey"])] for term, counts in friends)
+            and all(
+                (domain := labels.get(rule["topologyKey"]))
+                and counts[domain] + len(nominees) + 1 - min(counts.values()) <= rule["maxSkew"]
+                for rule, counts in siblings
+            )
+        ):
+            return name
+    return ""
+
+
+def _selects(spec: Json, node: Json) -> bool:
+    """Its node selector, and the one form of node affinity that DaemonSets use."""
+    pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node["metadata"]["name"]]}]}
+    terms = dig(spec, "affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms", default=[pin])
+    return pin in terms and spec.get("nodeSelector", EMPTY).items() <= node["metadata"]["labels"].items()
+
+
+def _labels(rule: Json) -> Mapping[str, str]:
+    labels: Mapping[str, str] = dig(rule, "labelSelector", "matchLabels", default=EMPTY)
+    return labels

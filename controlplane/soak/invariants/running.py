@@ -1,0 +1,81 @@
+"""The invariants of the kubelet."""
+
+from collections import defaultdict
+
+from controlplane.actors.context import Actor
+from controlplane.kubelet.actor import Kubelet
+from controlplane.kubelet.simulated import SimulatedRuntime
+from controlplane.objects import kinds
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, dig, key_of
+from controlplane.objects.views import Pod
+from controlplane.soak.invariants.model import Tenant, shortage
+from controlplane.soak.invariants.witness import Witness
+from controlplane.soak.trace import Trace
+
+
+class KubeletWitness(Witness):
+    """A pod is held from its admission until the kubelet reports its end or removes its sandbox."""
+
+    def __init__(self, runtime: SimulatedRuntime, nodes: dict[str, Json], trace: Trace) -> None:
+        self._runtime = runtime
+        self._nodes = nodes
+        self._trace = trace
+        self._pods: dict[str, Tenant] = {}  # until their sandboxes go
+        self._held: defaultdict[str, dict[str, Tenant]] = defaultdict(dict)  # by node
+
+    def key(self, uid: str) -> str:
+        return self._pods[uid].key if uid in self._pods else ""
+
+    def born(self, actor: Actor) -> None:
+        assert isinstance(actor, Kubelet)
+        self._actor = actor
+        for uid in [uid for uid in self._pods if not self._runtime.peek(uid)]:
+            self.removed(uid)  # Its admission left no trace, so it will be judged again.
+
+    def admitted(self, pod: Pod, node: str) -> None:
+        self._trace.note("kubelet", f"admits {pod.key} to {node}", pod.key, node)
+        tenant, held = Tenant.read(pod.raw, None), self._held[node]
+        if node in self._nodes and (
+            lack := shortage(tenant, self._nodes[node], held.values(), affinity=False)
+        ):
+            keys = [other.key for other in held.values()]
+            detail = f"{pod.key} was admitted to {node}, where it lacks {lack}, beside {', '.join(keys)}"
+            self._trace.violate("admission-fits", detail, pod.key, *keys)
+        self._pods[pod.uid] = held[pod.uid] = tenant
+
+    def updating(self, kind: Kind, obj: Json) -> None:
+        if kind is kinds.POD and (phase := dig(obj, "status", "phase")) in ("Succeeded", "Failed"):
+            uid, key = obj["metadata"]["uid"], key_of(obj)
+            sandbox = self._runtime.peek(uid)
+            if sandbox and any(each.running for each in sandbox.containers.values()):
+                self._trace.violate("terminal-means-stopped", f"{key} is reported {phase} while it runs", key)
+            if uid in self._actor.hosts[obj["spec"]["nodeName"]].room:
+                self._trace.violate(
+                    "terminal-means-stopped", f"{key} is reported {phase} while it holds room", key
+                )
+            self._release(uid)
+
+    def may_start(self, uid: str, name: str) -> bool:
+        pod, sandbox = self._pods[uid], self._runtime.peek(uid)
+        self._trace.note("kubelet", f"starts container {name} of {pod.key}", pod.key)
+        earlier = sandbox.containers.get(name) if sandbox else None
+        if earlier and (earlier.running or pod.raw["spec"]["restartPolicy"] == "Never"):
+            self._trace.violate(
+                "single-container", f"container {name} of {pod.key} is started twice", pod.key
+            )
+        if uid not in self._held.get(pod.node, ()):
+            self._trace.violate("terminal-means-stopped", f"{pod.key} is started after its end", pod.key)
+        return not self._trace.violation
+
+    def removed(self, uid: str) -> None:
+        self._release(uid)
+        self._pods.pop(uid, None)
+
+    def _release(self, uid: str) -> None:
+        if (
+            (pod := self._pods.get(uid))
+            and self._held.get(pod.node, {}).pop(uid, None)
+            and not self._held[pod.node]
+        ):
+            del self._held[pod.node]

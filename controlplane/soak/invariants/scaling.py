@@ -1,0 +1,99 @@
+"""The invariants of the autoscaler."""
+
+from collections.abc import Mapping, Sequence
+
+import trio
+
+from controlplane.actors.context import Actor
+from controlplane.autoscaler.provider import Instance
+from controlplane.config import NodeGroup
+from controlplane.objects.meta import Json, condition_of, dig
+from controlplane.soak.invariants.model import Tenant, repelling_taints, tolerates
+from controlplane.soak.invariants.scheduling import SchedulerWitness
+from controlplane.soak.invariants.stored import Truth
+from controlplane.soak.invariants.witness import Viewer
+from controlplane.soak.trace import Trace
+
+TO_BE_DELETED = {"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}
+UPCOMING_FOR_S = 600  # Any longer, and it may have been given up on.
+
+
+class AutoscalerWitness(Viewer):
+    """Only the scheduler that shares its process is protected. Any other gets a delay, and no promise."""
+
+    def __init__(
+        self, groups: Sequence[NodeGroup], scheduler: SchedulerWitness, truth: Truth, trace: Trace
+    ) -> None:
+        super().__init__()
+        self._groups = {group.name: group for group in groups}
+        self._scheduler = scheduler
+        self._truth = truth
+        self._trace = trace
+        self._upcoming: dict[str, float] = {}  # when each was requested
+        self._empty: dict[str, float] = {}  # usable nodes with no pods: since when
+        self._stopped_pending = (0.0, 0)  # an instant, and how many pods did
+
+    def born(self, actor: Actor) -> None:
+        super().born(actor)
+        self._empty.clear()
+
+    def saw_pod(self, uid: str, old: Tenant | None, new: Tenant | None) -> list[str]:
+        if old and old.pending and not (new and new.pending):
+            self._stopped_pending = trio.current_time(), self._just_pending() + 1
+        return []
+
+    def _just_pending(self) -> int:
+        """A scan takes no time, but others run in the same instant. So it may not have seen these go."""
+        at, count = self._stopped_pending
+        return count if at == trio.current_time() else 0
+
+    def settled(self, nodes: Sequence[str]) -> None:
+        for name in filter(None, nodes):
+            node = self.view.nodes.get(name)
+            if not node or not _starting(node):
+                self._upcoming.pop(name, None)
+            if node and _usable(node) and all(pod.daemon for pod in self.view.bound_to(name)):
+                self._empty.setdefault(name, trio.current_time())
+            else:
+                self._empty.pop(name, None)
+
+    def requested(self, name: str, instances: Mapping[str, Instance]) -> None:
+        now, group = trio.current_time(), self._groups[instances[name].group]
+        self._trace.note("autoscaler", f"asks for {name}", name)
+        self._upcoming = {each: at for each, at in self._upcoming.items() if each in instances} | {name: now}
+        upcoming = [each for each, at in self._upcoming.items() if now - at < UPCOMING_FOR_S]
+        empty = [
+            each
+            for each, since in self._empty.items()
+            if since < now
+            and each in instances
+            and each in self._truth.nodes
+            and _usable(self._truth.nodes[each])
+        ]
+        spare = [each for each in upcoming + empty if instances[each].group == group.name]
+        pending = len(self.view.pending) + self._just_pending()
+        if len(spare) > max(pending, group.min_size):
+            detail = f"{len(spare)} nodes of {group.name} are upcoming or empty, for {pending} pending pods"
+            self._trace.violate("no-spare-scale-up", detail, *spare)
+
+    def removing(self, name: str) -> None:
+        truth, scheduler = self._truth, self._scheduler
+        self._trace.note("autoscaler", f"removes {name}", name)
+        expected = scheduler.assumptions.on(name) + scheduler.nominations.on(name) if scheduler.ready else []
+        users = scheduler.binder.claims(name) + [truth.pods[uid] for uid in expected if uid in truth.pending]
+        for pod in users:
+            if not (pod.daemon or pod.terminating or tolerates(pod, TO_BE_DELETED)):
+                detail = f"{name} is removed, though the scheduler chose it for {pod.key}"
+                self._trace.violate("safe-scale-down", detail, pod.key, name)
+
+
+def _usable(node: Json) -> bool:
+    return condition_of(node, "Ready").get("status") == "True" and not repelling_taints(node)
+
+
+def _starting(node: Json) -> bool:
+    """Registered, and held back by nothing but not being ready yet."""
+    taints = {taint["key"] for taint in dig(node, "spec", "taints", default=())}
+    return (
+        taints == {"node.kubernetes.io/not-ready"} and condition_of(node, "Ready").get("status") != "Unknown"
+    )

@@ -1,0 +1,52 @@
+"""The invariants of the store itself, checked at each write."""
+
+import re
+
+from controlplane.objects import kinds
+from controlplane.objects.gates import Gates
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import condition_of, dig
+from controlplane.soak.invariants.model import View
+from controlplane.soak.trace import WRITER, Trace
+from controlplane.store.protocol import Change
+
+# A volume that fails to bind is reported in the same words, and is no crash.
+PLUGIN_RAISED = re.compile(r'running (?!PreBind plugin "VolumeBinding")\w+ plugin')
+
+
+class Truth(View):
+    """The store as it really is, and who did what to each pod."""
+
+    def __init__(self, trace: Trace, gates: Gates) -> None:
+        super().__init__()
+        self.created = 0  # pods
+        self.binders: dict[str, str] = {}  # by UID
+        self.nominators: dict[str, str] = {}
+        self._trace = trace
+        self._gates = gates
+
+    def changed(self, kind: Kind, change: Change) -> None:
+        raw = None if change.type == "DELETED" else change.obj
+        if kind is kinds.NODE:
+            self.set_node(change.key, raw)
+        if kind is not kinds.POD:
+            return
+        old, new = self.set_pod(uid := change.obj["metadata"]["uid"], raw)
+        self.created += not old
+        if not new:
+            self.binders.pop(uid, None)
+            self.nominators.pop(uid, None)
+            return
+        if old and old.node != new.node:
+            self.binders[uid] = WRITER.get()
+            if old.node:
+                self._trace.violate("bind-once", f"{new.key} moved from {old.node} to {new.node}", new.key)
+        if old and old.nominated != new.nominated:
+            self.nominators[uid] = WRITER.get()
+        left = dig(new.raw, "status", "nominatedNodeName")
+        if new.node and left and self._gates.clearing_nominated_node_name_after_binding:
+            detail = f"{new.key} is bound to {new.node}, and still nominated to {left}"
+            self._trace.violate("bound-has-no-nomination", detail, new.key)
+        said = condition_of(new.raw, "PodScheduled").get("message", "")
+        if PLUGIN_RAISED.match(said):
+            self._trace.violate("no-crash", f"a plugin raised: {said}", new.key)

@@ -1,0 +1,88 @@
+"""A witness stands between one actor and the world, and sees all that passes."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+from controlplane.actors.context import Actor, Observer
+from controlplane.objects import kinds
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json
+from controlplane.soak.invariants.model import Tenant, View
+from controlplane.store.protocol import Change
+
+
+class Witness(Observer):
+    """This one checks nothing. It serves all the lives of its actor."""
+
+    ready = False  # whether the actor is up, and has its first lists
+
+    def born(self, actor: Actor) -> None: ...
+
+    def listed(self, kind: Kind, objects: Sequence[Json], version: int) -> None: ...
+
+    def watching(self, kind: Kind, since: int) -> None: ...
+
+    def deliver(self, kind: Kind, change: Change, deliver: Callable[[Change], None]) -> None:
+        deliver(change)
+
+    def updating(self, kind: Kind, obj: Json) -> None: ...
+
+    def binding(self, uid: str, node: str) -> contextlib.AbstractContextManager[None]:
+        """Lasts while a binding is on its way."""
+        return contextlib.nullcontext()
+
+    def bound(self, key: str, uid: str) -> None: ...
+
+
+class Viewer(Witness):
+    """Keeps its own copy of what the actor has been told about pods and nodes."""
+
+    def __init__(self) -> None:
+        self.view = View()
+        self.relisting: set[Kind] = set()  # The actor takes a list in slices, so its view is then a mixture.
+        self._lists: dict[tuple[Kind, int], Sequence[Json]] = {}
+
+    def born(self, actor: Actor) -> None:
+        self.view, self.relisting, self._lists = View(), set(), {}
+
+    def listed(self, kind: Kind, objects: Sequence[Json], version: int) -> None:
+        if kind in (kinds.POD, kinds.NODE):
+            self._lists[kind, version] = objects
+            self.relisting.add(kind)
+
+    def watching(self, kind: Kind, since: int) -> None:
+        """A list becomes the view once a watch carries on from it. Any other was a fresh read."""
+        if (objects := self._lists.get((kind, since))) is None:
+            return
+        self._lists = {key: each for key, each in self._lists.items() if key[0] is not kind}
+        field, known = ("uid", self.view.pods) if kind is kinds.POD else ("name", self.view.nodes)
+        listed = {obj["metadata"][field]: obj for obj in objects}
+        touched = [
+            node for key in dict.fromkeys([*known, *listed]) for node in self._see(kind, key, listed.get(key))
+        ]
+        self.relisting.remove(kind)
+        self.settled(touched)
+
+    def deliver(self, kind: Kind, change: Change, deliver: Callable[[Change], None]) -> None:
+        if kind not in (kinds.POD, kinds.NODE):
+            return deliver(change)
+        if kind in self.relisting:
+            self._lists = {key: each for key, each in self._lists.items() if key[0] is not kind}
+        key = change.obj["metadata"]["uid"] if kind is kinds.POD else change.key
+        touched = self._see(kind, key, None if change.type == "DELETED" else change.obj)
+        deliver(change)
+        return self.settled(touched)
+
+    def _see(self, kind: Kind, key: str, raw: Json | None) -> list[str]:
+        if kind is kinds.NODE:
+            self.view.set_node(key, raw)
+            return [key]
+        old, new = self.view.set_pod(key, raw)
+        return self.saw_pod(key, old, new) + [each.node or each.nominated for each in (old, new) if each]
+
+    def saw_pod(self, uid: str, old: Tenant | None, new: Tenant | None) -> list[str]:
+        """The actor is about to learn this. Returns any further nodes that it touches."""
+        return []
+
+    def settled(self, nodes: Sequence[str]) -> None:
+        """The actor has taken in a change that touches these nodes."""

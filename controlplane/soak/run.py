@@ -1,0 +1,272 @@
+"""One run: storms of faults and client writes, each followed by a calm in which the cluster must converge."""
+
+import functools
+import hashlib
+import time
+import traceback
+from collections.abc import Callable, Collection, Mapping, Sequence
+from random import Random
+
+import attrs
+import trio
+import trio.testing
+
+from controlplane.actors.context import Actor, Context
+from controlplane.autoscaler.provider import SimulatedProvider
+from controlplane.cluster import Cluster
+from controlplane.config import Config
+from controlplane.kubelet.simulated import SimulatedRuntime
+from controlplane.metrics import Metrics
+from controlplane.objects import kinds
+from controlplane.objects.kind import Kind
+from controlplane.scheduler.actor import Scheduler
+from controlplane.scheduler.config import default_profiles
+from controlplane.scheduler.profile import Profile
+from controlplane.soak.bugs import planted
+from controlplane.soak.determinism import seeded_task_order
+from controlplane.soak.faults.chaos import Chaos, seeded_rates
+from controlplane.soak.faults.lives import Lives
+from controlplane.soak.faults.machines import SlowRuntime, WatchedProvider, with_slow_pre_bind
+from controlplane.soak.faults.meddling import Meddler
+from controlplane.soak.faults.store import BootingStore, FaultyStore
+from controlplane.soak.invariants import convergence
+from controlplane.soak.invariants.running import KubeletWitness
+from controlplane.soak.invariants.scaling import AutoscalerWitness
+from controlplane.soak.invariants.scheduling import SchedulerWitness
+from controlplane.soak.invariants.stored import Truth
+from controlplane.soak.invariants.witness import Witness
+from controlplane.soak.scenario import Scenario, seeded_nodes
+from controlplane.soak.trace import Trace, Violation
+from controlplane.soak.workload import SECOND_SCHEDULER, Workload
+from controlplane.store.database import Database
+from controlplane.store.expiry import expire
+from controlplane.store.memory import MemoryStore
+from controlplane.store.protocol import Change
+
+EPOCH = 1_767_225_600  # 2026-01-01T00:00:00Z
+STORM_S = (200, 800)
+PROBE_S = 2  # for each ten nodes
+QUIET_S = 2000  # With no write for this long, and for the autoscaler's timers, the cluster has settled.
+SETTLE_QUIETS_MAX = 8
+STEPS_PER_INSTANT_MAX = 200_000  # Past this, something spins and the clock will never move.
+HISTORY_BYTES_MAX = 2**19
+
+
+@attrs.frozen
+class Options:
+    """Equal options give equal runs."""
+
+    seed: int = 0
+    duration_s: float = 3600  # of storms. The calms come on top.
+    nodes: int = 0  # 0: the seed's own number
+    faults: Collection[str] | None = None  # only these, of those that are on
+    bug: str = ""
+    config: Config | None = None
+    profiles: Sequence[Profile] = ()
+    actors: Mapping[str, Callable[[Context], Actor]] = attrs.field(factory=dict)  # the user's
+    checks: Sequence[Callable[[Database, Trace], Callable[[Kind, Change], None]]] = ()
+
+    @property
+    def rates(self) -> dict[str, float]:
+        rates = seeded_rates(self.seed) | dict(self.config.faults.soak if self.config else {})
+        return {
+            name: rate
+            for name, rate in rates.items()
+            if rate and (self.faults is None or name in self.faults)
+        }
+
+    @property
+    def node_count(self) -> int:
+        return self.nodes or seeded_nodes(self.seed)
+
+
+@attrs.frozen
+class Result:
+    seed: int
+    cluster_seconds: float  # under faults
+    calm_seconds: float
+    wall_seconds: float
+    pods: int  # created
+    faults: Mapping[str, int]  # how often each struck
+    violations: Sequence[Violation]  # A run ends at its first.
+    digest: str  # of every write, in order
+
+
+def run(options: Options) -> Result:
+    began, clock = time.perf_counter(), trio.testing.MockClock(autojump_threshold=0)
+    with seeded_task_order(options.seed), planted(options.bug):
+        result = trio.run(lambda: _Run(options).run(), clock=clock)
+    return attrs.evolve(result, wall_seconds=time.perf_counter() - began)
+
+
+class _Run(trio.abc.Instrument):
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._scenario = Scenario.derive(options.seed, options.node_count, options.config)
+        config = self._scenario.config
+        self._trace = Trace()
+        self._chaos = Chaos(options.seed, options.rates, self._trace)
+        self._truth = Truth(self._trace, config.feature_gates)
+        self._database = Database(_now, Random(f"{options.seed}/store"), config.feature_gates)
+        for table in self._database.tables.values():
+            table.history_bytes_max = HISTORY_BYTES_MAX
+        self._store = MemoryStore(self._database)
+        self._profiles = options.profiles or default_profiles()
+        self._schedulers: list[SchedulerWitness] = []
+        self._lives: list[Lives] = []
+        self._digest = hashlib.sha256()
+        self._written_at = 0.0
+        self._storm_s = 0.0
+        self._instant = (0.0, 0)  # a time, and the turns of the loop taken in it
+
+    async def run(self) -> Result:
+        trio.lowlevel.add_instrument(self)
+        try:
+            with self._trace.stop:
+                async with trio.open_nursery() as self._nursery:
+                    await self._weather(await self._start())
+                    self._nursery.cancel_scope.cancel()
+        except ExceptionGroup as group:
+            error: Exception = group
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            self._trace.violate("no-crash", "".join(traceback.format_exception(error, limit=-4)).strip())
+        trio.lowlevel.remove_instrument(self)
+        violation = self._trace.violation
+        return Result(
+            self._options.seed,
+            self._storm_s,
+            trio.current_time() - self._storm_s,
+            0,
+            self._truth.created,
+            dict(sorted(self._chaos.fired.items())),
+            [violation] if violation else [],
+            self._digest.hexdigest(),
+        )
+
+    def before_io_wait(self, timeout: float) -> None:
+        now = trio.current_time()
+        self._instant = now, self._instant[1] + 1 if self._instant[0] == now else 0
+        if self._instant[1] > STEPS_PER_INSTANT_MAX:
+            self._trace.violate("settles", "something keeps working, and time cannot pass")
+
+    def _changed(self, kind: Kind, change: Change) -> None:
+        self._digest.update(change.encoded)
+        if kind is not kinds.EVENT:
+            self._written_at = trio.current_time()
+            self._trace.note_change(change)
+            self._truth.changed(kind, change)
+
+    # The cluster
+
+    async def _start(self) -> Workload:
+        options, database, chaos, nursery = self._options, self._database, self._chaos, self._nursery
+        names = [profile.name for profile in self._profiles]
+        workload = Workload(options.seed, self._scenario, database, self._truth, chaos, names)
+        meddler = Meddler(database, chaos, workload, self._lives, nursery)
+        database.listeners += [self._changed, meddler.changed]
+        database.listeners += [check(database, self._trace) for check in options.checks]
+        for kind, obj in kinds.initial_objects():
+            database.create(kind, obj)
+        workload.set_up()
+        nursery.start_soon(expire, self._store, kinds.EVENT, kinds.EVENT.ttl_s)
+
+        groups = self._scenario.config.node_groups
+        scheduler, runtime = self._scheduler("scheduler"), SimulatedRuntime(_now)
+        kubelet = KubeletWitness(runtime, self._truth.nodes, self._trace)
+        autoscaler = AutoscalerWitness(groups, scheduler, self._truth, self._trace)
+        booting = BootingStore(self._store, chaos, nursery, "provider", Witness())
+        provider = SimulatedProvider(booting, groups, _now, Random(f"{options.seed}/provider"))
+        witnesses = {"kubelet": kubelet, "autoscaler": autoscaler, "controllers": Witness()}
+        main = self._cluster(scheduler, self._profiles, witnesses)(
+            runtime=SlowRuntime(runtime, chaos, kubelet), provider=WatchedProvider(provider, autoscaler)
+        )
+        await nursery.start(main.run)
+        if SECOND_SCHEDULER in chaos.rates:
+            second = self._cluster(self._scheduler("scheduler-2"), default_profiles(SECOND_SCHEDULER), {})
+            await nursery.start(second(seed=options.seed + 2**64).run)
+        for name, build in options.actors.items():
+            nursery.start_soon(self._live(name, main.context(name), build, Witness()).run)
+        return workload
+
+    def _scheduler(self, who: str) -> SchedulerWitness:
+        self._schedulers.append(SchedulerWitness(who, self._truth, self._trace, self._agrees))
+        return self._schedulers[-1]
+
+    def _cluster(
+        self, scheduler: SchedulerWitness, profiles: Sequence[Profile], others: Mapping[str, Witness]
+    ) -> "functools.partial[Cluster]":
+        witnesses = {"scheduler": scheduler, "binder": scheduler.binder, **others}
+        names = {"scheduler": scheduler.who, "binder": scheduler.binder.who}
+        return functools.partial(
+            Cluster,
+            self._store,
+            self._scenario.config,
+            Metrics(),
+            seed=self._options.seed,
+            now=_now,
+            actors=witnesses,
+            restart=False,
+            profiles=[with_slow_pre_bind(profile, self._chaos) for profile in profiles],
+            wrap=lambda name, context, build: self._live(
+                names.get(name, name), context, build, witnesses[name]
+            ),
+        )
+
+    def _live(self, who: str, context: Context, build: Callable[[Context], Actor], witness: Witness) -> Lives:
+        connect = functools.partial(FaultyStore, self._store, self._chaos, self._nursery)
+        self._lives.append(Lives(who, context, build, witness, connect, self._chaos))
+        return self._lives[-1]
+
+    def _agrees(self, scheduler: Scheduler, uid: str, node: str) -> bool:
+        """The model knows the built-in filters and workload. With the user's, ask the filters too."""
+        entry = scheduler.core.queue.entries.get(uid)
+        if not (entry and (self._options.profiles or self._options.actors)):
+            return True
+        return not any(
+            verdict.rejections for verdict in scheduler.core.explain(entry.pod) if verdict.name == node
+        )
+
+    # Time
+
+    async def _weather(self, workload: Workload) -> None:
+        random = Random(f"{self._options.seed}/weather")
+        while (left_s := self._options.duration_s - self._storm_s) > 0:
+            length_s, began = min(random.randint(*STORM_S), left_s), trio.current_time()
+            self._chaos.raging = True
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._probe)
+                    await workload.storm(length_s)
+                    nursery.cancel_scope.cancel()
+            finally:
+                self._storm_s += min(length_s, round(trio.current_time() - began, 3))
+            self._chaos.raging = False
+            await self._calm()
+
+    async def _probe(self) -> None:
+        while True:
+            await trio.sleep(PROBE_S * max(1, len(self._truth.nodes) // 10))
+            for scheduler in self._schedulers:
+                scheduler.probe()
+
+    async def _calm(self) -> None:
+        timers = self._scenario.config.autoscaler
+        quiet_s = QUIET_S + timers.scale_down_unneeded_time_s + timers.scale_down_delay_after_add_s
+        quiet_s += timers.scan_interval_s + self._scenario.config.faults.bind_delay_s
+        self._written_at = trio.current_time()
+        give_up_at = trio.current_time() + SETTLE_QUIETS_MAX * quiet_s
+        while trio.current_time() < self._written_at + quiet_s:
+            if trio.current_time() > give_up_at:
+                self._trace.violate(
+                    "settles", f"writes go on {SETTLE_QUIETS_MAX * quiet_s:.0f}s after the last fault"
+                )
+            await trio.sleep_until(self._written_at + quiet_s)
+        convergence.check_views(self._database, self._lives, self._trace)
+        convergence.check_pods(self._truth, self._schedulers, self._agrees, self._trace)
+        convergence.check_nodes(self._truth, self._trace)
+        await trio.lowlevel.checkpoint()
+
+
+def _now() -> float:
+    return EPOCH + trio.current_time()

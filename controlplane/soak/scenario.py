@@ -1,0 +1,70 @@
+"""The cluster and the mix of faults that a seed stands for."""
+
+from collections.abc import Mapping
+from random import Random
+
+import attrs
+
+from controlplane.config import AutoscalerConfig, Config, ControllersConfig, NodeGroup
+from controlplane.objects import quantity
+from controlplane.objects.meta import Json
+from controlplane.objects.placement import HOSTNAME, ZONE
+
+ZONES = ("a", "b")
+
+
+@attrs.frozen
+class Scenario:
+    config: Config
+    static_nodes: Mapping[str, Json]  # those that belong to no group
+    cpu_max: int  # millicores, with every group at its largest
+
+    @classmethod
+    def derive(cls, seed: int, nodes: int, config: Config | None) -> "Scenario":
+        """`nodes` is the most that the cluster can have, unless `config` brings groups of its own."""
+        random = Random(f"{seed}/scenario")
+        elastic = min(round(nodes * random.choice((0, 0.5, 0.7, 0.8))), nodes - 1)
+        config = config or _config(random, elastic)
+        static = [_node(index) for index in range(nodes - elastic if config.node_groups else nodes)]
+        cpu_max = 4000 * len(static)
+        cpu_max += sum(group.max_size * quantity.milli(group.capacity["cpu"]) for group in config.node_groups)
+        return cls(config, {node["metadata"]["name"]: node for node in static}, cpu_max)
+
+
+def seeded_nodes(seed: int) -> int:
+    return Random(f"{seed}/nodes").randint(3, 10)
+
+
+def _config(random: Random, elastic: int) -> Config:
+    sizes = random.choice(([elastic], [elastic - elastic // 2, elastic // 2]))
+    groups = tuple(
+        NodeGroup(
+            f"pool-{zone}",
+            {"cpu": "4", "memory": "16Gi"},
+            min_size=random.choice((0, 0, 1)),
+            max_size=size,
+            boot_time_s=random.choice((1, 10, 40)),
+            labels={ZONE: zone},
+        )
+        for zone, size in zip(ZONES, sizes, strict=False)
+        if size
+    )
+    patience_s = random.choice((0, 5, 30, 600))
+    autoscaler = AutoscalerConfig(
+        scan_interval_s=10 if patience_s > 5 else 5,
+        scale_down_unneeded_time_s=patience_s,
+        scale_down_delay_after_add_s=patience_s,
+        scale_down_delay_after_failure_s=min(patience_s, 180),
+        expander=random.choice(("least-waste", "most-pods", "random")),
+    )
+    return Config(groups, autoscaler, ControllersConfig(max_toleration_time_s=random.choice((20, 300))))
+
+
+def _node(index: int) -> Json:
+    name, room = f"node-{index}", {"cpu": "4", "memory": "16Gi", "pods": "110"}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {HOSTNAME: name, ZONE: ZONES[index % len(ZONES)]}},
+        "status": {"capacity": room, "conditions": [{"type": "Ready", "status": "True"}]},
+    }

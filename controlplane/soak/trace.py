@@ -1,0 +1,81 @@
+"""What has just happened, and the first thing that went wrong."""
+
+from collections import deque
+from collections.abc import Collection
+from contextvars import ContextVar
+
+import attrs
+import trio
+
+from controlplane.objects.meta import Json, dig
+from controlplane.store.protocol import Change
+
+NOTES_MAX = 5000
+STORY_LINES_MAX = 20
+
+WRITER = ContextVar("WRITER", default="client")  # who makes the write that is under way
+
+
+@attrs.frozen
+class Violation:
+    invariant: str
+    detail: str
+    at_s: float  # on the cluster's clock
+    story: tuple[str, ...] = ()  # the last events that concern the same pods and nodes
+
+
+class Trace:
+    """A subject is a pod's key or a node's name."""
+
+    def __init__(self) -> None:
+        self.violation: Violation | None = None
+        self.stop = trio.CancelScope()
+        self._notes: deque[tuple[float, str, str, tuple[str, ...]]] = deque(maxlen=NOTES_MAX)
+
+    def note(self, who: str, what: str, *subjects: str) -> None:
+        """A note with no subjects concerns whatever `who` did."""
+        self._notes.append((trio.current_time(), who, what, subjects))
+
+    def note_change(self, change: Change) -> None:
+        kind = change.obj["kind"]
+        if describe := {"Pod": _pod_state, "Node": _node_state}.get(kind):
+            state = "gone" if change.type == "DELETED" else describe(change.obj)
+            if not change.old or state != describe(change.old):
+                node = dig(change.obj, "spec", "nodeName") or dig(change.obj, "status", "nominatedNodeName")
+                what = f"{'' if change.old else 'new '}{kind.lower()} {change.key}: {state}"
+                self.note(WRITER.get(), what, change.key, node or "")
+
+    def violate(self, invariant: str, detail: str, *subjects: str) -> None:
+        """Ends the run, without raising into the code that was being watched."""
+        if not self.violation:
+            self.violation = Violation(
+                invariant, detail, trio.current_time(), self._story(set(subjects) - {""})
+            )
+            self.stop.cancel()
+
+    def _story(self, subjects: Collection[str]) -> tuple[str, ...]:
+        about = [note for note in self._notes if not subjects or any(each in subjects for each in note[3])]
+        about = about[-STORY_LINES_MAX:]
+        actors, began = {who for _, who, _, _ in about}, about[0][0] if about else 0
+        general = [note for note in self._notes if not note[3] and note[1] in actors and note[0] >= began]
+        chosen = {id(note) for note in (*about, *general[-STORY_LINES_MAX // 4 :])}
+        return tuple(
+            f"{note[0]:10.3f}s  {note[1]:<12} {note[2]}" for note in self._notes if id(note) in chosen
+        )
+
+
+def _pod_state(pod: Json) -> str:
+    node, status = pod["spec"].get("nodeName"), pod.get("status", {})
+    parts = [
+        status.get("phase"),
+        f"on {node}" if node else "unbound",
+        status.get("nominatedNodeName") and f"nominated to {status['nominatedNodeName']}",
+        status.get("reason"),
+        "deletionTimestamp" in pod["metadata"] and "terminating",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _node_state(node: Json) -> str:
+    taints = [f"tainted {taint['key']}" for taint in dig(node, "spec", "taints", default=())]
+    return ", ".join(taints + ["cordoned"] * dig(node, "spec", "unschedulable", default=False)) or "usable"

@@ -1,0 +1,193 @@
+"""Ordinary users of the cluster: services, rollouts, jobs and bare pods, in tides that fill and empty it."""
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+from random import Random
+
+import trio
+
+from controlplane.objects import kinds
+from controlplane.objects.errors import ApiError
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, key_of
+from controlplane.objects.patches import STRATEGIC
+from controlplane.objects.placement import HOSTNAME, PREFERRED, REQUIRED, ZONE
+from controlplane.soak.faults.chaos import Chaos
+from controlplane.soak.invariants.stored import Truth
+from controlplane.soak.scenario import ZONES, Scenario
+from controlplane.store.database import Database
+
+SECOND_SCHEDULER = "second-scheduler"
+GAP_S = 10  # between two actions, on average
+TIDE_S = 150
+PRIORITIES = {"low": -5, "high": 100, "top": 1000}
+APPS = ("web", "db", "cache")
+SETS = (kinds.DEPLOYMENT, kinds.DEPLOYMENT, kinds.DEPLOYMENT, kinds.STATEFUL_SET)
+
+
+class Workload:
+    """It writes straight to the database: its own writes never fail."""
+
+    def __init__(
+        self,
+        seed: int,
+        scenario: Scenario,
+        database: Database,
+        truth: Truth,
+        chaos: Chaos,
+        schedulers: Sequence[str],
+    ) -> None:
+        self.scenario = scenario
+        self.truth = truth
+        self._database = database
+        self._chaos = chaos
+        self._schedulers = schedulers
+        self._random = Random(f"{seed}/workload")
+        self._numbers = itertools.count(1)
+        self._rules = self._random.choice((0.05, 0.15, 0.3))  # the chance of each placement rule
+        self._replicas_max = max(3, min(scenario.cpu_max // 20_000, 12))
+        self._cpu_target = 0.0
+
+    def set_up(self) -> None:
+        for name, value in PRIORITIES.items():
+            self._create(kinds.PRIORITY_CLASS, name, value=value)
+        for node in self.scenario.static_nodes.values():
+            self._database.create(kinds.NODE, node)
+        for app in APPS:
+            self._create(kinds.SERVICE, app, spec={"clusterIP": "None", "selector": {"app": app}})
+        if self._random.random() < 0.3:
+            containers = [{"name": "c", "image": "agent:1", "resources": {"requests": {"cpu": "100m"}}}]
+            spec = {
+                "containers": containers,
+                "schedulerName": self._schedulers[0],
+                "priorityClassName": "top",
+            }
+            template = {"metadata": {"labels": {"app": "agent"}}, "spec": spec}
+            self._create(
+                kinds.DAEMON_SET,
+                "agent",
+                spec={"selector": {"matchLabels": {"app": "agent"}}, "template": template},
+            )
+
+    async def storm(self, length_s: float) -> None:
+        random = self._random
+        with trio.move_on_after(length_s):
+            while True:
+                self._cpu_target = self.scenario.cpu_max * random.choice((0.1, 0.3, 0.7, 1.0, 1.1, 1.3))
+                with trio.move_on_after(TIDE_S * random.uniform(0.3, 1.7)):
+                    while True:
+                        with contextlib.suppress(ApiError):
+                            self._act(random)
+                        await trio.sleep(random.expovariate(1 / GAP_S))
+
+    def _act(self, random: Random) -> None:
+        finished = [pod for pod in self.truth.pods.values() if not pod.live and not pod.terminating]
+        for pod in finished:
+            if not any(owner["kind"] == "Job" for owner in pod.raw["metadata"].get("ownerReferences", ())):
+                self._database.delete(kinds.POD, pod.key, {})
+        if random.random() < 0.1:
+            self._roll_out(random)
+        elif self.truth.cpu_wanted < self._cpu_target:
+            random.choice((self.add_pod, self.add_pod, self.add_pod, self._add_job, self._add_set))(random)
+        else:
+            random.choice((self._remove_pods, self._remove_set))(random)
+
+    def add_pod(self, random: Random, name: str = "", node: str = "") -> None:
+        pod = self._template(random, random.choice((0, 0, 5, 30, 200)))
+        pod["spec"]["nodeName"] = node
+        self._create(kinds.POD, name or f"pod-{next(self._numbers)}", **pod)
+
+    def _add_job(self, random: Random) -> None:
+        template = self._template(random, random.choice((2, 20, 60)))
+        template["metadata"]["annotations"]["controlplane.local/exit-code"] = random.choice("00001")
+        spec = {"completions": random.randint(1, 4), "parallelism": random.randint(1, 3), "backoffLimit": 2}
+        spec |= {"activeDeadlineSeconds": 600, "ttlSecondsAfterFinished": 30}
+        self._create(kinds.JOB, f"job-{next(self._numbers)}", spec={**spec, "template": template})
+
+    def _add_set(self, random: Random) -> None:
+        kind, name, template = random.choice(SETS), f"set-{next(self._numbers)}", self._template(random, 0)
+        template["metadata"]["labels"]["set"] = name
+        selector = {"matchLabels": {"set": name}}
+        spec: Json = {
+            "replicas": random.randint(1, self._replicas_max),
+            "selector": selector,
+            "template": template,
+        }
+        if kind is kinds.STATEFUL_SET and random.random() < 0.5:
+            claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+            spec["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": claim}]
+            spec["persistentVolumeClaimRetentionPolicy"] = {"whenDeleted": "Delete", "whenScaled": "Delete"}
+        owner = self._create(kind, name, spec={**spec, "revisionHistoryLimit": 1})
+        if random.random() < 0.3:
+            reference = {
+                "apiVersion": kind.api_version,
+                "kind": kind.name,
+                "name": name,
+                "uid": owner["metadata"]["uid"],
+            }
+            budget = {"maxUnavailable": 1, "selector": selector}
+            self._create(kinds.POD_DISRUPTION_BUDGET, name, {"ownerReferences": [reference]}, spec=budget)
+
+    def _some_set(self, random: Random) -> tuple[Kind, str]:
+        kind = random.choice(SETS)
+        return kind, random.choice(
+            [key_of(each) for each in self._database.each(kind.resource)] or ["default/none"]
+        )
+
+    def _roll_out(self, random: Random) -> None:
+        image = {"template": {"spec": {"containers": [{"name": "c", "image": f"app:{next(self._numbers)}"}]}}}
+        change = random.choice((image, {"replicas": random.randint(0, self._replicas_max)}))
+        self._database.patch(*self._some_set(random), {"spec": change}, STRATEGIC)
+
+    def _remove_set(self, random: Random) -> None:
+        self._database.delete(
+            *self._some_set(random), {"propagationPolicy": random.choice(("Background", "Foreground"))}
+        )
+
+    def _remove_pods(self, random: Random) -> None:
+        bare = [pod.key for pod in self.truth.pods.values() if "ownerReferences" not in pod.raw["metadata"]]
+        for key in random.sample(bare, min(len(bare), 3)):
+            self._database.delete(kinds.POD, key, {})
+
+    def _template(self, random: Random, run_for_s: int) -> Json:
+        """With `run_for_s` 0, a server."""
+        requests = {
+            "cpu": random.choice(("500m", "1", "1500m", "2", "3")),
+            "memory": random.choice(("1Gi", "6Gi")),
+        }
+        container: Json = {"name": "c", "image": "app:1", "resources": {"requests": requests}}
+        labels = {"app": random.choice(APPS)}
+        notes = {"controlplane.local/stop-delay": random.choice(("0s", "0s", "3s", "60s"))}
+        notes |= {"controlplane.local/run-for": f"{run_for_s}s"} if run_for_s else {}
+        second = self._chaos.strikes(SECOND_SCHEDULER)
+        spec: Json = {
+            "containers": [container],
+            "restartPolicy": "Never" if run_for_s else "Always",
+            "priorityClassName": random.choice(("", "", *PRIORITIES)),
+            "schedulerName": SECOND_SCHEDULER if second else random.choice(self._schedulers),
+            "affinity": {},
+        }
+        own, other = (
+            {"labelSelector": {"matchLabels": each}} for each in (dict(labels), {"app": random.choice(APPS)})
+        )
+        rules: list[tuple[Json, str, object]] = [
+            (container, "ports", [{"containerPort": 80, "hostPort": 80}]),
+            (spec, "nodeSelector", {ZONE: random.choice(ZONES)}),
+            (spec, "initContainers", [{"name": "init", "image": "init:1"}]),
+            (spec, "topologySpreadConstraints", [{**own, "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]),
+            (spec["affinity"], "podAntiAffinity", {REQUIRED: [{**own, "topologyKey": HOSTNAME}]}),
+            (spec["affinity"], "podAffinity", random.choice((
+                {REQUIRED: [{**other, "topologyKey": ZONE}]},
+                {PREFERRED: [{"weight": 50, "podAffinityTerm": {**other, "topologyKey": HOSTNAME}}]},
+            ))),
+        ]  # fmt: skip
+        for part, field, rule in rules:
+            if random.random() < self._rules:
+                part[field] = rule
+        return {"metadata": {"labels": labels, "annotations": notes}, "spec": spec}
+
+    def _create(self, kind: Kind, name: str, metadata: Json | None = None, **fields: object) -> Json:
+        metadata = {**(metadata or {}), "name": name, **({"namespace": "default"} if kind.namespaced else {})}
+        obj = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **fields}
+        return self._database.create(kind, obj)
