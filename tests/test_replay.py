@@ -11,7 +11,6 @@ import trio
 import trio.testing
 
 from controlplane.config import AutoscalerConfig, Config, NodeGroup
-from controlplane.objects import kinds
 from controlplane.soak.determinism import seeded_task_order
 from tests.support.scenes import FIXTURES, Scenes
 from tests.support.world import World
@@ -35,7 +34,7 @@ async def history(seed):
             world.create(pod)
             await trio.sleep(scenes.pick(0, 0, 3))
         await trio.sleep(3000)
-    assert any(pod["status"]["phase"] == "Succeeded" for pod in world.all(kinds.POD))
+    assert any(change.obj.get("status", {}).get("phase") == "Succeeded" for change in world.history)
     assert any(change.type == "DELETED" and change.obj["kind"] == "Node" for change in world.history)
     return hashlib.sha256(b"\n".join(change.encoded for change in world.history)).hexdigest()
 
