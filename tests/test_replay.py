@@ -10,8 +10,8 @@ from random import Random
 import trio
 import trio.testing
 
+from controlplane.actors.determinism import seeded_task_order
 from controlplane.config import AutoscalerConfig, Config, NodeGroup
-from controlplane.soak.determinism import seeded_task_order
 from tests.support.scenes import FIXTURES, Scenes
 from tests.support.world import World
 

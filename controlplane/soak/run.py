@@ -12,6 +12,7 @@ import trio
 import trio.testing
 
 from controlplane.actors.context import Actor, Context
+from controlplane.actors.determinism import seeded_task_order
 from controlplane.autoscaler.provider import SimulatedProvider
 from controlplane.cluster import Cluster
 from controlplane.config import Config
@@ -23,7 +24,6 @@ from controlplane.scheduler.actor import Scheduler
 from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.profile import Profile
 from controlplane.soak.bugs import planted
-from controlplane.soak.determinism import seeded_task_order
 from controlplane.soak.faults.chaos import Chaos, seeded_rates
 from controlplane.soak.faults.lives import Lives
 from controlplane.soak.faults.machines import SlowRuntime, WatchedProvider, with_slow_pre_bind
