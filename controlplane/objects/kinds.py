@@ -1,5 +1,6 @@
 """The table of built-in kinds, and the objects that a new cluster starts with."""
 
+import re
 from typing import Any
 
 from controlplane.objects import names
@@ -175,6 +176,75 @@ RUNTIME_CLASS = Kind(
     namespaced=False,
     rules=runtime_classes.RuntimeClassRules(),
 )
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps", short_names=("cm",))
+SECRET = Kind("v1", "Secret", "secrets", fields=_paths("type"))
+SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts", short_names=("sa",))
+HORIZONTAL_POD_AUTOSCALER = Kind(
+    "autoscaling/v2",
+    "HorizontalPodAutoscaler",
+    "horizontalpodautoscalers",
+    short_names=("hpa",),
+    categories=("all",),
+    subresources=("status",),
+)
+
+_ADMISSION, _RBAC = "admissionregistration.k8s.io/v1", "rbac.authorization.k8s.io/v1"
+_NETWORKING, _RESOURCE, _STORAGE = "networking.k8s.io/v1", "resource.k8s.io/v1", "storage.k8s.io/v1"
+_FLOW_CONTROL = "flowcontrol.apiserver.k8s.io/v1"
+_CLUSTER: Json = {"namespaced": False}
+_STATUS: Json = {"subresources": ("status",)}
+_COUNTED: Json = {"generation": True}
+_EXTENSION: Json = {"namespaced": False, "categories": ("api-extensions",)}
+_ANY_NAME: Json = {"name_faults": names.path_segment}
+
+
+def _row(api_version: str, name: str, short_name: str = "", **more: Any) -> Kind:
+    plural = re.sub("(?<=s)$", "e", re.sub("y$", "ie", name.lower())) + "s"
+    return Kind(api_version, name, plural, short_names=(short_name,) if short_name else (), **more)
+
+
+# No actor reads or writes these.
+STORED_ONLY: tuple[Kind, ...] = (
+    CONFIG_MAP,
+    SECRET,
+    HORIZONTAL_POD_AUTOSCALER,
+    Kind("v1", "Endpoints", "endpoints", short_names=("ep",)),
+    _row("v1", "PodTemplate", **_COUNTED),
+    _row("v1", "ResourceQuota", "quota", **_STATUS),
+    _row("discovery.k8s.io/v1", "EndpointSlice", **_COUNTED),
+    _row(_NETWORKING, "Ingress", "ing", **_STATUS, **_COUNTED),
+    _row(_NETWORKING, "IngressClass", **_CLUSTER, **_COUNTED),
+    _row(_NETWORKING, "NetworkPolicy", "netpol", **_COUNTED),
+    _row(_NETWORKING, "IPAddress", "ip", **_CLUSTER, **_ANY_NAME),
+    _row(_NETWORKING, "ServiceCIDR", **_CLUSTER, **_STATUS),
+    _row(_RBAC, "Role", **_ANY_NAME),
+    _row(_RBAC, "RoleBinding", **_ANY_NAME),
+    _row(_RBAC, "ClusterRole", **_CLUSTER, **_ANY_NAME),
+    _row(_RBAC, "ClusterRoleBinding", **_CLUSTER, **_ANY_NAME),
+    _row(_ADMISSION, "MutatingWebhookConfiguration", **_EXTENSION, **_COUNTED),
+    _row(_ADMISSION, "ValidatingWebhookConfiguration", **_EXTENSION, **_COUNTED),
+    _row(_ADMISSION, "ValidatingAdmissionPolicy", **_EXTENSION, **_STATUS, **_COUNTED),
+    _row(_ADMISSION, "ValidatingAdmissionPolicyBinding", **_EXTENSION, **_COUNTED),
+    _row("apiregistration.k8s.io/v1", "APIService", **_EXTENSION, **_STATUS, **_ANY_NAME),
+    _row(
+        "certificates.k8s.io/v1",
+        "CertificateSigningRequest",
+        "csr",
+        fields=_paths("spec.signerName"),
+        **_CLUSTER,
+        **_STATUS,
+        **_ANY_NAME,
+    ),
+    _row(_FLOW_CONTROL, "FlowSchema", **_CLUSTER, **_STATUS, **_COUNTED),
+    _row(_FLOW_CONTROL, "PriorityLevelConfiguration", **_CLUSTER, **_STATUS, **_COUNTED),
+    _row(_RESOURCE, "DeviceClass", **_CLUSTER, **_COUNTED),
+    _row(_RESOURCE, "ResourceClaim", **_STATUS),
+    _row(_RESOURCE, "ResourceClaimTemplate"),
+    _row(_RESOURCE, "ResourceSlice", fields=_paths("spec.nodeName spec.driver"), **_CLUSTER, **_COUNTED),
+    _row(_STORAGE, "CSIStorageCapacity"),
+    _row(_STORAGE, "VolumeAttachment", **_CLUSTER, **_STATUS),
+    _row(_STORAGE, "VolumeAttributesClass", "vac", **_CLUSTER),
+)
 
 BUILT_IN: tuple[Kind, ...] = (
     NAMESPACE,
@@ -200,6 +270,8 @@ BUILT_IN: tuple[Kind, ...] = (
     CONTROLLER_REVISION,
     CRON_JOB,
     JOB,
+    SERVICE_ACCOUNT,
+    *STORED_ONLY,
 )
 
 
