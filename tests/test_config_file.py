@@ -4,7 +4,7 @@ import re
 import attrs
 import pytest
 
-from controlplane.config import AutoscalerConfig, Config, Faults, NodeGroup
+from controlplane.config import AutoscalerConfig, Config, ControllersConfig, Faults, NodeGroup
 from controlplane.config_file import load_config
 from controlplane.objects.errors import InputError
 from controlplane.objects.gates import Gates
@@ -59,7 +59,7 @@ def test_every_key_is_read(load):
 
 def test_the_manual_has_a_row_for_every_key_and_an_example_that_loads(load):
     manual = (ROOT / "docs/configuration.md").read_text()
-    classes = NodeGroup, AutoscalerConfig, Gates, Faults
+    classes = NodeGroup, AutoscalerConfig, ControllersConfig, Gates, Faults
     keys = {key_for(field) for cls in classes for field in attrs.fields(cls)}
     assert keys - set(re.findall(r"^\| `(\w+)` \|", manual, re.M)) == set()
     assert attrs.evolve(load(re.search(r"```yaml\n(.*?)```", manual, re.S)[1]), node_groups=()) == Config()

@@ -20,7 +20,8 @@ class Status:
         self._deployment = deployment
         self._now = now
         self._deadline_s: int = deployment["spec"]["progressDeadlineSeconds"]
-        self._conditions = {each["type"]: each for each in deployment["status"].get("conditions", ())}
+        conditions: list[Json] = deployment["status"].get("conditions", [])
+        self._conditions: dict[str, Json] = {each["type"]: each for each in conditions}
         self.fields: Json = dict(deployment["status"])
 
     @property

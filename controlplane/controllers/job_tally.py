@@ -220,7 +220,8 @@ def _matches(rule: Json, pod: Json) -> Iterator[str]:
     for pattern in rule.get("onPodConditions", ()):
         if condition_of(pod, pattern["type"]).get("status") == pattern["status"]:
             yield f"Pod {key_of(pod)} has condition {pattern['type']}"
-    for container in _containers(pod) if (codes := rule.get("onExitCodes")) else ():
+    codes = rule.get("onExitCodes", EMPTY)
+    for container in _containers(pod) if codes else ():
         name, code = container["name"], dig(container, "state", "terminated", "exitCode")
         if (
             code

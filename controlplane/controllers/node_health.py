@@ -5,9 +5,9 @@ No heartbeat is stored. A kubelet is silent for as long as its node carries the 
 
 from controlplane.controllers.client import Client
 from controlplane.controllers.frame import Frame
-from controlplane.objects.annotations import KUBELET, KUBELET_STOPPED
+from controlplane.objects.annotations import is_stopped
 from controlplane.objects.kinds import NODE, POD
-from controlplane.objects.meta import Json, condition_of, dig, with_condition
+from controlplane.objects.meta import Json, condition_of, with_condition
 from controlplane.objects.times import timestamp
 
 REPORTED = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
@@ -26,7 +26,7 @@ class NodeHealth:
 
     def _node_changed(self, old: Json | None, new: Json | None) -> None:
         name = (new or old or {})["metadata"]["name"]
-        if new and dig(new, "metadata", "annotations", KUBELET) == KUBELET_STOPPED:
+        if new and is_stopped(new):
             self._silent_since.setdefault(name, self._frame.context.now())
         else:
             self._silent_since.pop(name, None)

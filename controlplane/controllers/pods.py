@@ -71,7 +71,7 @@ class Availability:
         condition = condition_of(pod, "Ready")
         if condition.get("status") != "True" or not self._wait_s:
             return condition.get("status") == "True"
-        due = (seconds_of(condition.get("lastTransitionTime")) or math.inf) + self._wait_s
+        due: float = (seconds_of(condition.get("lastTransitionTime")) or math.inf) + self._wait_s
         if self._now < due < self._next:
             self._next = due
             self._frame.wake_at(self._key, due)

@@ -16,6 +16,7 @@ from controlplane.kubelet.restore import sandbox_of, was_admitted
 from controlplane.kubelet.runtime import Runtime, Sandbox
 from controlplane.kubelet.status import CRASH_LOOP, container_statuses, pod_label, pod_status, rejected_status
 from controlplane.kubelet.workers import Host, Worker
+from controlplane.objects.annotations import is_stopped
 from controlplane.objects.errors import Conflict, NotFound
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import Json, dig, version_of
@@ -76,7 +77,7 @@ class Kubelet:
         name = (new or old or {})["metadata"]["name"]
         host = self._host(name)
         before = host.node is None, host.ip
-        host.node = Node.parse(new) if new and not nodes.is_stopped(new) else None
+        host.node = Node.parse(new) if new and not is_stopped(new) else None
         if new:
             host.ip = host_ip(new)
             if nodes.needs_report(new):

@@ -1,8 +1,8 @@
 """What the kubelet writes on a node."""
 
 from controlplane.kubelet.addresses import host_ip
-from controlplane.objects.annotations import KUBELET, KUBELET_STOPPED
-from controlplane.objects.meta import EMPTY, Json, condition_of, dig, replace_in, with_condition
+from controlplane.objects.annotations import is_stopped
+from controlplane.objects.meta import EMPTY, Json, condition_of, replace_in, with_condition
 
 DEFAULT_PODS = "110"
 HEALTHY = (
@@ -11,10 +11,6 @@ HEALTHY = (
     ("PIDPressure", "False", "KubeletHasSufficientPID", "kubelet has sufficient PID available"),
     ("Ready", "True", "KubeletReady", "kubelet is posting ready status"),
 )
-
-
-def is_stopped(node: Json) -> bool:
-    return bool(dig(node, "metadata", "annotations", KUBELET) == KUBELET_STOPPED)
 
 
 def needs_report(node: Json) -> bool:

@@ -3,12 +3,17 @@
 import re
 
 from controlplane.objects.errors import quote
+from controlplane.objects.meta import Json, dig
 
 START_DELAY = "controlplane.local/start-delay"
 RUN_FOR = "controlplane.local/run-for"
 EXIT_CODE = "controlplane.local/exit-code"
 STOP_DELAY = "controlplane.local/stop-delay"
 KUBELET, KUBELET_STOPPED = "controlplane.local/kubelet", "stopped"
+
+
+def is_stopped(node: Json) -> bool:
+    return bool(dig(node, "metadata", "annotations", KUBELET) == KUBELET_STOPPED)
 
 
 def parse_exit_code(text: str) -> int:

@@ -1,4 +1,4 @@
-"""A CronJob's schedule. The cron libraries accept other syntax than Kubernetes, and differ over summer time."""
+"""A CronJob's schedule. Cron libraries accept other syntax than Kubernetes, and differ over summer time."""
 
 import re
 from collections.abc import Sequence

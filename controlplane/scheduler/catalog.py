@@ -4,15 +4,21 @@ from collections.abc import Callable, Iterator, Mapping
 
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import EMPTY, Json, dig, key_of
+from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of, make_key
 from controlplane.objects.selectors import NOTHING, Selector, equal_to, label_selector
 from controlplane.objects.views import Pod
 from controlplane.scheduler.index import SelectorIndex
 from controlplane.scheduler.storage import Storage
 
+# The controllers whose pods are spread by default, as an owner reference names them.
+OWNERS = {
+    (kind.api_version, kind.name): kind
+    for kind in (kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.REPLICATION_CONTROLLER)
+}
 WATCHED = (
     kinds.NAMESPACE,
     kinds.SERVICE,
+    *OWNERS.values(),
     kinds.POD_DISRUPTION_BUDGET,
     kinds.STORAGE_CLASS,
     kinds.CSI_DRIVER,
@@ -56,6 +62,12 @@ class Catalog:
             self.objects[kinds.NAMESPACE], name, "metadata", "labels", default=EMPTY
         )
         return labels
+
+    def owner_of(self, pod: Pod) -> Json | None:
+        """The pod's controller, if it is of one of the `OWNERS`. Like upstream, this goes by name alone."""
+        reference = controller_of(pod.raw)
+        kind = OWNERS.get((reference.get("apiVersion", ""), reference.get("kind", "")))
+        return self.objects[kind].get(make_key(pod.namespace, reference["name"])) if kind else None
 
     def selecting(self, kind: Kind, pod: Pod) -> Iterator[Json]:
         """The objects of a kind, in the pod's namespace, whose selector matches it."""

@@ -40,9 +40,13 @@ def test_a_pod_gets_its_defaults_and_its_argument_is_left_alone():
 
 
 def test_a_template_gets_the_checks_and_defaults_of_a_spec_but_not_those_of_a_pod():
-    findings, template = Findings(), bare_pod({"resources": {"limits": {"cpu": 1}}}, restartPolicy="Maybe")
-    spec = conform(DEPLOYMENT, {"spec": {"template": template}}, None, findings)["spec"]["template"]["spec"]
-    assert [cause.field for cause in findings.causes] == ["spec.template.spec.restartPolicy"]
+    findings, template = Findings(), bare_pod({"resources": {"limits": {"cpu": 1}}}, hostname="-")
+    given = {
+        "selector": {"matchLabels": {"a": "b"}},
+        "template": template | {"metadata": {"labels": {"a": "b"}}},
+    }
+    spec = conform(DEPLOYMENT, {"spec": given}, None, findings)["spec"]["template"]["spec"]
+    assert [cause.field for cause in findings.causes] == ["spec.template.spec.hostname"]
     assert (spec["dnsPolicy"], spec["containers"][0]["resources"]) == (
         "ClusterFirst",
         {"limits": {"cpu": "1"}},

@@ -190,7 +190,8 @@ async def test_a_plugin_that_goes_wrong_fails_that_attempt_only(
 
 def test_a_plugin_is_found_beside_the_config_or_by_entry_point(configure, tmp_path, monkeypatch):
     (tmp_path / "beside_the_config.py").write_text(
-        "from controlplane.plugins import Plugin\nclass Mine(Plugin):\n    def score(self, pod, node): return 1\n"
+        "from controlplane.plugins import Plugin\n"
+        "class Mine(Plugin):\n    def score(self, pod, node): return 1\n"
     )
     point = importlib.metadata.EntryPoint("Gangs", "controlplane.examples.gang:Gang", "controlplane.plugins")
     monkeypatch.setattr(importlib.metadata, "entry_points", importlib.metadata.EntryPoints([point]).select)

@@ -55,7 +55,7 @@ def with_verdict(budget: Json, now: str, failure: str = "") -> Json:
 
 def _spares_unready(budget: Json) -> bool:
     status = budget.get("status", EMPTY)
-    return (
+    return bool(
         dig(budget, "spec", "unhealthyPodEvictionPolicy") == "AlwaysAllow"
         or status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0
     )

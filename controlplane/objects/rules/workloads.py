@@ -58,8 +58,8 @@ class StatefulSetRules(Rules):
         mutable = dict.fromkeys(_STATEFUL_MUTABLE)
         if write.old and replace(obj["spec"], **mutable) != replace(write.old["spec"], **mutable):
             *most, last = (f"'{field}'" for field in _STATEFUL_MUTABLE)
-            why = f"updates to statefulset spec for fields other than {', '.join(most)} and {last} are forbidden"
-            yield forbidden("spec", why)
+            others = f"fields other than {', '.join(most)} and {last}"
+            yield forbidden("spec", f"updates to statefulset spec for {others} are forbidden")
 
 
 class RevisionRules(Rules):

@@ -8,13 +8,13 @@ from typing import Literal
 import attrs
 import numpy as np
 
-from controlplane.objects import kinds
+from controlplane.objects import kinds, workloads
 from controlplane.objects.meta import Json
 from controlplane.objects.placement import HOSTNAME, ZONE, PodQuery, Spread
 from controlplane.objects.selectors import NOTHING, Requirement, Selector, equal_to
 from controlplane.objects.views import Pod
 from controlplane.scheduler import topics
-from controlplane.scheduler.catalog import selector_of
+from controlplane.scheduler.catalog import OWNERS, selector_of
 from controlplane.scheduler.index import anchors
 from controlplane.scheduler.ledger import Census, Ledger
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin, Refusal
@@ -76,7 +76,7 @@ class PodTopologySpread(Plugin):
                 *topics.came(tags),
                 *topics.left(tags),
                 *topics.ending(tags),
-                *(() if pod.spec.spreads else [kinds.SERVICE]),
+                *(() if pod.spec.spreads else [kinds.SERVICE, *OWNERS.values()]),
             ]
             missing = column.codes == 0
             yield Refusal(
@@ -118,6 +118,8 @@ def _default_selector(pod: Pod, table: Table) -> Selector | None:
     requirements: list[Requirement] = []
     for service in table.catalog.selecting(kinds.SERVICE, pod):
         requirements += selector_of(kinds.SERVICE, service).requirements
+    if owner := table.catalog.owner_of(pod):
+        requirements += workloads.selector_of(owner).requirements
     return Selector.of(requirements) if requirements else None
 
 
