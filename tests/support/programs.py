@@ -1,4 +1,4 @@
-"""Real Kubernetes programs, which `tools/check` installs."""
+"""The real programs that tests drive, which `tools/check` installs."""
 
 import os
 from pathlib import Path
@@ -9,8 +9,8 @@ ROOT = Path(__file__).parents[2]
 
 
 def program(name):
-    """The path of kubectl, kube-scheduler or the like, in $K8S_BIN or .tools. Skips the test without it."""
-    path = Path(os.environ.get("K8S_BIN") or ROOT / ".tools" / "kubernetes" / "bin") / name
-    if not path.exists():
-        pytest.skip(f"{name} 1.34 is not installed: run tools/check, or set K8S_BIN to its folder")
-    return str(path)
+    """The path of kubectl, helm or the like, in $K8S_BIN or else .tools. Skips the test without it."""
+    for folder in filter(None, (os.environ.get("K8S_BIN"), ROOT / ".tools" / "programs" / "bin")):
+        if (path := Path(folder, name)).exists():
+            return str(path)
+    pytest.skip(f"{name} is not installed: run tools/check, or set K8S_BIN to its folder")
