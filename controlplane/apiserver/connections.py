@@ -36,7 +36,7 @@ class Service(Protocol):
         """Raise an ApiError to refuse a request before its body is read."""
 
     async def respond(self, request: Request) -> Reply:
-        """May raise an ApiError."""
+        """May raise an ApiError, or ConnectionAbortedError to close the connection with no reply."""
 
 
 async def serve_http(
@@ -141,6 +141,8 @@ class Connection:
             return await self._service.respond(request)
         except ApiError as error:
             return refusal_reply(error)
+        except ConnectionAbortedError:
+            raise
         except Exception:
             path = request.target.partition(b"?")[0].decode("latin-1")
             structlog.get_logger().exception("request_crashed", method=request.method, path=path)

@@ -30,23 +30,31 @@ async def route(store: MemoryStore, request: Request, path: list[str], query: di
     """Answer a request to the API, once all that the answer may reflect is on disk. A refusal waits too."""
     call = None
     try:
-        match path:
-            case ["api", version, *rest] if rest:
-                call, handler = _resolve(store, request, query, "", version, rest)
-                reply = await handler(call)
-            case ["apis", group, version, *rest] if group and rest:
-                call, handler = _resolve(store, request, query, group, version, rest)
-                reply = await handler(call)
-            case _:
-                reply = discovery.describe(request, path, store.database.kinds.values())
-                if request.method not in ("GET", "HEAD"):
-                    raise no_such_method()
+        if found := resolve(store, request, path, query):
+            call, handler = found
+            reply = await handler(call)
+        else:
+            reply = discovery.describe(request, path, store.database.kinds.values())
+            if request.method not in ("GET", "HEAD"):
+                raise no_such_method()
     except ApiError as error:
         reply = refusal_reply(error)
     if call and call.warnings:
         reply.headers = [*reply.headers, *call.warning_headers()]
     await store.durable(store.database.version)
     return reply
+
+
+def resolve(
+    store: MemoryStore, request: Request, path: list[str], query: dict[str, str]
+) -> tuple[Call, Handler] | None:
+    """None if the path is not about objects. Raises ApiError if it is, and nothing serves it."""
+    match path:
+        case ["api", version, *rest] if rest:
+            return _resolve(store, request, query, "", version, rest)
+        case ["apis", group, version, *rest] if group and rest:
+            return _resolve(store, request, query, group, version, rest)
+    return None
 
 
 def _resolve(

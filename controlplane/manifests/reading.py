@@ -36,7 +36,7 @@ def read_manifests(names: Iterable[str]) -> list[Manifest]:
             raise InputError(f"{name}: no objects in it")
         for source, documents in sources.items():
             for document in documents:
-                manifests += _objects(document.value, f"{source}: {document.place}")
+                manifests += objects_in(document.value, f"{source}: {document.place}")
     return manifests
 
 
@@ -51,7 +51,7 @@ def _files(name: str) -> list[Path]:
     return [p for p in inside if p.suffix.lower() in SUFFIXES and p.name[0] != "." and not p.is_dir()]
 
 
-def _objects(value: Any, place: str) -> Iterator[Manifest]:
+def objects_in(value: Any, place: str) -> Iterator[Manifest]:
     if not isinstance(value, dict):
         raise InputError(f"{place}: expected an object with a kind, not {quote(value)}")
     kind = _field(value, "kind", str, place)
@@ -60,7 +60,7 @@ def _objects(value: Any, place: str) -> Iterator[Manifest]:
         implied = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
         for index, item in enumerate(_field(value, "items", list, place) if value["items"] else ()):
             whole = implied | item if isinstance(item, dict) and implied["kind"] else item
-            yield from _objects(whole, f"{place}, items[{index}]")
+            yield from objects_in(whole, f"{place}, items[{index}]")
     elif "items" in value and "metadata" not in value:
         raise InputError(f'{place}: kind: {quote(kind)} has items, but is not "List", "PodList" or the like')
     else:
