@@ -7,6 +7,7 @@ import click
 
 from controlplane import __version__
 from controlplane.cli.serve import serve
+from controlplane.cli.soak import soak
 
 
 class _Commands(click.Group):
@@ -34,3 +35,4 @@ def main() -> None:
 
 
 main.add_command(serve)
+main.add_command(soak)

@@ -12,6 +12,7 @@ import trio
 
 # Stored objects hold no cycles, so collections find little, and a full one walks every object.
 GC_THRESHOLDS = (50_000, 20, 1_000)
+SIMULATION_GC_THRESHOLDS = (20_000, 5, 2)  # An actor that is wiped does leave cycles.
 
 
 def set_up_logging() -> None:
@@ -33,6 +34,13 @@ def set_up_logging() -> None:
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
+
+
+def set_up_simulation() -> None:
+    """For runs on the virtual clock. Their logs would tell of a cluster that does not exist."""
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+    gc.freeze()
+    gc.set_threshold(*SIMULATION_GC_THRESHOLDS)
 
 
 def run_until_signalled(service: Callable[..., Awaitable[None]], announce: Callable[[Any], None]) -> None:

@@ -100,11 +100,9 @@ def _(original: Override, self: Core, assumption: Any, now: float) -> None:
     original(self, assumption, now)
 
     def expire() -> None:
-        if (
-            self._assumptions.get(uid := assumption.request.pod.uid) is assumption
-            and assumption.request.in_doubt
-        ):
-            self.remove_pod(uid)
+        request = assumption.request
+        if request.in_doubt and not request.closed:
+            self.remove_pod(request.pod.uid)
 
     _later(30, expire)
 
@@ -177,7 +175,7 @@ def _(original: Override, self: Queue, entry: Any, *rest: Any) -> None:
     """An attempt takes a second, and what happens in it is not replayed."""
 
     def park() -> None:
-        if self.entries.get(entry.pod.uid) is entry:
+        if entry in self.entries.values():
             self._missed.clear()
             entry.stirred = False
             original(self, entry, *rest)

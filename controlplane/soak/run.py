@@ -3,8 +3,7 @@
 import functools
 import hashlib
 import time
-import traceback
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from random import Random
 
 import attrs
@@ -15,7 +14,6 @@ from controlplane.actors.context import Actor, Context
 from controlplane.actors.determinism import seeded_task_order
 from controlplane.autoscaler.provider import SimulatedProvider
 from controlplane.cluster import Cluster
-from controlplane.config import Config
 from controlplane.kubelet.simulated import SimulatedRuntime
 from controlplane.metrics import Metrics
 from controlplane.objects import kinds
@@ -24,7 +22,7 @@ from controlplane.scheduler.actor import Scheduler
 from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.profile import Profile
 from controlplane.soak.bugs import planted
-from controlplane.soak.faults.chaos import Chaos, seeded_rates
+from controlplane.soak.faults.chaos import Chaos
 from controlplane.soak.faults.lives import Lives
 from controlplane.soak.faults.machines import SlowRuntime, WatchedProvider, with_slow_pre_bind
 from controlplane.soak.faults.meddling import Meddler
@@ -35,8 +33,10 @@ from controlplane.soak.invariants.scaling import AutoscalerWitness
 from controlplane.soak.invariants.scheduling import SchedulerWitness
 from controlplane.soak.invariants.stored import Truth
 from controlplane.soak.invariants.witness import Witness
-from controlplane.soak.scenario import Scenario, seeded_nodes
+from controlplane.soak.options import Options
+from controlplane.soak.scenario import Scenario
 from controlplane.soak.trace import Trace, Violation
+from controlplane.soak.users import HostedActor, Judge
 from controlplane.soak.workload import SECOND_SCHEDULER, Workload
 from controlplane.store.database import Database
 from controlplane.store.expiry import expire
@@ -53,34 +53,6 @@ HISTORY_BYTES_MAX = 2**19
 
 
 @attrs.frozen
-class Options:
-    """Equal options give equal runs."""
-
-    seed: int = 0
-    duration_s: float = 3600  # of storms. The calms come on top.
-    nodes: int = 0  # 0: the seed's own number
-    faults: Collection[str] | None = None  # only these, of those that are on
-    bug: str = ""
-    config: Config | None = None
-    profiles: Sequence[Profile] = ()
-    actors: Mapping[str, Callable[[Context], Actor]] = attrs.field(factory=dict)  # the user's
-    checks: Sequence[Callable[[Database, Trace], Callable[[Kind, Change], None]]] = ()
-
-    @property
-    def rates(self) -> dict[str, float]:
-        rates = seeded_rates(self.seed) | dict(self.config.faults.soak if self.config else {})
-        return {
-            name: rate
-            for name, rate in rates.items()
-            if rate and (self.faults is None or name in self.faults)
-        }
-
-    @property
-    def node_count(self) -> int:
-        return self.nodes or seeded_nodes(self.seed)
-
-
-@attrs.frozen
 class Result:
     seed: int
     cluster_seconds: float  # under faults
@@ -90,27 +62,31 @@ class Result:
     faults: Mapping[str, int]  # how often each struck
     violations: Sequence[Violation]  # A run ends at its first.
     digest: str  # of every write, in order
+    replay_s: float  # a duration, near the shortest, that gives the same run
 
 
-def run(options: Options) -> Result:
+def run(options: Options, stormed: Callable[[float], None] = lambda seconds: None) -> Result:
+    """`stormed` is told the length of each storm that has passed."""
     began, clock = time.perf_counter(), trio.testing.MockClock(autojump_threshold=0)
     with seeded_task_order(options.seed), planted(options.bug):
-        result = trio.run(lambda: _Run(options).run(), clock=clock)
-    return attrs.evolve(result, wall_seconds=time.perf_counter() - began)
+        result = trio.run(lambda: _Run(options, stormed).run(), clock=clock)
+    return attrs.evolve(result, wall_seconds=round(time.perf_counter() - began, 3))
 
 
 class _Run(trio.abc.Instrument):
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, stormed: Callable[[float], None]) -> None:
         self._options = options
+        self._stormed = stormed
         self._scenario = Scenario.derive(options.seed, options.node_count, options.config)
         config = self._scenario.config
-        self._trace = Trace()
+        self._trace = Trace(options.actors)
         self._chaos = Chaos(options.seed, options.rates, self._trace)
         self._truth = Truth(self._trace, config.feature_gates)
         self._database = Database(_now, Random(f"{options.seed}/store"), config.feature_gates)
         for table in self._database.tables.values():
             table.history_bytes_max = HISTORY_BYTES_MAX
         self._store = MemoryStore(self._database)
+        self._judge = Judge(options.invariants, self._database, self._trace)
         self._profiles = options.profiles or default_profiles()
         self._schedulers: list[SchedulerWitness] = []
         self._lives: list[Lives] = []
@@ -126,22 +102,20 @@ class _Run(trio.abc.Instrument):
                 async with trio.open_nursery() as self._nursery:
                     await self._weather(await self._start())
                     self._nursery.cancel_scope.cancel()
-        except ExceptionGroup as group:
-            error: Exception = group
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
-            self._trace.violate("no-crash", "".join(traceback.format_exception(error, limit=-4)).strip())
+        except* (Exception, SystemExit) as group:
+            self._trace.crash(group)
         trio.lowlevel.remove_instrument(self)
-        violation = self._trace.violation
+        violation, storm_s = self._trace.violation, self._storm_s
         return Result(
             self._options.seed,
-            self._storm_s,
-            trio.current_time() - self._storm_s,
+            storm_s,
+            round(trio.current_time() - storm_s),
             0,
             self._truth.created,
             dict(sorted(self._chaos.fired.items())),
             [violation] if violation else [],
             self._digest.hexdigest(),
+            min(int(storm_s) + 1, self._options.duration_s) if self._chaos.raging else storm_s,
         )
 
     def before_io_wait(self, timeout: float) -> None:
@@ -164,12 +138,13 @@ class _Run(trio.abc.Instrument):
         names = [profile.name for profile in self._profiles]
         workload = Workload(options.seed, self._scenario, database, self._truth, chaos, names)
         meddler = Meddler(database, chaos, workload, self._lives, nursery)
-        database.listeners += [self._changed, meddler.changed]
-        database.listeners += [check(database, self._trace) for check in options.checks]
+        database.listeners += [self._changed, meddler.changed] + [self._judge.changed] * bool(
+            options.invariants
+        )
         for kind, obj in kinds.initial_objects():
             database.create(kind, obj)
         workload.set_up()
-        nursery.start_soon(expire, self._store, kinds.EVENT, kinds.EVENT.ttl_s)
+        nursery.start_soon(expire, self._store, kinds.EVENT, kinds.EVENT_TTL_S)
 
         groups = self._scenario.config.node_groups
         scheduler, runtime = self._scheduler("scheduler"), SimulatedRuntime(_now)
@@ -185,7 +160,8 @@ class _Run(trio.abc.Instrument):
         if SECOND_SCHEDULER in chaos.rates:
             second = self._cluster(self._scheduler("scheduler-2"), default_profiles(SECOND_SCHEDULER), {})
             await nursery.start(second(seed=options.seed + 2**64).run)
-        for name, build in options.actors.items():
+        for name, body in options.actors.items():
+            build = functools.partial(HostedActor, body, database)
             nursery.start_soon(self._live(name, main.context(name), build, Witness()).run)
         return workload
 
@@ -198,6 +174,10 @@ class _Run(trio.abc.Instrument):
     ) -> "functools.partial[Cluster]":
         witnesses = {"scheduler": scheduler, "binder": scheduler.binder, **others}
         names = {"scheduler": scheduler.who, "binder": scheduler.binder.who}
+
+        def wrap(name: str, context: Context, build: Callable[[Context], Actor]) -> Actor:
+            return self._live(names.get(name, name), context, build, witnesses[name])
+
         return functools.partial(
             Cluster,
             self._store,
@@ -208,9 +188,7 @@ class _Run(trio.abc.Instrument):
             actors=witnesses,
             restart=False,
             profiles=[with_slow_pre_bind(profile, self._chaos) for profile in profiles],
-            wrap=lambda name, context, build: self._live(
-                names.get(name, name), context, build, witnesses[name]
-            ),
+            wrap=wrap,
         )
 
     def _live(self, who: str, context: Context, build: Callable[[Context], Actor], witness: Witness) -> Lives:
@@ -243,6 +221,7 @@ class _Run(trio.abc.Instrument):
                 self._storm_s += min(length_s, round(trio.current_time() - began, 3))
             self._chaos.raging = False
             await self._calm()
+            self._stormed(length_s)
 
     async def _probe(self) -> None:
         while True:
@@ -265,6 +244,7 @@ class _Run(trio.abc.Instrument):
         convergence.check_views(self._database, self._lives, self._trace)
         convergence.check_pods(self._truth, self._schedulers, self._agrees, self._trace)
         convergence.check_nodes(self._truth, self._trace)
+        self._judge.settled()
         await trio.lowlevel.checkpoint()
 
 

@@ -20,19 +20,17 @@ class Scenario:
     cpu_max: int  # millicores, with every group at its largest
 
     @classmethod
-    def derive(cls, seed: int, nodes: int, config: Config | None) -> "Scenario":
-        """`nodes` is the most that the cluster can have, unless `config` brings groups of its own."""
+    def derive(cls, seed: int, nodes: int, given: Config) -> "Scenario":
+        """`nodes` is the most that the cluster can have, unless `given` brings groups of its own."""
         random = Random(f"{seed}/scenario")
         elastic = min(round(nodes * random.choice((0, 0.5, 0.7, 0.8))), nodes - 1)
-        config = config or _config(random, elastic)
-        static = [_node(index) for index in range(nodes - elastic if config.node_groups else nodes)]
+        sections, defaults = (attrs.asdict(each, recurse=False) for each in (given, Config()))
+        chosen = {name: section for name, section in sections.items() if section != defaults[name]}
+        config = attrs.evolve(_config(random, elastic), **chosen)
+        static = [_node(index) for index in range(nodes - elastic)]
         cpu_max = 4000 * len(static)
         cpu_max += sum(group.max_size * quantity.milli(group.capacity["cpu"]) for group in config.node_groups)
         return cls(config, {node["metadata"]["name"]: node for node in static}, cpu_max)
-
-
-def seeded_nodes(seed: int) -> int:
-    return Random(f"{seed}/nodes").randint(3, 10)
 
 
 def _config(random: Random, elastic: int) -> Config:

@@ -1,5 +1,6 @@
 """What has just happened, and the first thing that went wrong."""
 
+import traceback
 from collections import deque
 from collections.abc import Collection
 from contextvars import ContextVar
@@ -23,11 +24,15 @@ class Violation:
     at_s: float  # on the cluster's clock
     story: tuple[str, ...] = ()  # the last events that concern the same pods and nodes
 
+    def __str__(self) -> str:
+        return "\n".join([f"{self.invariant} is violated at {self.at_s:.3f}s: {self.detail}", *self.story])
+
 
 class Trace:
-    """A subject is a pod's key or a node's name."""
+    """A subject is an object's key, or the UID of its owner."""
 
-    def __init__(self) -> None:
+    def __init__(self, guests: Collection[str] = ()) -> None:
+        self.guests = guests  # actors whose every write is noted, whatever its kind
         self.violation: Violation | None = None
         self.stop = trio.CancelScope()
         self._notes: deque[tuple[float, str, str, tuple[str, ...]]] = deque(maxlen=NOTES_MAX)
@@ -44,12 +49,20 @@ class Trace:
                 node = dig(change.obj, "spec", "nodeName") or dig(change.obj, "status", "nominatedNodeName")
                 what = f"{'' if change.old else 'new '}{kind.lower()} {change.key}: {state}"
                 self.note(WRITER.get(), what, change.key, node or "")
+        elif WRITER.get() in self.guests:
+            owners = (owner["uid"] for owner in change.obj["metadata"].get("ownerReferences", ()))
+            self.note(WRITER.get(), f"{kind} {change.key}: {change.type.lower()}", change.key, *owners)
+
+    def crash(self, error: BaseException) -> None:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        self.violate("no-crash", "".join(traceback.format_exception(error, limit=-4)).strip())
 
     def violate(self, invariant: str, detail: str, *subjects: str) -> None:
         """Ends the run, without raising into the code that was being watched."""
         if not self.violation:
             self.violation = Violation(
-                invariant, detail, trio.current_time(), self._story(set(subjects) - {""})
+                invariant, detail, round(trio.current_time(), 3), self._story(set(subjects) - {""})
             )
             self.stop.cancel()
 
@@ -73,7 +86,7 @@ def _pod_state(pod: Json) -> str:
         status.get("reason"),
         "deletionTimestamp" in pod["metadata"] and "terminating",
     ]
-    return ", ".join(filter(None, parts))
+    return ", ".join(part for part in parts if part)
 
 
 def _node_state(node: Json) -> str:

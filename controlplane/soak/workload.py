@@ -19,9 +19,12 @@ from controlplane.soak.scenario import ZONES, Scenario
 from controlplane.store.database import Database
 
 SECOND_SCHEDULER = "second-scheduler"
-GAP_S = 10  # between two actions, on average
-TIDE_S = 150
+GAP_S = 6  # between two actions, on average
+POD_GAP_S = 7.5  # Users hold back while pods, faults' included, have come faster than this on average.
+TIDE_S = 150  # for each ten nodes
+HEAD_START_PODS = 40
 PRIORITIES = {"low": -5, "high": 100, "top": 1000}
+SPREAD = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
 APPS = ("web", "db", "cache")
 SETS = (kinds.DEPLOYMENT, kinds.DEPLOYMENT, kinds.DEPLOYMENT, kinds.STATEFUL_SET)
 
@@ -48,6 +51,8 @@ class Workload:
         self._rules = self._random.choice((0.05, 0.15, 0.3))  # the chance of each placement rule
         self._replicas_max = max(3, min(scenario.cpu_max // 20_000, 12))
         self._cpu_target = 0.0
+        self._age_s = 0.0  # counting storms alone
+        self._tide_turns_at = 0.0
 
     def set_up(self) -> None:
         for name, value in PRIORITIES.items():
@@ -71,15 +76,19 @@ class Workload:
             )
 
     async def storm(self, length_s: float) -> None:
-        random = self._random
+        random, cpu_max = self._random, self.scenario.cpu_max
         with trio.move_on_after(length_s):
             while True:
-                self._cpu_target = self.scenario.cpu_max * random.choice((0.1, 0.3, 0.7, 1.0, 1.1, 1.3))
-                with trio.move_on_after(TIDE_S * random.uniform(0.3, 1.7)):
-                    while True:
-                        with contextlib.suppress(ApiError):
-                            self._act(random)
-                        await trio.sleep(random.expovariate(1 / GAP_S))
+                if self._age_s >= self._tide_turns_at:
+                    self._cpu_target = cpu_max * random.choice((0.1, 0.3, 0.7, 1.0, 1.1, 1.3))
+                    self._tide_turns_at += TIDE_S * max(1, cpu_max / 40_000) * random.uniform(0.3, 1.7)
+                ahead = self.truth.created - self._age_s / POD_GAP_S
+                if ahead < HEAD_START_PODS:
+                    with contextlib.suppress(ApiError):
+                        self._act(random)
+                gap_s = random.expovariate(1 / GAP_S) / (4 if ahead < 0 else 1)
+                await trio.sleep(gap_s)
+                self._age_s += gap_s
 
     def _act(self, random: Random) -> None:
         finished = [pod for pod in self.truth.pods.values() if not pod.live and not pod.terminating]
@@ -175,7 +184,7 @@ class Workload:
             (container, "ports", [{"containerPort": 80, "hostPort": 80}]),
             (spec, "nodeSelector", {ZONE: random.choice(ZONES)}),
             (spec, "initContainers", [{"name": "init", "image": "init:1"}]),
-            (spec, "topologySpreadConstraints", [{**own, "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]),
+            (spec, "topologySpreadConstraints", [{**own, **SPREAD}]),
             (spec["affinity"], "podAntiAffinity", {REQUIRED: [{**own, "topologyKey": HOSTNAME}]}),
             (spec["affinity"], "podAffinity", random.choice((
                 {REQUIRED: [{**other, "topologyKey": ZONE}]},

@@ -39,14 +39,12 @@ def log_uniform(random: Random, low: float, high: float) -> float:
     return math.exp(random.uniform(math.log(low), math.log(high)))
 
 
-def seeded_rates(seed: int) -> dict[str, float]:
-    """The faults that a seed switches on, with their rates."""
-    randoms = {name: Random(f"{seed}/{name}/rate") for name in FAULTS}
-    return {
-        name: log_uniform(random, *FAULTS[name].rates)
-        for name, random in randoms.items()
-        if random.random() < CHANCE_ON
-    }
+def seeded_faults(seed: int) -> list[str]:
+    return [name for name in FAULTS if Random(f"{seed}/{name}/on").random() < CHANCE_ON]
+
+
+def seeded_rate(seed: int, name: str) -> float:
+    return log_uniform(Random(f"{seed}/{name}/rate"), *FAULTS[name].rates)
 
 
 class Chaos:

@@ -76,8 +76,8 @@ class Tenant:
 
     def selected_by(self, labels: Mapping[str, str], owner: "Tenant") -> bool:
         meta = self.raw["metadata"]
-        mine = meta.get("labels", EMPTY)
-        return meta["namespace"] == owner.raw["metadata"]["namespace"] and labels.items() <= mine.items()
+        near: bool = meta["namespace"] == owner.raw["metadata"]["namespace"]
+        return near and labels.items() <= meta.get("labels", EMPTY).items()
 
 
 class View:

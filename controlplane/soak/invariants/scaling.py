@@ -30,6 +30,7 @@ class AutoscalerWitness(Viewer):
         self._truth = truth
         self._trace = trace
         self._upcoming: dict[str, float] = {}  # when each was requested
+        self._taken: set[str] = set()  # of those, the ones that somebody has put a pod on already
         self._empty: dict[str, float] = {}  # usable nodes with no pods: since when
         self._stopped_pending = (0.0, 0)  # an instant, and how many pods did
 
@@ -52,7 +53,10 @@ class AutoscalerWitness(Viewer):
             node = self.view.nodes.get(name)
             if not node or not _starting(node):
                 self._upcoming.pop(name, None)
-            if node and _usable(node) and all(pod.daemon for pod in self.view.bound_to(name)):
+            vacant = all(pod.daemon for pod in self.view.bound_to(name))
+            if not vacant and name in self._upcoming:
+                self._taken.add(name)
+            if node and _usable(node) and vacant:
                 self._empty.setdefault(name, trio.current_time())
             else:
                 self._empty.pop(name, None)
@@ -61,7 +65,12 @@ class AutoscalerWitness(Viewer):
         now, group = trio.current_time(), self._groups[instances[name].group]
         self._trace.note("autoscaler", f"asks for {name}", name)
         self._upcoming = {each: at for each, at in self._upcoming.items() if each in instances} | {name: now}
-        upcoming = [each for each, at in self._upcoming.items() if now - at < UPCOMING_FOR_S]
+        self._taken &= self._upcoming.keys()
+        upcoming = [
+            each
+            for each, at in self._upcoming.items()
+            if now - at < UPCOMING_FOR_S and each not in self._taken
+        ]
         empty = [
             each
             for each, since in self._empty.items()

@@ -178,7 +178,7 @@ class SchedulerWitness(Viewer):
     # Lost wake-ups
 
     def probe(self) -> None:
-        """A pod that is parked though it fits, at two probes in a row, would stay so if nothing else happened.
+        """A pod that is parked though it fits, at two probes in a row, waits for a wake-up that was lost.
 
         Waiting for the cluster to settle would miss most of these, as any later change may rescue the pod.
         """
@@ -193,7 +193,7 @@ class SchedulerWitness(Viewer):
         uids = list(parked)
         start = self._probes * PROBED_MAX % len(uids)
         placed = {node: self.placed_on(node) for node in view.nodes}
-        held = defaultdict(list)
+        held: defaultdict[str, list[Tenant]] = defaultdict(list)
         for uid, (_, node) in core.cache.nominated.items():
             held[node] += [view.pods[uid]] if uid in view.pods else []
         for uid in dict.fromkeys(

@@ -1,0 +1,51 @@
+"""From the text of `soak`'s flags to their values. Each raises InputError."""
+
+from pathlib import Path
+
+from controlplane.config import Config
+from controlplane.config_file import load_config
+from controlplane.objects.errors import InputError, nearest, quote
+from controlplane.objects.times import parse_duration
+from controlplane.soak.bugs import BUGS
+from controlplane.soak.options import check_faults
+
+DURATION_MAX_H = 24 * 366
+
+
+def duration_s(text: str) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise InputError(f"--duration: {error}") from None
+    if not 1 <= seconds <= DURATION_MAX_H * 3600:
+        raise InputError(f'--duration: {quote(text)} is not between "1s" and "{DURATION_MAX_H}h"')
+    return seconds
+
+
+def faults(text: str | None) -> list[str] | None:
+    if text is None:
+        return None
+    names = [name for part in text.split(",") if (name := part.strip()) not in ("", "none")]
+    try:
+        check_faults(names)
+    except ValueError as error:
+        raise InputError(f"--faults: {error}") from None
+    return names
+
+
+def bug(slug: str | None) -> str:
+    if slug is not None and slug not in BUGS:
+        raise InputError(f"--bug: unknown bug {quote(slug)}{nearest(slug, BUGS)}")
+    return slug or ""
+
+
+def config(path: Path | None) -> Config:
+    loaded = load_config(path) if path else Config()
+    try:
+        check_faults(loaded.faults.soak)
+    except ValueError as error:
+        raise InputError(f"{path}: faults.soak: {error}") from None
+    for name, rate in loaded.faults.soak.items():
+        if not 0 <= rate <= 1:
+            raise InputError(f"{path}: faults.soak[{quote(name)}]: {quote(rate)} is not between 0 and 1")
+    return loaded

@@ -1,0 +1,123 @@
+"""Run `soak`'s seeds, and tell what comes of them."""
+
+import json
+import shlex
+import signal
+import sys
+import time
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+import attrs
+import click
+
+from controlplane.soak.faults.chaos import FAULTS
+from controlplane.soak.options import Options
+from controlplane.soak.run import Result
+from controlplane.soak.shrink import TRIALS_AT_ONCE, shrink
+from controlplane.soak.workers import workers
+
+SHRUNK_MAX = 3  # failures, each of another invariant. The rest are only cut short.
+INTERRUPTED = 130
+
+
+class Session:
+    """With `as_json`, standard output has a line for each seed, and what is for people goes to errors."""
+
+    def __init__(self, base: Options, seeds: int, files: Mapping[str, Path | None], *, as_json: bool) -> None:
+        self._base = base
+        self._seeds = seeds
+        self._files = files
+        self._as_json = as_json
+        self._results: list[Result] = []
+        self._shrunk: set[str] = set()
+        self._began = time.perf_counter()
+
+    def run(self) -> int:
+        """Returns the exit status."""
+        base, status = self._base, 0
+        runs = (attrs.evolve(base, seed=seed) for seed in range(base.seed, base.seed + self._seeds))
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            with workers(base, self._seeds) as pool:
+                for result in pool.each(runs, self._progress):
+                    self._finished(result)
+                    if result.violations and base.bug:
+                        break
+        except KeyboardInterrupt:
+            status = INTERRUPTED
+        failures = [each for each in self._results if each.violations]
+        for result in failures:
+            status = self._explain(result, status)
+        self._sum_up(len(failures), interrupted=status == INTERRUPTED)
+        return 1 if failures else status
+
+    def _say(self, text: str) -> None:
+        self._status("")
+        printable = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+        click.echo(printable, err=self._as_json)
+
+    def _status(self, text: str) -> None:
+        if sys.stderr.isatty():
+            click.echo(f"\r\x1b[K{text}", err=True, nl=False)
+
+    def _progress(self, stormed_s: float) -> None:
+        share = stormed_s / (self._seeds * self._base.duration_s)
+        elapsed_s = time.perf_counter() - self._began
+        self._status(f"{share:.0%}: {len(self._results)} of {self._seeds} seeds in {elapsed_s:.0f}s")
+
+    def _finished(self, result: Result) -> None:
+        self._results.append(result)
+        if self._as_json:
+            self._status("")
+            line = attrs.asdict(result, filter=lambda field, _: field.name != "replay_s")
+            for violation in line["violations"]:
+                violation["replay"] = self._command(self._cut_short(result))
+            click.echo(json.dumps(line))
+        else:
+            verdict = f"VIOLATES {result.violations[0].invariant}" if result.violations else "ok"
+            self._say(
+                f"seed {result.seed}: {verdict}; {result.cluster_seconds:g}s in {result.wall_seconds:.1f}s,"
+                f" {result.pods} pods, {sum(result.faults.values())} faults, digest {result.digest[:12]}"
+            )
+
+    def _cut_short(self, result: Result) -> Options:
+        return attrs.evolve(self._base, seed=result.seed, duration_s=result.replay_s)
+
+    def _explain(self, result: Result, status: int) -> int:
+        options, invariant = self._cut_short(result), result.violations[0].invariant
+        if status != INTERRUPTED and invariant not in self._shrunk and len(self._shrunk) < SHRUNK_MAX:
+            self._shrunk.add(invariant)
+            self._status(f"shrinking seed {result.seed}")
+            whole = attrs.evolve(self._base, seed=result.seed)
+            try:
+                with workers(whole, TRIALS_AT_ONCE) as pool:
+                    options, result = shrink(whole, result, pool.all)
+            except KeyboardInterrupt:
+                status = INTERRUPTED
+        self._say(f"\nseed {result.seed}: {result.violations[0]}\nReplay: {self._command(options)}")
+        return status
+
+    def _command(self, options: Options) -> str:
+        flags = {
+            "--seed": str(options.seed),
+            "--duration": f"{options.duration_s:.10g}s",
+            "--nodes": options.nodes,
+            "--faults": options.faults is not None and (",".join(options.faults) or "none"),
+            "--bug": options.bug,
+            **self._files,
+        }
+        words = (str(word) for flag, value in flags.items() if value for word in (flag, value))
+        return shlex.join(["controlplane", "soak", *words])
+
+    def _sum_up(self, failed: int, *, interrupted: bool) -> None:
+        results = self._results
+        fired = sum((Counter(each.faults) for each in results), Counter[str]())
+        hours = sum(each.cluster_seconds for each in results) / 3600
+        self._say(
+            f"\n{'Interrupted. ' * interrupted}{len(results)} of {self._seeds} seeds finished, and"
+            f" {failed or 'none'} failed: {hours:.1f}h under faults and {sum(each.pods for each in results)}"
+            f" pods, in {time.perf_counter() - self._began:.0f}s.\n"
+            f"Faults: {', '.join(f'{name} {fired[name]}' for name in FAULTS)}"
+        )

@@ -1,0 +1,47 @@
+"""All that decides a run."""
+
+from collections.abc import Collection, Mapping, Sequence
+from random import Random
+
+import attrs
+
+from controlplane.config import Config
+from controlplane.objects.errors import nearest, quote
+from controlplane.scheduler.profile import Profile
+from controlplane.soak.faults.chaos import FAULTS, seeded_faults, seeded_rate
+from controlplane.soak.users import Invariant, UserActor
+
+
+def check_faults(names: Collection[str]) -> None:
+    for name in names:
+        if name not in FAULTS:
+            raise ValueError(f"unknown fault {quote(name)}{nearest(name, FAULTS)}")
+
+
+@attrs.frozen
+class Options:
+    """Equal options give equal runs."""
+
+    seed: int = 0
+    duration_s: float = attrs.field(default=3600, validator=attrs.validators.gt(0))  # of storms alone
+    nodes: int = attrs.field(default=0, validator=attrs.validators.ge(0))  # 0: the seed's own number
+    faults: Collection[str] | None = attrs.field(  # None: the seed's own, and those that the config rates
+        default=None, validator=lambda _, __, names: check_faults(names or ())
+    )
+    bug: str = ""
+    config: Config = attrs.Factory(Config)
+    profiles: Sequence[Profile] = ()
+    actors: Mapping[str, UserActor] = attrs.field(factory=dict)
+    invariants: Sequence[type[Invariant]] = ()
+
+    @property
+    def rates(self) -> dict[str, float]:
+        """Of the faults that are on."""
+        given = self.config.faults.soak
+        on = [*seeded_faults(self.seed), *given] if self.faults is None else self.faults
+        rates = {name: given.get(name, seeded_rate(self.seed, name)) for name in FAULTS if name in on}
+        return {name: rate for name, rate in rates.items() if rate}
+
+    @property
+    def node_count(self) -> int:
+        return self.nodes or Random(f"{self.seed}/nodes").randint(3, 10)

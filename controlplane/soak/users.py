@@ -1,0 +1,126 @@
+"""A user's own actors and invariants. Objects are plain JSON, and kinds go by name."""
+
+import copy
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from random import Random
+
+import attrs
+import trio
+
+from controlplane.actors.context import Context
+from controlplane.objects.errors import nearest, quote
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, key_of
+from controlplane.soak.trace import Trace
+from controlplane.store.database import Database
+from controlplane.store.informer import Informer
+from controlplane.store.protocol import Change
+
+
+class Client:
+    """The cluster as one life of an actor sees it, through the run's faults. A failed call raises ApiError.
+
+    What it returns is the caller's own copy.
+    """
+
+    def __init__(self, context: Context, database: Database, nursery: trio.Nursery) -> None:
+        self.random: Random = context.random
+        self._store = context.store
+        self._database = database
+        self._nursery = nursery
+
+    async def get(self, kind: str, name: str, namespace: str = "default") -> Json:
+        return copy.deepcopy(await self._store.get(*self._locate(kind, name, namespace)))
+
+    async def list(self, kind: str) -> Sequence[Json]:
+        objects, _ = await self._store.list(_kind(self._database, kind))
+        return copy.deepcopy(objects)
+
+    async def watch(self, kind: str, handler: Callable[[Json | None, Json | None], None]) -> None:
+        """Call `handler(old, new)` for each object, then return, and go on calling it for each change."""
+        informer = Informer(_kind(self._database, kind), lambda *both: handler(*map(copy.deepcopy, both)))
+        await self._nursery.start(informer.run, self._store)
+
+    async def create(self, obj: Json) -> Json:
+        return copy.deepcopy(await self._store.create(*self._own(obj)))
+
+    async def update(self, obj: Json, subresource: str = "") -> Json:
+        return copy.deepcopy(await self._store.update(*self._own(obj), subresource))
+
+    async def delete(self, obj: Json) -> None:
+        """Its UID, if it has one, is a precondition."""
+        kind, obj = self._own(obj)
+        await self._store.delete(kind, key_of(obj), {"preconditions": {"uid": obj["metadata"].get("uid")}})
+
+    def _locate(self, name_of_kind: str, name: str, namespace: str) -> tuple[Kind, str]:
+        kind = _kind(self._database, name_of_kind)
+        return kind, f"{namespace}/{name}" if kind.namespaced else name
+
+    def _own(self, obj: Json) -> tuple[Kind, Json]:
+        kind, obj = _kind(self._database, obj["kind"]), copy.deepcopy(obj)
+        if kind.namespaced:
+            obj["metadata"].setdefault("namespace", "default")
+        return kind, obj
+
+
+UserActor = Callable[[Client], Awaitable[None]]
+
+
+class Invariant:
+    """It sees the store itself, with no lag, and must not change what it is given.
+
+    A method returns what is wrong, or None. The class's name is the violation's.
+    """
+
+    def changed(self, old: Json | None, new: Json | None) -> str | None:
+        """Called for each write. None means absent."""
+        return None
+
+    def settled(self, objects: Callable[[str], Sequence[Json]]) -> str | None:
+        """Called each time that the cluster has converged. `objects("Pod")` lists a kind."""
+        return None
+
+
+@attrs.frozen
+class HostedActor:
+    _body: UserActor
+    _database: Database
+    _context: Context
+
+    async def run(self, task_status: trio.TaskStatus[None]) -> None:
+        async with trio.open_nursery() as nursery:
+            task_status.started()
+            await self._body(Client(self._context, self._database, nursery))
+
+
+class Judge:
+    """Holds a run's user invariants."""
+
+    def __init__(self, classes: Sequence[type[Invariant]], database: Database, trace: Trace) -> None:
+        self._invariants: Mapping[str, Invariant] = {each.__name__: each() for each in classes}
+        self._database = database
+        self._trace = trace
+
+    def changed(self, kind: Kind, change: Change) -> None:
+        old, new = (change.obj, None) if change.type == "DELETED" else (change.old, change.obj)
+        owners = change.obj["metadata"].get("ownerReferences", ())
+        self._ask(lambda each: each.changed(old, new), change.key, *(owner["uid"] for owner in owners))
+
+    def settled(self) -> None:
+        database = self._database
+        self._ask(lambda each: each.settled(lambda name: list(database.each(_kind(database, name).resource))))
+
+    def _ask(self, question: Callable[[Invariant], str | None], *subjects: str) -> None:
+        for name, invariant in self._invariants.items():
+            try:
+                if wrong := question(invariant):
+                    self._trace.violate(name, str(wrong), *subjects)
+            except Exception as error:  # It must not be taken for a fault of the writer's.
+                self._trace.crash(error)
+
+
+def _kind(database: Database, name: str) -> Kind:
+    for kind in database.kinds.values():
+        if kind.name == name:
+            return kind
+    raise ValueError(f"unknown kind {quote(name)}{nearest(name, (k.name for k in database.kinds.values()))}")
