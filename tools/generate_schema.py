@@ -92,8 +92,11 @@ class Table:
         self.binary, self.definitions = binary, definitions
         self.types: dict[str, list[Any]] = {}
 
-    def add(self, type_: int) -> str:
-        """Describe a type and those that it holds. Returns its name."""
+    def add(self, type_: int, inlined_in: dict[str, Any] | None = None) -> str:
+        """Describe a type and those that it holds. Returns its name.
+
+        OpenAPI lists the fields of an inlined struct among the properties of its holder.
+        """
         kind = self.binary.kind(type_)
         if kind in SCALARS:
             return SCALARS[kind]
@@ -103,7 +106,7 @@ class Table:
         full_name = self.binary.openapi_name(type_)
         name = short_name(full_name)
         if name not in self.types and name not in SELF_ENCODED:
-            properties = self.definitions.get(full_name, {}).get("properties", {})
+            properties = self.definitions.get(full_name, {}).get("properties", inlined_in or {})
             self.types[name] = rows = []
             for field_type, tags in self.binary.fields(type_):
                 if tags.get("json", "-") != "-":
@@ -114,8 +117,9 @@ class Table:
         name, *options = tags["json"].split(",")
         number = int(tags["protobuf"].split(",")[1]) if "protobuf" in tags else 0
         openapi = properties.get(name, {})
-        target = openapi.get("allOf", [openapi])[0].get("$ref", "").rpartition("/")[2]
-        map_type = (self.definitions.get(target, {}) | openapi).get("x-kubernetes-map-type")
+        value = openapi.get("items", openapi)
+        target = value.get("allOf", [value])[0].get("$ref", "").rpartition("/")[2]
+        map_type = (self.definitions.get(target, {}) | value).get("x-kubernetes-map-type")
         extras = {
             "always": bool(name) and "omitempty" not in options,
             "merge_key": tags.get("patchMergeKey"),
@@ -125,7 +129,7 @@ class Table:
             "atomic": map_type == "atomic",
         }
         extras = {key: value for key, value in extras.items() if value}
-        return [name, self.add(type_), number, *([extras] if extras else [])]
+        return [name, self.add(type_, None if name else properties), number, *([extras] if extras else [])]
 
 
 def fetch(path: str) -> Any:

@@ -26,7 +26,7 @@ class Field:
     strategy: str = ""  # of a strategic merge: `merge`, `replace`, `retainKeys`, or two with a comma
     list_type: str = ""  # for server-side apply: `map`, `set`, or empty for an atomic list
     list_keys: Sequence[str] = ()
-    atomic: bool = False  # for server-side apply: whether a struct or map has one owner
+    atomic: bool = False  # for server-side apply: whether a struct, map or list item has one owner
 
 
 def root_type(api_version: str, kind_name: str) -> str | None:
