@@ -17,6 +17,7 @@ class Change:
     key: str
     version: int
     obj: Json
+    # The rest is for the readers of a database. A remote store leaves it empty, so no actor may use it.
     old: Json | None  # what the write replaced
     encoded: bytes  # `obj` as JSON, once for the journal and all watchers
 

@@ -1,0 +1,200 @@
+"""The Store protocol over a Kubernetes API server."""
+
+import contextlib
+import urllib.parse
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from pathlib import Path
+from random import Random
+from typing import Literal, NoReturn, TypeVar
+
+import msgspec
+import trio
+
+from controlplane.objects import kinds
+from controlplane.objects.errors import ApiError, Expired, TooManyRequests, Unknown, quote
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, key_of, split_key, version_of
+from controlplane.store.protocol import Change
+from controlplane.store.remote.client import Client, Request
+from controlplane.store.remote.errors import Status, Unavailable, error_of
+from controlplane.store.remote.kubeconfig import find_target
+from controlplane.store.sharing import Sharing
+
+PAGE_OBJECTS = 500
+WATCH_S = (20, 30)  # The server is asked to end a watch within this time, so a longer silence is a fault.
+WATCH_SLACK_S = 5.0
+BACKOFF_FIRST_S = 0.1
+BACKOFF_MAX_S = 5.0
+THROTTLED_TRIES_MAX = 10
+RETRY_AFTER_MAX_S = 60
+
+T = TypeVar("T")
+Send = Callable[[Request], Awaitable[bytes]]
+
+
+class _ListMeta(msgspec.Struct):
+    version: int = msgspec.field(name="resourceVersion")
+    next: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[Json] | None = None
+
+
+class _Event(msgspec.Struct):
+    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
+    object: Json
+
+
+@contextlib.contextmanager
+def open_store(kubeconfig: Path | None, context: str | None) -> Iterator["RemoteStore"]:
+    """The cluster that kubectl would use. Enter it inside `trio.run`. Raises InputError."""
+    with contextlib.closing(Client(find_target(kubeconfig, context))) as client:
+        yield RemoteStore(client, Random())
+
+
+class RemoteStore:
+    """Reads are consistent. Objects are whole but for `managedFields`, which the server keeps for us.
+
+    `send_write` makes each attempt at a write, and may hold it back. `random` is for jitter.
+    """
+
+    def __init__(self, client: Client, random: Random, send_write: Send | None = None) -> None:
+        self._client = client
+        self._random = random
+        self._send_write = send_write or client.call
+        self._sharing = Sharing()
+        self._failures = Counter[Kind]()  # of lists and watches, since a watch last worked
+
+    async def get(self, kind: Kind, key: str) -> Json:
+        return await self._object(kind, Request("GET", _path(kind, *split_key(key))))
+
+    async def pages(
+        self, kind: Kind, namespace: str = "", size: int = PAGE_OBJECTS
+    ) -> AsyncIterator[tuple[Sequence[Json], int]]:
+        """One snapshot, a page at a time, each with its version. Raises Expired if that is compacted away."""
+        query = {"limit": str(size)}
+        while True:
+            target = f"{_path(kind, namespace)}?{urllib.parse.urlencode(query)}"
+            page = self._decode(await self._call(Request("GET", target)), _Page)
+            yield [self._tidied(kind, obj) for obj in page.items or ()], page.metadata.version
+            if not page.metadata.next:
+                return
+            query["continue"] = page.metadata.next
+
+    async def list(self, kind: Kind, namespace: str = "") -> tuple[Sequence[Json], int]:
+        await self._back_off(kind)
+        try:
+            try:
+                pages = [page async for page in self.pages(kind, namespace)]
+            except Expired:  # As in client-go: paging lost the race with compaction once, and would again.
+                pages = [page async for page in self.pages(kind, namespace, size=0)]
+        except ApiError:
+            self._failures[kind] += 1
+            raise
+        return [obj for objects, _ in pages for obj in objects], pages[0][1]
+
+    async def watch(self, kind: Kind, since: int, deliver: Callable[[Change], None]) -> NoReturn:
+        """It outlasts broken connections and a server that is away, and resumes from the last bookmark."""
+
+        def on_line(line: bytes) -> None:
+            nonlocal since
+            event = self._decode(line, _Event)
+            if event.type == "ERROR":
+                raise error_of(msgspec.convert(event.object, Status), write=False)
+            since, self._failures[kind] = version_of(event.object), 0
+            if event.type != "BOOKMARK":
+                obj = self._tidied(kind, event.object)
+                deliver(Change(event.type, key_of(obj), since, obj, None, b""))
+
+        while True:
+            began, lasts_s = trio.current_time(), self._random.randint(*WATCH_S)
+            query = f"watch=true&allowWatchBookmarks=true&resourceVersion={since}&timeoutSeconds={lasts_s}"
+            try:
+                await self._client.stream(f"{_path(kind)}?{query}", lasts_s + WATCH_SLACK_S, on_line)
+            except (Unavailable, TooManyRequests) as error:
+                await trio.sleep(_retry_after_s(error))
+            finally:
+                lasted = trio.current_time() - began >= WATCH_S[0] / 2
+                self._failures[kind] = 0 if lasted else self._failures[kind] + 1
+            await self._back_off(kind)
+
+    async def create(self, kind: Kind, obj: Json) -> Json:
+        return await self._object(
+            kind, Request("POST", _path(kind, obj["metadata"].get("namespace", "")), obj)
+        )
+
+    async def update(self, kind: Kind, obj: Json, subresource: str = "") -> Json:
+        return await self._object(
+            kind, Request("PUT", _path(kind, *split_key(key_of(obj)), subresource), obj)
+        )
+
+    async def patch(self, kind: Kind, key: str, patch: Json, subresource: str = "") -> Json:
+        return await self._object(kind, Request("PATCH", _path(kind, *split_key(key), subresource), patch))
+
+    async def delete(self, kind: Kind, key: str, options: Json) -> None:
+        body = {"apiVersion": "v1", "kind": "DeleteOptions", **options}
+        await self._call(Request("DELETE", _path(kind, *split_key(key)), body))
+
+    async def bind(self, key: str, uid: str, node: str) -> None:
+        namespace, name = split_key(key)
+        metadata, target = {"name": name, "uid": uid}, {"kind": "Node", "name": node}
+        body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
+        await self._call(Request("POST", _path(kinds.POD, namespace, name, "binding"), body))
+
+    async def evict(self, key: str, uid: str, grace_s: int | None = None) -> None:
+        namespace, name = split_key(key)
+        options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_s}
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name},
+            "deleteOptions": options,
+        }
+        # Here a 429 is most likely the budget's answer, and the caller's to hear.
+        await self._send_write(Request("POST", _path(kinds.POD, namespace, name, "eviction"), body))
+
+    async def _object(self, kind: Kind, request: Request) -> Json:
+        return self._tidied(kind, self._decode(await self._call(request), Json, write=request.writes))
+
+    async def _call(self, request: Request) -> bytes:
+        send: Send = self._send_write if request.writes else self._client.call
+        for tries in range(1, THROTTLED_TRIES_MAX):
+            try:
+                return await send(request)
+            except TooManyRequests as error:
+                await trio.sleep(_retry_after_s(error) + self._backoff_s(tries))
+        return await send(request)
+
+    async def _back_off(self, kind: Kind) -> None:
+        if failures := self._failures[kind]:
+            await trio.sleep(self._backoff_s(failures))
+
+    def _backoff_s(self, failures: int) -> float:
+        return min(BACKOFF_FIRST_S * 2.0 ** min(failures - 1, 16), BACKOFF_MAX_S) * self._random.uniform(
+            0.5, 1
+        )
+
+    def _decode(self, data: bytes, type_: type[T], *, write: bool = False) -> T:
+        try:
+            return msgspec.json.decode(data, type=type_, strict=False)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            problem = f"{quote(self._client.server)} did not answer as a Kubernetes API server does"
+            raise (Unknown if write else Unavailable)(problem) from None
+
+    def _tidied(self, kind: Kind, obj: Json) -> Json:
+        obj["apiVersion"], obj["kind"] = kind.api_version, kind.name  # A list's items lack them.
+        obj["metadata"].pop("managedFields", None)
+        return self._sharing.share(obj)
+
+
+def _retry_after_s(error: ApiError) -> float:
+    return float(min(max(error.details.get("retryAfterSeconds", 0), 0), RETRY_AFTER_MAX_S))
+
+
+def _path(kind: Kind, namespace: str = "", name: str = "", subresource: str = "") -> str:
+    steps = (*(("namespaces", namespace) if namespace else ()), kind.plural, name, subresource)
+    tail = "/".join(urllib.parse.quote(step, safe="") for step in steps if step)
+    return f"/{'apis' if kind.group else 'api'}/{kind.api_version}/{tail}"
