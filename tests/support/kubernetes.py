@@ -19,35 +19,52 @@ class Kubernetes(Daemon):
 
     def __init__(self, folder):
         super().__init__(folder)
-        self._processes = []
+        self._processes = {}
 
-    def start(self):
+    def start(self, *flags, gates=GATES):
+        """`flags` are kube-apiserver's."""
         self.data_dir.mkdir()
         credentials, pem = load_or_create(self.data_dir), self.data_dir / "tls.pem"
-        self.port, client, peer = _free_ports(3)
+        self.port, client, peer = free_ports(3)
         self.token, self.tls = (
             credentials.token,
             ssl.create_default_context(cadata=credentials.ca_pem.decode()),
         )
         write_kubeconfig(self.kubeconfig, credentials, self.port)
         (self.folder / "tokens").write_text(f"{self.token},admin,admin,system:masters\n")
-        client, peer = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
+        self._etcd, peer = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
         self.spawn(
-            "etcd", f"--data-dir={self.folder}/etcd", "--unsafe-no-fsync", f"--listen-client-urls={client}",
-            f"--advertise-client-urls={client}", f"--listen-peer-urls={peer}",
+            "etcd", f"--data-dir={self.folder}/etcd", "--unsafe-no-fsync", f"--listen-peer-urls={peer}",
+            f"--listen-client-urls={self._etcd}", f"--advertise-client-urls={self._etcd}",
             f"--initial-advertise-peer-urls={peer}", f"--initial-cluster=default={peer}",
         )  # fmt: skip
-        self.spawn(
-            "kube-apiserver", GATES, f"--etcd-servers={client}", f"--secure-port={self.port}",
+        self._apiserver_flags = (
+            gates, f"--etcd-servers={self._etcd}", f"--secure-port={self.port}",
             "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.0.0.0/24", f"--token-auth-file={self.folder}/tokens",
             f"--tls-cert-file={pem}", f"--tls-private-key-file={pem}", "--service-account-issuer=test",
             f"--service-account-key-file={pem}", f"--service-account-signing-key-file={pem}",
             "--enable-priority-and-fairness=false",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
+            *flags,
         )  # fmt: skip
-        wait_for(self._ready, "kube-apiserver", 120)
+        self.start_apiserver()
         return self
+
+    def start_apiserver(self):
+        self.spawn("kube-apiserver", *self._apiserver_flags)
+        wait_for(self._ready, "kube-apiserver", 120)
+
+    def end(self, name):
+        process = self._processes.pop(name)
+        process.kill()
+        process.wait()
+
+    def compact(self):
+        """Make etcd forget all but the present."""
+        version = self.must("GET", "/api/v1/namespaces")["metadata"]["resourceVersion"]
+        argv = [program("etcdctl"), f"--endpoints={self._etcd}", "--command-timeout=60s", "compact", version]
+        subprocess.run(argv, check=True, capture_output=True)
 
     def start_scheduler(self, *flags, **settings):
         config = {
@@ -61,17 +78,16 @@ class Kubernetes(Daemon):
 
     def spawn(self, name, *flags):
         with (self.folder / f"{name}.log").open("wb") as log:
-            self._processes.append(
-                subprocess.Popen([program(name), *flags], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            self._processes[name] = subprocess.Popen(
+                [program(name), *flags], stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
     def log_of(self, name):
         return (self.folder / f"{name}.log").read_text()
 
     def close(self):
-        for process in self._processes:
-            process.kill()
-            process.wait()
+        for name in list(self._processes):
+            self.end(name)
         super().close()
 
     def create(self, obj):
@@ -88,7 +104,8 @@ class Kubernetes(Daemon):
         self.call("DELETE", f"{path_of(obj)}?gracePeriodSeconds=0")
 
     def _ready(self):
-        assert all(each.poll() is None for each in self._processes), self.log_of("kube-apiserver")[-2000:]
+        for name, process in self._processes.items():
+            assert process.poll() is None, self.log_of(name)[-2000:]
         self._connection = self.connect()
         with contextlib.suppress(OSError, http.client.HTTPException):
             if all(self.call("GET", path)[0] == 200 for path in ("/readyz", "/api/v1/namespaces/default")):
@@ -104,7 +121,7 @@ def path_of(obj):
     return f"{root}{space}/{kind}{'es' if kind.endswith('s') else 's'}/{meta['name']}"
 
 
-def _free_ports(count):
+def free_ports(count):
     with contextlib.ExitStack() as stack:
         return [
             stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
