@@ -1,0 +1,57 @@
+"""What 5,000 pods that fit nowhere cost the others: `python -m tests.scheduler.measure_pending [SHAPE...]`.
+
+Every actor runs, on the virtual clock, with 1,000 nodes. Pods arrive at 500 a second and are deleted a second later.
+"""
+
+import gc
+import sys
+import time
+
+import trio
+import trio.testing
+
+from controlplane.objects import kinds
+from controlplane.objects.placement import HOSTNAME, REQUIRED
+from tests.support.objects import node, pod
+from tests.support.world import World
+
+NODES, STUCK, PASSING, BATCH = 1000, 5000, 2000, 10
+SHY = {
+    "podAntiAffinity": {
+        REQUIRED: [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": "base"}}}]
+    }
+}
+SHAPES = {
+    "none": None,
+    "too-big": lambda i: {"cpu": f"{5000 + i}m"},
+    "no-such-node": lambda i: {"nodeSelector": {"pool": f"p{i}"}},
+    "full-alike": lambda i: {"cpu": "3"},
+    "full-distinct": lambda i: {"cpu": f"{2001 + i % 1999}m", "labels": {"index": str(i)}},
+    "repelled": lambda i: {"affinity": SHY, "labels": {"index": str(i)}},
+}
+
+
+async def measure(shape):
+    world = World()
+    for i in range(NODES):
+        world.create(node(f"n{i}"), pod(f"base{i}", "2", nodeName=f"n{i}", labels={"app": "base"}))
+    for i in range(STUCK if shape else 0):
+        world.create(pod(f"stuck{i}", **shape(i)))
+    async with world.running():
+        await trio.sleep(60)
+        gc.freeze()
+        began = time.process_time()
+        for i in range(PASSING):
+            world.create(pod(f"p{i}"))
+            if i >= 500:
+                assert world.node_of(f"p{i - 500}")
+                world.delete(kinds.POD, f"p{i - 500}")
+            if i % BATCH == 0:
+                await trio.sleep(BATCH / 500)
+        return (time.process_time() - began) / PASSING
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or SHAPES:
+        cpu_s = trio.run(measure, SHAPES[name], clock=trio.testing.MockClock(autojump_threshold=0))
+        print(f"{name:14} {cpu_s * 1000:.2f} ms of CPU for each pod that passes through", flush=True)
