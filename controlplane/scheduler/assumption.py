@@ -8,15 +8,13 @@ import attrs
 from controlplane.actors.messages import BindRequest, PreBindFailed
 from controlplane.objects.placement import PodQuery
 from controlplane.objects.selectors import Selector, equal_to
-from controlplane.objects.views import Pod
+from controlplane.scheduler.infos import Pod
 from controlplane.scheduler.ledger import Census
-from controlplane.scheduler.plugin import PluginError, Rejection, Step, Wait, as_rejection
+from controlplane.scheduler.plugin import FAULTS, WAIT_MAX_S, PluginError, Rejection, Step, Wait, as_rejection
 from controlplane.scheduler.profile import Pipeline
 from controlplane.scheduler.table import Table
 from controlplane.scheduler.topics import Topic
 from controlplane.store.protocol import Store
-
-PERMIT_WAIT_MAX_S = 900  # as upstream
 
 
 @attrs.define(eq=False)
@@ -32,7 +30,7 @@ class Assumption:
         for name in self.pipeline.profile.pre_bind:
             try:
                 step = self.pipeline.plugins[name].reserve(request.pod, request.node, table)
-            except Exception as error:
+            except FAULTS as error:
                 raise PluginError("Reserve", name, error) from error
             if step:
                 steps.append(functools.partial(_run_step, name, step))
@@ -46,14 +44,16 @@ class Assumption:
         for name in self.pipeline.profile.permit:
             desk.plugin = name
             try:
-                answer = self.pipeline.plugins[name].permit(self.request.pod, self.request.node, desk)
+                answer = self.pipeline.plugins[name].permit(Pod(self.request.pod), self.request.node, desk)
                 if isinstance(answer, Wait):
-                    length_s = min(answer.seconds, PERMIT_WAIT_MAX_S)
+                    length_s = min(answer.seconds, WAIT_MAX_S)
                     self.waits[name] = now + length_s, length_s
                 elif answer is not None:
                     return as_rejection(answer)
-            except Exception as error:
+            except FAULTS as error:
                 raise PluginError("Permit", name, error) from error
+            finally:
+                desk.plugin = ""
         return None
 
 
@@ -63,15 +63,16 @@ class Desk:
 
     _table: Table
     _held: Mapping[str, Assumption]  # those that have not gone to the binder
-    plugin: str = ""
+    plugin: str = ""  # the one that is being called
     rulings: dict[str, str | None] = attrs.Factory(dict)  # by UID: a rejection, or None for an allowance
 
     def placed(self, namespace: str, labels: Mapping[str, str]) -> list[Pod]:
         query = PodQuery(Selector.of(equal_to(labels)), (namespace,))
-        return self._table.placed.members(Census((query,), terminating=False))
+        return list(map(Pod, self._table.placed.members(Census((query,), terminating=False))))
 
     def waiting(self) -> list[Pod]:
-        return [each.request.pod for each in self._held.values() if self.plugin in each.waits]
+        caller = self._caller()
+        return [Pod(each.request.pod) for each in self._held.values() if caller in each.waits]
 
     def allow(self, pod: Pod) -> None:
         if self._waits(pod):
@@ -80,10 +81,16 @@ class Desk:
 
     def reject(self, pod: Pod, reason: str) -> None:
         if self._waits(pod):
-            self.rulings[pod.uid] = str(reason)
+            self.rulings[pod.uid] = Rejection(reason).reason
 
     def _waits(self, pod: Pod) -> bool:
-        return pod.uid in self._held and self.plugin in self._held[pod.uid].waits
+        return self._caller() in (self._held[pod.uid].waits if pod.uid in self._held else ())
+
+    def _caller(self) -> str:
+        """A later ruling would never be acted on, and its pod would wait for ever."""
+        if not self.plugin:
+            raise RuntimeError("permits can be used only until permit() returns")
+        return self.plugin
 
 
 async def _run_step(name: str, step: Step, store: Store) -> None:
@@ -91,7 +98,7 @@ async def _run_step(name: str, step: Step, store: Store) -> None:
         rejection = await step(store)
     except PreBindFailed:
         raise
-    except Exception as error:
+    except FAULTS as error:
         raise PreBindFailed(str(PluginError("PreBind", name, error)), error=True) from error
     if rejection:
         raise PreBindFailed(rejection.reason, error=False)

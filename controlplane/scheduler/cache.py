@@ -1,7 +1,9 @@
 """Who holds room where. A record and its charge change in one step, and each change is announced."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
+
+from sortedcontainers import SortedList
 
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
@@ -14,6 +16,9 @@ from controlplane.scheduler.table import Table
 class Listener(Protocol):
     @property
     def listening(self) -> bool: ...
+
+    @property
+    def rooms(self) -> "Mapping[tuple[str, int], SortedList[int]]": ...
 
     def notify(self, topics: Iterable[topics.Topic]) -> None: ...
 
@@ -109,4 +114,12 @@ class Cache:
 
     def _released(self, pod: Pod, node: str) -> None:
         if self._listener and self._listener.listening:
-            self.announce([*topics.left(tags_of(pod)), topics.on_node(node)])
+            rooms = self._rooms_on(node, self._listener)
+            self.announce([*topics.left(tags_of(pod)), topics.on_node(node), *rooms])
+
+    def _rooms_on(self, node: str, listener: Listener) -> Iterator[topics.Room]:
+        """Of those that are awaited, the ones that this node has."""
+        if (row := self.table.rows.get(node)) is not None:
+            for (resource, priority), amounts in listener.rooms.items():
+                for amount in amounts.irange(maximum=self.table.room(row, resource, priority)):
+                    yield topics.Room(resource, priority, amount)

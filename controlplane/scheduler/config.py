@@ -13,7 +13,7 @@ from controlplane.objects.documents import read_documents
 from controlplane.objects.errors import InputError, nearest, quote
 from controlplane.objects.meta import Json
 from controlplane.scheduler import registry
-from controlplane.scheduler.plugin import Plugin
+from controlplane.scheduler.plugin import FAULTS, Plugin
 from controlplane.scheduler.profile import Profile
 from controlplane.settings import BadValue
 
@@ -185,7 +185,7 @@ def _builder(name: str, cls: type[Plugin], path: str, args: Json) -> Callable[[]
         build()
     except BadValue as error:
         raise BadValue(f"{path}.{error.path}".rstrip("."), error.problem) from None
-    except Exception as error:
+    except FAULTS as error:
         raise BadValue(path, f"cannot build {quote(name)}: {type(error).__name__}: {error}") from None
     return build
 
@@ -206,7 +206,7 @@ def _ignored(file: _File) -> Iterator[str]:
         if profile.percentage_of_nodes_to_score is not None:
             yield f"profiles[{index}].percentageOfNodesToScore"
         for point, plugins in profile.plugins.items():
-            if point in IMPLIED_POINTS:
+            if point in IMPLIED_POINTS and (plugins.enabled or plugins.disabled):
                 yield f"profiles[{index}].plugins.{point}"
             for each in plugins.disabled:
                 if each.name == "SchedulingGates" or each.name not in (*registry.BUILT_IN, "*"):

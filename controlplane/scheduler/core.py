@@ -1,5 +1,6 @@
 """The scheduler's state, and every change to it. Nothing here waits or reads a clock."""
 
+import heapq
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -46,7 +47,9 @@ class Core:
         self.outbox: deque[BindRequest] = deque()
         self._assumptions: dict[str, Assumption] = {}
         self._held: dict[str, Assumption] = {}  # those that wait for a permit, or for their nomination
-        self._permit_deadline = math.inf  # No wait for a permit ends sooner.
+        self._permit_deadlines: list[
+            tuple[float, str, str]
+        ] = []  # A heap, with UID and plugin. Some are stale.
         self._gates = gates
         self._random = random
         self._reports = reports
@@ -92,7 +95,9 @@ class Core:
 
     @property
     def next_deadline(self) -> float:
-        return min(self.queue.next_deadline, self._permit_deadline)
+        return min(
+            self.queue.next_deadline, self._permit_deadlines[0][0] if self._permit_deadlines else math.inf
+        )
 
     def attempt(self, entry: Entry, now: float) -> Iterator[None]:
         """Try a pod that was popped from the queue. Pods and nodes may change at each yield."""
@@ -120,9 +125,9 @@ class Core:
             self.queue.stir(pod.uid)
             self.queue.park(entry, now, None, ())
         else:
-            self._park(entry, outcome, pipeline.profile, now)
+            self._park(entry, outcome, pipeline, now)
 
-    def _park(self, entry: Entry, failure: Failure, profile: Profile, now: float) -> None:
+    def _park(self, entry: Entry, failure: Failure, pipeline: Pipeline, now: float) -> None:
         pod, intent = entry.pod, self._intent(entry.pod)
         # A pod that was woken in vain costs nothing outside: no write, no event and no longer backoff.
         if failure.candidate or not entry.failures or failure.reasons != entry.reasons:
@@ -133,10 +138,11 @@ class Core:
             self._preempt(intent, failure.candidate, now)
         elif intent.wanted and not failure.keeps_nomination:
             self._withdraw(intent)
-        self.cache.nominate(pod, intent.nominated)
+        with self.queue.own_doing():
+            self.cache.nominate(pod, intent.nominated)
         entry.stirred = not failure.candidate and nominated != intent.nominated
-        key = failure.likeness, failure.reasons
-        self.queue.park(entry, now + _backoff_s(profile, entry.failures), key, failure.wakes_on)
+        key = failure.likeness(pipeline, pod, nominated), failure.reasons
+        self.queue.park(entry, now + _backoff_s(pipeline.profile, entry.failures), key, failure.wakes_on)
 
     def _preempt(self, intent: Intent, candidate: Candidate, now: float) -> None:
         """The actor evicts the victims once the nomination is stored, so that nobody takes their room."""
@@ -217,8 +223,8 @@ class Core:
     def _await_or_submit(self, assumption: Assumption) -> None:
         pod, node = assumption.request.pod, assumption.request.node
         self._reports.scheduled()
-        for deadline, _ in assumption.waits.values():
-            self._permit_deadline = min(self._permit_deadline, deadline)
+        for name, (deadline, _) in assumption.waits.items():
+            heapq.heappush(self._permit_deadlines, (deadline, pod.uid, name))
         if (assumption.waits or assumption.request.steps) and self._gates.nominated_node_name_for_expectation:
             # The binding is some way off. Let an autoscaler see that the node is spoken for.
             assumption.announced, self._intent(pod).wanted = True, node
@@ -237,17 +243,12 @@ class Core:
             self._unassume(uid, refusal.message, refusal.error, now)
 
     def expire_permits(self, now: float) -> None:
-        if now < self._permit_deadline:
-            return
-        waits = [
-            (end, uid, name, s) for uid, held in self._held.items() for name, (end, s) in held.waits.items()
-        ]
-        self._permit_deadline = min((end for end, *_ in waits if end > now), default=math.inf)
-        for end, uid, name, length_s in waits:
-            if end <= now and uid in self._held:
-                self._unassume(
-                    uid, f"rejected due to timeout after waiting {length_s:g}s at plugin {name}", False, now
-                )
+        while self._permit_deadlines and self._permit_deadlines[0][0] <= now:
+            _, uid, name = heapq.heappop(self._permit_deadlines)
+            wait = self._held[uid].waits.get(name) if uid in self._held else None
+            if wait and wait[0] <= now:
+                message = f"rejected due to timeout after waiting {wait[1]:g}s at plugin {name}"
+                self._unassume(uid, message, False, now)
 
     def _unassume(self, uid: str, message: str, error: bool, now: float) -> None:
         """Free the room and requeue the pod, in one step."""

@@ -10,7 +10,7 @@ from controlplane.objects.views import Pod
 from controlplane.scheduler import preemption, topics
 from controlplane.scheduler.diagnosis import Diagnosis, diagnose
 from controlplane.scheduler.preemption import Candidate, DefaultPreemption
-from controlplane.scheduler.profile import Pipeline, Refusals
+from controlplane.scheduler.profile import Pipeline, Refusals, plain_likeness
 from controlplane.scheduler.table import Table
 
 
@@ -19,9 +19,16 @@ class Failure:
     message: str
     reasons: frozenset[str]  # the message without its counts
     wakes_on: list[topics.Topic]
-    likeness: Hashable  # equal for pods that must fare alike
+    plain: bool  # whether only plain filters stand in the way
+    personal: bool  # whether it has victims, so that no other pod is like it
     candidate: Candidate | None = None
     keeps_nomination: bool = False
+
+    def likeness(self, pipeline: Pipeline, pod: Pod, nominated: str) -> Hashable:
+        """Equal for pods that must all fail, for as long as one of them fails like this."""
+        if self.personal:
+            return pod.uid
+        return plain_likeness(pod, nominated) if self.plain else pipeline.likeness(pod, nominated)
 
 
 def decide(
@@ -41,8 +48,7 @@ def decide(
 
     diagnosis = diagnose(pipeline, refusals, table.present)
     wakes_on = diagnosis.wakes_on + ([topics.on_node(nominated)] if nominated else [])
-    likeness = pod.uid if has_victims else pipeline.likeness(pod, nominated)
-    failure = Failure(diagnosis.message, frozenset(diagnosis.reasons), wakes_on, likeness)
+    failure = Failure(diagnosis.message, frozenset(diagnosis.reasons), wakes_on, diagnosis.plain, has_victims)
     if _cut_short(pipeline, refusals) and diagnosis.nodes:
         return attrs.evolve(failure, message=f"{failure.message} not found")
     preemptor = next((pipeline.plugins[name] for name in pipeline.profile.post_filter), None)
@@ -82,14 +88,14 @@ def _preempt(
 ) -> Generator[None, None, Failure | None]:
     found = yield from preemptor.search(pipeline, pod, table, diagnosis, random)
     if isinstance(found, Diagnosis):
-        failure = attrs.evolve(failure, wakes_on=failure.wakes_on + found.wakes_on)
+        failure = attrs.evolve(failure, wakes_on=failure.wakes_on + found.wakes_on, plain=found.plain)
         return _with_preemption(failure, pipeline, found.message, frozenset(found.reasons))
     # The search has yielded, so choose the victims again from the node as it is now.
     candidate = preemption.select_victims(pipeline, pod, table, found.node)
     if not isinstance(candidate, Candidate):
         return None
     wakes_on = _until_victims_go(failure, candidate.node)
-    return attrs.evolve(failure, candidate=candidate, wakes_on=wakes_on, likeness=pod.uid)
+    return attrs.evolve(failure, candidate=candidate, wakes_on=wakes_on, personal=True)
 
 
 def _until_victims_go(failure: Failure, node: str) -> list[topics.Topic]:

@@ -19,6 +19,7 @@ class Diagnosis:
     reasons: Mapping[str, int]  # how many nodes each reason excludes; 0 for a refusal of the pod itself
     resolvable: Mask  # where evicting pods might help
     wakes_on: list[Topic]
+    plain: bool = True  # whether only plain filters gave the reasons
 
     @property
     def message(self) -> str:
@@ -32,10 +33,11 @@ def diagnose(pipeline: Pipeline, refusals: Refusals, among: Mask) -> Diagnosis:
     reasons, resolvable = Counter[str](), among.copy()
     wakes_on: list[Topic] = []
     unclaimed = open_to_plugin = among
-    previous = ""
+    previous, plain = "", True
     for name, refusal in sorted(refusals, key=lambda pair: (pair[1].nodes is not None, not pair[1].early)):
         if refusal.nodes is None:
-            return Diagnosis(nodes, {refusal.reason: 0}, among & refusal.resolvable, list(refusal.wakes_on))
+            reasons = Counter({refusal.reason: 0})
+            return Diagnosis(nodes, reasons, among & refusal.resolvable, list(refusal.wakes_on), plain=False)
         if name != previous or not pipeline.plugins[name].reports_all:
             open_to_plugin, previous = unclaimed, name
         claimed = refusal.nodes & open_to_plugin
@@ -44,4 +46,5 @@ def diagnose(pipeline: Pipeline, refusals: Refusals, among: Mask) -> Diagnosis:
             resolvable &= ~claimed | refusal.resolvable
             unclaimed = unclaimed & ~claimed
             wakes_on += refusal.wakes_on
-    return Diagnosis(nodes, reasons, resolvable, wakes_on)
+            plain = plain and pipeline.plugins[name].plain
+    return Diagnosis(nodes, reasons, resolvable, wakes_on, plain)

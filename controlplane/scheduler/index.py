@@ -1,11 +1,13 @@
 """Find the selectors that might match some labels, without trying them all."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from itertools import product
 from typing import Generic, TypeVar
 
 from controlplane.objects.selectors import Selector
 
 ANY_POD = "any pod"
+EVERYWHERE = ("",)
 
 K = TypeVar("K", bound=Hashable)
 
@@ -19,23 +21,26 @@ def anchors(selector: Selector) -> list[Hashable]:
 
 
 class SelectorIndex(Generic[K]):
-    def __init__(self) -> None:
-        self._by_anchor: dict[Hashable, dict[K, Selector]] = {}
+    """A selector may be kept to some namespaces. Then labels from the others never meet it."""
 
-    def add(self, key: K, selector: Selector) -> None:
-        for anchor in anchors(selector):
+    def __init__(self) -> None:
+        self._by_anchor: dict[Hashable, dict[K, Selector]] = {}  # by namespace and anchor
+
+    def add(self, key: K, selector: Selector, namespaces: Iterable[str] = EVERYWHERE) -> None:
+        for anchor in product(dict.fromkeys(namespaces), anchors(selector)):
             self._by_anchor.setdefault(anchor, {})[key] = selector
 
-    def remove(self, key: K, selector: Selector) -> None:
-        for anchor in anchors(selector):
+    def remove(self, key: K, selector: Selector, namespaces: Iterable[str] = EVERYWHERE) -> None:
+        for anchor in product(dict.fromkeys(namespaces), anchors(selector)):
             del self._by_anchor[anchor][key]
             if not self._by_anchor[anchor]:
                 del self._by_anchor[anchor]
 
-    def matching(self, labels: Mapping[str, str]) -> Iterable[K]:
+    def matching(self, labels: Mapping[str, str], namespace: str = "") -> Iterable[K]:
         if not self._by_anchor:
             return ()
-        groups = filter(None, map(self._by_anchor.get, (ANY_POD, *labels.items())))
+        scopes = (*EVERYWHERE, namespace) if namespace else EVERYWHERE
+        groups = filter(None, map(self._by_anchor.get, product(scopes, (ANY_POD, *labels.items()))))
         return [key for group in groups for key, selector in group.items() if selector.matches(labels)]
 
     def copy(self) -> "SelectorIndex[K]":

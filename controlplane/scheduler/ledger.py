@@ -7,16 +7,19 @@ import attrs
 import numpy as np
 
 from controlplane.objects.placement import PodQuery, PodTerm
+from controlplane.objects.selectors import NOTHING, Selector
 from controlplane.objects.views import Pod
 from controlplane.scheduler.attached import Attached
-from controlplane.scheduler.index import ANY_POD, SelectorIndex, anchors
+from controlplane.scheduler.index import ANY_POD, EVERYWHERE, SelectorIndex
 from controlplane.scheduler.storage import CLAIM, claims_of
 from controlplane.scheduler.vectors import AMOUNT_MAX, Vector, grown
 
 MOUNTS = "a pod with claims or disks"
-CACHED_CELLS_MAX = (
-    8_000_000  # in the count vectors of one ledger; the oldest are dropped and rebuilt on demand
-)
+# Of the count vectors of one ledger. Past either, the oldest are dropped, and rebuilt on demand.
+CACHED_CELLS_MAX = 8_000_000
+CACHED_VECTORS_MAX = 8192
+INDEXED_NAMESPACES_MAX = 8  # A query that lists more is tried on the pods of all.
+LASTING = ("cpu", "memory")  # Other resources have a column only while some pod asks for them.
 
 
 @attrs.frozen(cache_hash=True)
@@ -89,7 +92,7 @@ class Ledger:
             if tag not in self._tagged:
                 self._tagged[tag] = {}
                 if isinstance(tag, PodTerm):
-                    self._terms.add(tag, tag.query.selector)
+                    self._terms.add(tag, *_scope(tag.query))
             self._tagged[tag][pod.uid] = None
         self._charge(pod, row, tags, 1)
 
@@ -103,8 +106,9 @@ class Ledger:
             del self._tagged[tag][uid]
             if not self._tagged[tag]:
                 del self._tagged[tag]
+                self._counts.pop(tag, None)
                 if isinstance(tag, PodTerm):
-                    self._terms.remove(tag, tag.query.selector)
+                    self._terms.remove(tag, *_scope(tag.query))
         if pod.spec.priority not in self._tagged:
             del self.priorities[pod.spec.priority]
         self._charge(pod, row, tags, -1)
@@ -122,23 +126,25 @@ class Ledger:
         if pod.spec.mounts:
             self.attached.stale.add(row)
         for name, amount in pod.spec.requests.items():
-            self.requested(name)[row] += sign * min(amount, AMOUNT_MAX)
-        for name in ("cpu", "memory"):
+            if name not in self._requested:
+                self._requested[name] = np.zeros(self.size, np.int64)
+            if _add(self._requested[name], row, sign * min(amount, AMOUNT_MAX)) and name not in LASTING:
+                del self._requested[name]
+        for name in LASTING:
             self.non_zero(name)[row] += sign * min(pod.spec.non_zero_requests.get(name, 0), AMOUNT_MAX)
         for tag in tags:
             if (counts := self._counts.get(tag)) is not None:
                 counts[row] += sign
-        for census in self._censuses.matching(pod.labels):
-            self._counts[census][row] += sign * self._counted(census, pod)
+        for census in self._censuses.matching(pod.labels, pod.namespace):
+            if self._counted(census, pod) and _add(self._counts[census], row, sign):
+                self._drop(census)  # or every rollout would leave one behind, for later pods to be tried on
 
     def requested(self, resource: str) -> Vector:
-        if resource not in self._requested:
-            self._requested[resource] = np.zeros(self.size, np.int64)
-        return self._requested[resource]
+        return self._requested[resource] if resource in self._requested else np.zeros(self.size, np.int64)
 
     def non_zero(self, resource: str) -> Vector:
         """Like `requested`, with a default for each container that names no cpu or no memory."""
-        if resource not in ("cpu", "memory"):
+        if resource not in LASTING:
             return self.requested(resource)
         if resource not in self._non_zero:
             self._non_zero[resource] = np.zeros(self.size, np.int64)
@@ -152,6 +158,8 @@ class Ledger:
 
     def count(self, tag: Hashable) -> Vector:
         """How many times each node's pods carry this tag."""
+        if tag not in self._tagged:
+            return np.zeros(self.size, np.int64)
         if tag not in self._counts:
             pods = self.tagged(tag)
             self._keep(tag, (pod for pod in pods for _ in range(tags_of(pod).count(tag))))
@@ -161,16 +169,24 @@ class Ledger:
         """How many of each node's pods are in the census."""
         if census not in self._counts:
             self._keep(census, self.members(census))
-            self._censuses.add(census, census.queries[0].selector)
+            self._censuses.add(census, *_scope(census.queries[0]))
         return self._counts[census]
 
     def members(self, census: Census) -> list[Pod]:
-        near = (pod for anchor in anchors(census.queries[0].selector) for pod in self.tagged(anchor))
+        query = census.queries[0]
+        covers: list[list[Hashable]] = [[ANY_POD]]  # Every member has a tag from each.
+        for each in query.selector.requirements:
+            if each.operator == "In":
+                covers.append([(each.key, value) for value in dict.fromkeys(each.values)])
+        rarest = min(covers, key=lambda tags: sum(len(self._tagged.get(tag, ())) for tag in tags))
+        near = (pod for tag in rarest for pod in self.tagged(tag))
         return [pod for pod in near if self._counted(census, pod)]
 
     def terms_about(self, pod: Pod) -> list[PodTerm]:
         """The affinity terms of this ledger's pods that select `pod`. Each is a tag."""
-        return [term for term in self._terms.matching(pod.labels) if self.selects(term.query, pod)]
+        return [
+            term for term in self._terms.matching(pod.labels, pod.namespace) if self.selects(term.query, pod)
+        ]
 
     def selects(self, query: PodQuery, pod: Pod) -> bool:
         return query.matches(pod.namespace, pod.labels, self._namespace_labels(pod.namespace))
@@ -180,10 +196,23 @@ class Ledger:
         return alive and all(self.selects(query, pod) for query in census.queries)
 
     def _keep(self, key: Hashable, pods: Iterable[Pod]) -> None:
-        if len(self._counts) * self.size > CACHED_CELLS_MAX:
-            oldest = next(iter(self._counts))
-            del self._counts[oldest]
-            if isinstance(oldest, Census):
-                self._censuses.remove(oldest, oldest.queries[0].selector)
+        if len(self._counts) >= CACHED_VECTORS_MAX or len(self._counts) * self.size > CACHED_CELLS_MAX:
+            self._drop(next(iter(self._counts)))
         rows = np.array([self.rows[pod.uid] for pod in pods], np.intp)
         self._counts[key] = np.bincount(rows, minlength=self.size)
+
+    def _drop(self, key: Hashable) -> None:
+        del self._counts[key]
+        if isinstance(key, Census):
+            self._censuses.remove(key, *_scope(key.queries[0]))
+
+
+def _add(vector: Vector, row: int, amount: int) -> bool:
+    """Says whether that left nothing on any row."""
+    vector[row] += amount
+    return amount < 0 and not vector[row] and not np.count_nonzero(vector)
+
+
+def _scope(query: PodQuery) -> tuple[Selector, tuple[str, ...]]:
+    few = query.namespace_selector == NOTHING and len(query.namespaces) <= INDEXED_NAMESPACES_MAX
+    return query.selector, query.namespaces if few else EVERYWHERE

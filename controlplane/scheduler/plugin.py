@@ -1,23 +1,28 @@
 """The interface of every scheduler plugin, ours and users'."""
 
 import functools
+import numbers
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import ClassVar, Protocol
 
 import attrs
 import numpy as np
+import trio
 
 from controlplane.objects.errors import quote
-from controlplane.objects.resources import Resources
 from controlplane.objects.views import Pod
-from controlplane.scheduler import topics
+from controlplane.scheduler import infos, topics
 from controlplane.scheduler.catalog import WATCHED
 from controlplane.scheduler.index import ANY_POD
+from controlplane.scheduler.infos import NodeInfo
 from controlplane.scheduler.table import Table
 from controlplane.scheduler.vectors import Mask, Vector
 from controlplane.store.protocol import Store
 
 SCORE_MAX = 100
+WAIT_MAX_S = 900  # for a permit, as upstream, and for `pre_bind`
+TEXT_CHARS_MAX = 1024  # of a reason or an exception, which goes into the pod's status
+FAULTS = (Exception, SystemExit)  # Not even `sys.exit` in a plugin may end the daemon.
 # We cannot know what a per-node filter reads, so any change may have changed its mind.
 ANYTHING = (
     *topics.came([ANY_POD]),
@@ -28,13 +33,21 @@ ANYTHING = (
 )
 
 
+def as_text(text: str) -> str:
+    """Fit to be stored: short, and valid Unicode."""
+    if not isinstance(text, str):
+        raise TypeError(f"expected a string, not {text!r}")
+    return text[:TEXT_CHARS_MAX].encode(errors="replace").decode()
+
+
 @attrs.frozen
 class Rejection:
     """A plugin's no."""
 
-    reason: str  # Nodes are counted by it in the pod's condition, so keep names and numbers out.
-    detail: str = ""  # for explanations
-    resolvable: bool = False  # whether evicting pods from the node could help
+    # Nodes are counted by it in the pod's condition, so keep names and numbers out.
+    reason: str = attrs.field(converter=as_text, validator=attrs.validators.min_len(1))
+    detail: str = attrs.field(default="", converter=as_text)  # for explanations
+    resolvable: bool = attrs.field(default=False, converter=bool)  # whether evicting pods could help
 
 
 @attrs.frozen
@@ -44,32 +57,21 @@ class Wait:
     seconds: float = attrs.field(validator=attrs.validators.ge(0))
 
 
-@attrs.frozen
-class NodeInfo:
-    """A node, and the pods that have room on it."""
-
-    name: str
-    labels: Mapping[str, str]
-    allocatable: Resources
-    raw: Mapping[str, object] = attrs.field(repr=False)
-    pods: Sequence[Pod] = attrs.field(repr=False)
-
-    def requested(self, resource: str) -> int:
-        return sum(pod.spec.requests.get(resource, 0) for pod in self.pods)
-
-
 class Permits(Protocol):
-    """What a permit plugin can see and do. It sees only the pods that it asked to wait."""
+    """What a permit plugin can see and do. It sees only the pods that it asked to wait.
 
-    def placed(self, namespace: str, labels: Mapping[str, str]) -> list[Pod]:
+    It lasts only until `permit` returns.
+    """
+
+    def placed(self, namespace: str, labels: Mapping[str, str]) -> list[infos.Pod]:
         """The pods with these labels that have room: bound, being bound or waiting, the caller's too."""
 
-    def waiting(self) -> list[Pod]: ...
+    def waiting(self) -> list[infos.Pod]: ...
 
-    def allow(self, pod: Pod) -> None:
+    def allow(self, pod: infos.Pod) -> None:
         """Does nothing if the pod is not waiting. Nor does `reject`."""
 
-    def reject(self, pod: Pod, reason: str) -> None: ...
+    def reject(self, pod: infos.Pod, reason: str) -> None: ...
 
 
 @attrs.define(weakref_slot=False)
@@ -96,31 +98,33 @@ class Plugin:
 
     # Whether a node gets every reason that this plugin has against it, or only the first.
     reports_all: ClassVar[bool] = False
+    # Whether its filter reads no more of a pod than `plain_likeness` holds.
+    plain: ClassVar[bool] = False
 
-    def filter(self, pod: Pod, node: NodeInfo) -> Rejection | None:
+    def filter(self, pod: infos.Pod, node: NodeInfo) -> Rejection | None:
         """None if the pod may run on the node."""
         return None
 
-    def score(self, pod: Pod, node: NodeInfo) -> float:
+    def score(self, pod: infos.Pod, node: NodeInfo) -> float:
         """From 0 to 100, for a node that passed every filter. Fractions are dropped."""
         return 0
 
-    def permit(self, pod: Pod, node: str, permits: Permits) -> Rejection | Wait | None:
+    def permit(self, pod: infos.Pod, node: str, permits: Permits) -> Rejection | Wait | None:
         """The pod has been given room on the node. None lets it be bound."""
         return None
 
-    async def pre_bind(self, pod: Pod, node: str) -> Rejection | None:
+    async def pre_bind(self, pod: infos.Pod, node: str) -> Rejection | None:
         """Work that must succeed before the binding. It may run again after a crash."""
         return None
 
     def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterable[Refusal]:
         """Refusals may cover rows outside `among`. They must heed `table.held_against(pod)`."""
-        held = table.held_against(pod)
+        held, info = table.held_against(pod), infos.Pod(pod)
         refused: dict[tuple[str, bool], dict[int, str]] = {}
         for row in np.flatnonzero(among).tolist():
             nominated = [other for ledger in held for other in ledger.on_row(row).values()]
-            no = self.filter(pod, _node_info(table, row, nominated)) if nominated else None
-            no = self.filter(pod, _node_info(table, row)) if no is None else no
+            no = self.filter(info, _node_info(table, row, nominated)) if nominated else None
+            no = self.filter(info, _node_info(table, row)) if no is None else no
             if no is not None:
                 no = as_rejection(no)
                 refused.setdefault((no.reason, no.resolvable), {})[row] = no.detail
@@ -131,12 +135,14 @@ class Plugin:
 
     def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector | None:
         """Whole numbers from 0 to 100 on the rows of `among`, or None to have no say."""
-        scores = np.zeros(len(among))
+        scores, info = np.zeros(len(among)), infos.Pod(pod)
         for row in np.flatnonzero(among).tolist():
-            score = self.score(pod, _node_info(table, row))
-            if not 0 <= score <= SCORE_MAX:
+            score = self.score(info, _node_info(table, row))
+            if isinstance(score, bool) or not (
+                isinstance(score, numbers.Real) and 0 <= float(score) <= SCORE_MAX
+            ):
                 raise ValueError(
-                    f"the score {quote(score)} of node {quote(table.names[row])} is not in 0 to 100"
+                    f"the score {score!r} of node {quote(table.names[row])} is not a number from 0 to 100"
                 )
             scores[row] = int(score)
         return scores
@@ -150,15 +156,17 @@ class Plugin:
         return ()
 
     async def _pre_bind(self, pod: Pod, node: str, store: Store) -> Rejection | None:
-        answer = await self.pre_bind(pod, node)
-        return None if answer is None else as_rejection(answer)
+        with trio.move_on_after(WAIT_MAX_S):
+            answer = await self.pre_bind(infos.Pod(pod), node)
+            return None if answer is None else as_rejection(answer)
+        raise TimeoutError(f"it did not return in {WAIT_MAX_S}s")
 
 
 class PluginError(Exception):
     """A plugin raised. That fails one attempt."""
 
-    def __init__(self, point: str, name: str, error: Exception) -> None:
-        super().__init__(f"running {point} plugin {quote(name)}: {type(error).__name__}: {error}")
+    def __init__(self, point: str, name: str, error: BaseException) -> None:
+        super().__init__(as_text(f"running {point} plugin {quote(name)}: {type(error).__name__}: {error}"))
 
 
 def as_rejection(answer: object) -> Rejection:
@@ -169,6 +177,4 @@ def as_rejection(answer: object) -> Rejection:
 
 
 def _node_info(table: Table, row: int, nominated: Sequence[Pod] = ()) -> NodeInfo:
-    node = table.node(row)
-    pods = (*table.placed.on_row(row).values(), *nominated)
-    return NodeInfo(node.name, node.labels, node.allocatable, node.raw, pods)
+    return NodeInfo(table.node(row), (*table.placed.on_row(row).values(), *nominated))

@@ -58,7 +58,7 @@ class DefaultPreemption(Plugin):
         offset = random.randrange(len(names)) if names else 0
         found: list[Candidate] = []
         wakes_on: dict[Topic, None] = {}
-        harmless = False
+        harmless, plain = False, diagnosis.plain
         for name in names[offset:] + names[:offset]:
             result = select_victims(pipeline, pod, table, name)
             if isinstance(result, Candidate):
@@ -69,10 +69,11 @@ class DefaultPreemption(Plugin):
             else:
                 reasons.update(result.reasons.keys())
                 wakes_on.update(dict.fromkeys(result.wakes_on))
+                plain = plain and result.plain
             yield
         if found:
             return min(found, key=Candidate.cost)
-        return attrs.evolve(diagnosis, reasons=+reasons, wakes_on=list(wakes_on))
+        return attrs.evolve(diagnosis, reasons=+reasons, wakes_on=list(wakes_on), plain=plain)
 
 
 def outranked(pod: Pod, table: Table) -> Mask:

@@ -7,11 +7,18 @@ import numpy as np
 
 from controlplane.objects.meta import controller_of
 from controlplane.objects.views import Pod
-from controlplane.scheduler.plugin import Plugin, PluginError, Refusal
+from controlplane.scheduler.plugin import FAULTS, Plugin, PluginError, Refusal
 from controlplane.scheduler.table import Table
 from controlplane.scheduler.vectors import Mask, Vector
 
 Refusals = list[tuple[str, Refusal]]  # each with its plugin's name, in the order of the filters
+
+
+def plain_likeness(pod: Pod, nominated: str) -> Hashable:
+    """Equal for pods that the plain filters cannot tell apart, such as those of an indexed job."""
+    spec = pod.spec
+    needs = frozenset(spec.requests.items()), spec.ports, spec.tolerations, spec.node_affinity
+    return spec.scheduler_name, spec.priority, spec.may_preempt, needs, nominated
 
 
 @attrs.frozen
@@ -61,7 +68,7 @@ class Pipeline:
                 for refusal in filter_all(pod, table, among if thorough else feasible):
                     refusals.append((name, refusal))
                     feasible &= False if refusal.nodes is None else ~refusal.nodes
-            except Exception as error:
+            except FAULTS as error:
                 raise PluginError("Filter", name, error) from error
         return feasible, refusals
 
@@ -75,7 +82,7 @@ class Pipeline:
             try:
                 if (vector := score_all(pod, table, feasible)) is not None:
                     scores[name] = vector if weight == 1 else vector * weight
-            except Exception as error:
+            except FAULTS as error:
                 raise PluginError("Score", name, error) from error
         return scores
 

@@ -1,9 +1,10 @@
 """The pods that wait for an attempt, and which change gives each its next one."""
 
+import contextlib
 import itertools
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Literal
 
 import attrs
@@ -11,7 +12,7 @@ from sortedcontainers import SortedList
 
 from controlplane.objects.meta import dig
 from controlplane.objects.views import Pod
-from controlplane.scheduler.topics import NODES, Topic
+from controlplane.scheduler.topics import NODES, Room, Topic, broadly
 
 # `delayed` is a backoff that must run its course; the plain kind is cut short when nothing is active.
 State = Literal["active", "backoff", "delayed", "unschedulable", "gated", "in flight"]
@@ -57,6 +58,7 @@ class Queue:
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
         self.depths = Counter[State]()
+        self.rooms: dict[tuple[str, int], SortedList[int]] = {}  # amounts awaited, by resource and priority
         self._turns = itertools.count()
         self._ranked: dict[State, SortedList[tuple[int, int, Entry]]] = {
             "active": SortedList(),
@@ -132,7 +134,7 @@ class Queue:
         self._file(entry, "unschedulable")
         if not cohort.scout:
             self._listen(cohort, tuple(dict.fromkeys((NODES, *topics))))
-            if not self._missed.isdisjoint(cohort.topics):
+            if not self._missed.isdisjoint(map(broadly, cohort.topics)):
                 self._wake(cohort)
 
     def delay(self, entry: Entry, ready_at: float) -> None:
@@ -147,6 +149,13 @@ class Queue:
                 self._missed.add(topic)
             for cohort in list(self._listeners.get(topic, ())):
                 self._wake(cohort)
+
+    @contextlib.contextmanager
+    def own_doing(self) -> Iterator[None]:
+        """What is notified meanwhile is no news to the pod in flight."""
+        missed, self._missed = self._missed, set()
+        yield
+        self._missed = missed
 
     def awaited(self, topic: Topic) -> bool:
         return topic in self._listeners
@@ -172,9 +181,23 @@ class Queue:
             del self._listeners[topic][cohort]
             if not self._listeners[topic]:
                 del self._listeners[topic]
+                if isinstance(topic, Room):
+                    self._drop_room(topic)
         cohort.topics = topics
         for topic in topics:
+            if isinstance(topic, Room) and topic not in self._listeners:
+                self._add_room(topic)
             self._listeners.setdefault(topic, {})[cohort] = None
+
+    def _add_room(self, room: Room) -> None:
+        if (key := (room.resource, room.priority)) not in self.rooms:
+            self.rooms[key] = SortedList()
+        self.rooms[key].add(room.amount)
+
+    def _drop_room(self, room: Room) -> None:
+        self.rooms[key := (room.resource, room.priority)].remove(room.amount)
+        if not self.rooms[key]:
+            del self.rooms[key]
 
     def _move(self, entry: Entry, state: State) -> None:
         self._unfile(entry)

@@ -1,13 +1,14 @@
 """Find a plugin by name: one of upstream's defaults, an entry point, or an import path."""
 
 import importlib.metadata
+import inspect
 import pkgutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from controlplane.objects.errors import nearest, quote
-from controlplane.scheduler.plugin import Plugin
+from controlplane.scheduler.plugin import FAULTS, Plugin
 from controlplane.scheduler.plugins.fit import NodeResourcesBalancedAllocation, NodeResourcesFit
 from controlplane.scheduler.plugins.images import ImageLocality
 from controlplane.scheduler.plugins.node_affinity import NodeAffinity
@@ -84,10 +85,14 @@ def find(name: str, folder: Path) -> type[Plugin]:
         sys.path.append(str(folder))
     try:
         found = installed[name].load() if name in installed.names else pkgutil.resolve_name(name)
-    except Exception as error:
+    except FAULTS as error:
         raise ValueError(f"cannot load {quote(name)}: {type(error).__name__}: {error}") from None
     if not (isinstance(found, type) and issubclass(found, Plugin)):
         raise ValueError(f"{quote(name)} is not a subclass of controlplane.plugins.Plugin")
     if not any(serves(found, point) for point in POINTS):
         raise ValueError(f"{quote(name)} has none of the methods filter, score, permit and pre_bind")
+    for method in "filter", "score", "permit", "pre_bind":
+        if inspect.iscoroutinefunction(getattr(found, method)) != (method == "pre_bind"):
+            needed = "async def" if method == "pre_bind" else "def"
+            raise ValueError(f'{quote(name)} must define {method} with "{needed}"')
     return found

@@ -63,7 +63,10 @@ class Table:
         old, self.nodes[row] = self.nodes[row], node
         if changed := old != node:
             self.present[row] = node is not None
-            self.images.subtract(old.images.keys() if old else ())
+            for image in old.images if old else ():
+                self.images[image] -= 1
+                if not self.images[image]:
+                    del self.images[image]
             self.images.update(node.images.keys() if node else ())
             self._memos.clear()
             for resource, amounts in self._allocatable.items():
@@ -121,6 +124,13 @@ class Table:
     def nominated_to(self, row: int) -> list[Pod]:
         return [pod for ledger in self._nominated.values() for pod in ledger.on_row(row).values()]
 
+    def room(self, row: int, resource: str, priority: int) -> int:
+        """What a node would have free, without its nominated pods and those of lower priority."""
+        staying = [pod.spec for pod in self.placed.on_row(row).values() if pod.spec.priority >= priority]
+        used = len(staying) if resource == "pods" else sum(spec.requests.get(resource, 0) for spec in staying)
+        node = self.nodes[row]
+        return (node.allocatable.get(resource, 0) if node else 0) - used
+
     # Questions about nodes
 
     def node(self, row: int) -> Node:
@@ -135,6 +145,8 @@ class Table:
 
     def allocatable(self, resource: str) -> Vector:
         if resource not in self._allocatable:
+            if len(self._allocatable) >= COLUMNS_MAX:
+                del self._allocatable[next(iter(self._allocatable))]
             self._allocatable[resource] = np.array(
                 [_allocatable(node, resource) for node in self.nodes], np.int64
             )

@@ -5,10 +5,28 @@ A topic is one of these, or the Kind of a catalog object.
 
 from collections.abc import Hashable, Iterable
 
+import attrs
+
+from controlplane.scheduler.index import ANY_POD
+
 Topic = Hashable
 
 NODES = "a node came, changed or went"  # Every waiting pod hears of this.
 TIME = "some minutes passed"
+
+
+@attrs.frozen(cache_hash=True)
+class Room:
+    """A pod left a node that now has this much of a resource, if pods of lower priority do not count."""
+
+    resource: str
+    priority: int
+    amount: int
+
+
+def broadly(topic: Topic) -> Topic:
+    """A Room is announced only to those who wait for it. This is announced whenever it could have been."""
+    return ("left", ANY_POD) if isinstance(topic, Room) else topic
 
 
 def came(tags: Iterable[Hashable]) -> list[Topic]:

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from controlplane.scheduler.config import load_profiles
+from controlplane.scheduler.profile import Pipeline
 from tests.support.faults import FaultyStore
 from tests.support.world import World
 
@@ -30,3 +31,16 @@ def configure(tmp_path, monkeypatch):
         return load_profiles(path)
 
     return load
+
+
+@pytest.fixture
+def filtered(monkeypatch):
+    """The name of each pod that the filters ran for."""
+    names, real = [], Pipeline.filter
+
+    def counting(self, pod, *args, **kwargs):
+        names.append(pod.name)
+        return real(self, pod, *args, **kwargs)
+
+    monkeypatch.setattr(Pipeline, "filter", counting)
+    return names

@@ -1,6 +1,6 @@
 """What 5,000 pods that fit nowhere cost the others: `python -m tests.scheduler.measure_pending [SHAPE...]`.
 
-Every actor runs, on the virtual clock, with 1,000 nodes. Pods arrive at 500 a second and are deleted a second later.
+Every actor runs, on the virtual clock, with 1,000 nodes. 500 pods arrive each second, and stay for one.
 """
 
 import gc

@@ -6,7 +6,6 @@ import trio
 from controlplane.objects import kinds
 from controlplane.objects.meta import condition_of
 from controlplane.objects.placement import HOSTNAME, REQUIRED
-from controlplane.scheduler.profile import Pipeline
 from tests.support.objects import node, pod
 
 PAIR = ("scheduler", "binder")
@@ -15,19 +14,6 @@ NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 
 def about(kind, app):
     return {kind: {REQUIRED: [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": app}}}]}}
-
-
-@pytest.fixture
-def filtered(monkeypatch):
-    """The name of each pod that the filters ran for."""
-    names, real = [], Pipeline.filter
-
-    def counting(self, pod, *args, **kwargs):
-        names.append(pod.name)
-        return real(self, pod, *args, **kwargs)
-
-    monkeypatch.setattr(Pipeline, "filter", counting)
-    return names
 
 
 def message(world, name):

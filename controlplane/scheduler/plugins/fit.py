@@ -18,7 +18,7 @@ from controlplane.scheduler.table import Table
 from controlplane.scheduler.vectors import AMOUNT_MAX, Mask, Vector
 
 ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")  # Others count only for pods that ask for them.
-ROOM_FREED = topics.left([ANY_POD])
+LOWEST_PRIORITY = -(2**31)
 
 
 @attrs.frozen
@@ -75,6 +75,7 @@ class Strategy:
 @attrs.frozen
 class NodeResourcesFit(Plugin):
     reports_all = True
+    plain = True
 
     ignored_resources: tuple[str, ...] = ()
     ignored_resource_groups: tuple[str, ...] = ()
@@ -82,6 +83,7 @@ class NodeResourcesFit(Plugin):
 
     def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
         held = table.held_against(pod)
+        priority = pod.spec.priority if pod.spec.may_preempt else LOWEST_PRIORITY
         for name, amount in (("pods", 1), *pod.spec.requests.items()):
             if "/" in name and self._ignores(name):
                 continue
@@ -94,7 +96,9 @@ class NodeResourcesFit(Plugin):
             if np.count_nonzero(short):
                 reason = "Too many pods" if name == "pods" else f"Insufficient {name}"
                 resolvable = total >= (0 if name == "pods" else wanted)
-                wakes_on = ROOM_FREED if np.count_nonzero(short & resolvable) else ()
+                wakes_on = (
+                    [topics.Room(name, priority, amount)] if np.count_nonzero(short & resolvable) else []
+                )
                 detail = functools.partial(_shortfall, name, amount, free, total)
                 yield Refusal(short, reason, resolvable, wakes_on, detail)
 

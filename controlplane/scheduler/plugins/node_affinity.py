@@ -17,6 +17,8 @@ from controlplane.scheduler.vectors import Mask, Vector, share_of_max
 
 @attrs.define(slots=False)
 class NodeAffinity(Plugin):
+    plain = True
+
     added_affinity: Json = attrs.field(factory=dict, validator=valid_as("affinity", "nodeAffinity"))
 
     def __attrs_post_init__(self) -> None:

@@ -17,6 +17,8 @@ REASON = "node(s) didn't have free ports for the requested pod ports"
 
 
 class NodePorts(Plugin):
+    plain = True
+
     def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
         for port in pod.spec.ports:
             rivals: list[Hashable] = [(port.protocol, port.port)]  # on any address

@@ -13,6 +13,8 @@ REPELLING = ("NoSchedule", "NoExecute")
 
 
 class NodeUnschedulable(Plugin):
+    plain = True
+
     def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
         def compute() -> Mask | None:
             mask = table.column("unschedulable", lambda node: node.unschedulable).map(bool)
@@ -24,6 +26,8 @@ class NodeUnschedulable(Plugin):
 
 
 class TaintToleration(Plugin):
+    plain = True
+
     def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
         def detail(row: int) -> str:
             taints = untolerated(table.node(row).taints, pod.spec.tolerations, *REPELLING)

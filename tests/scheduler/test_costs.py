@@ -1,0 +1,177 @@
+"""Work and memory follow what is live, not what has passed. They are counted here, never timed."""
+
+import gc
+import types
+
+import pytest
+import trio
+
+from controlplane.objects import kinds
+from controlplane.objects.placement import HOSTNAME, REQUIRED
+from controlplane.objects.selectors import Selector
+from controlplane.scheduler import preemption, table
+from controlplane.scheduler.actor import Scheduler
+from tests.support.objects import node, pod
+
+PAIR = ("scheduler", "binder")
+URGENT = {"priorityClassName": "system-node-critical"}
+
+
+def apart(labels):
+    return {
+        "podAntiAffinity": {REQUIRED: [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": labels}}]}
+    }
+
+
+def remove(world, name):
+    world.delete(kinds.POD, name, gracePeriodSeconds=0)
+
+
+@pytest.mark.parametrize("spec", [{}, URGENT], ids=["plain", "urgent"])
+async def test_room_that_is_too_small_wakes_nobody(autojump_clock, world, filtered, spec):
+    world.create(node("a"), pod("base", "2", nodeName="a", **URGENT), pod("small", "1", nodeName="a"))
+    world.create(*(pod(f"p{i}", f"{2001 + i}m", **spec) for i in range(20)))
+    async with world.running(*PAIR):
+        await trio.sleep(60)
+        filtered.clear()
+        remove(world, "small")
+        await trio.sleep(60)
+        assert filtered == []
+        remove(world, "base")
+        await trio.sleep(1)
+    assert world.node_of("p0") == "a"
+
+
+async def test_room_that_is_just_enough_with_a_newer_victims_wakes_a_preemptor(autojump_clock, world):
+    world.create(
+        node("a"), *(pod(name, cpu, nodeName="a", **URGENT) for name, cpu in zip("xyz", "211", strict=True))
+    )
+    world.create(pod("web", "2", **URGENT))
+    async with world.running(*PAIR):
+        await trio.sleep(60)
+        remove(world, "y")
+        world.create(pod("low", "1", nodeName="a"))
+        await trio.sleep(60)
+        remove(world, "z")
+        await trio.sleep(1)
+    assert "deletionTimestamp" in world.pod("low")["metadata"]
+
+
+async def test_room_that_is_freed_during_an_attempt_is_not_missed(autojump_clock, world, monkeypatch):
+    """The search for victims yields on node a, and meanwhile b empties."""
+    real = preemption.select_victims
+
+    def meddling(*args):
+        if world.pod("other"):
+            remove(world, "other")
+        return real(*args)
+
+    monkeypatch.setattr(preemption, "select_victims", meddling)
+    world.create(node("b"), pod("other", "3", nodeName="b", **URGENT), pod("web", "3", **URGENT))
+    for name in (f"a{i}" for i in range(10)):
+        world.create(node(name), pod(name, "3", nodeName=name, **URGENT), pod(f"low-{name}", nodeName=name))
+    async with world.running(*PAIR):
+        await trio.sleep(1)
+    assert world.node_of("web") == "b"
+
+
+async def test_pods_of_an_indexed_job_wake_one_at_a_time(autojump_clock, world, filtered):
+    world.create(node("a"), pod("running", "3", nodeName="a"))
+    world.create(*(pod(f"p{i}", "3", labels={"index": str(i)}, hostname=f"p{i}") for i in range(50)))
+    async with world.running(*PAIR):
+        await trio.sleep(60)
+        filtered.clear()
+        remove(world, "running")
+        await trio.sleep(60)
+    assert filtered == ["p0", "p1"]
+
+
+@pytest.mark.parametrize("spec", [{}, URGENT], ids=["plain", "urgent"])
+async def test_a_pod_that_its_labels_keep_out_does_not_hold_up_one_of_its_size(autojump_clock, world, spec):
+    world.create(node("a"), pod("guard", nodeName="a", affinity=apart({"app": "x"}), **URGENT))
+    world.create(pod("running", "3", nodeName="a", **URGENT), pod("low", nodeName="a"))
+    world.create(pod("barred", "3", labels={"app": "x"}, **spec), pod("welcome", "3", **spec))
+    async with world.running(*PAIR):
+        await trio.sleep(60)
+        remove(world, "running")
+        await trio.sleep(1)
+    assert (world.node_of("barred"), world.node_of("welcome")) == (None, "a")
+
+
+async def test_a_preemptor_is_tried_once_and_then_once_when_its_victim_has_gone(autojump_clock, world):
+    world.create(node("a"), pod("low", "3", nodeName="a"), pod("web", "3", **URGENT))
+    async with world.running(*PAIR):
+        await trio.sleep(60)
+        assert [reason for reason, _ in world.events("web")] == ["FailedScheduling"]
+        remove(world, "low")
+        await trio.sleep(1)
+    assert world.node_of("web") == "a"
+    assert world.metric("schedule_attempts_total", result="unschedulable") == 1
+
+
+async def test_one_selector_in_many_namespaces_is_tried_only_on_its_own(autojump_clock, world, monkeypatch):
+    def add(name):
+        world.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        world.create(pod("web", "1m", namespace=name, labels={"app": "web"}, affinity=apart({"app": "web"})))
+
+    world.create(node("a"))
+    async with world.running(*PAIR):
+        for i in range(50):
+            add(f"team-{i}")
+        await trio.sleep(1)
+        add("last")
+        await trio.sleep(1)
+        tried, real = [], Selector.matches
+        monkeypatch.setattr(
+            Selector, "matches", lambda self, labels: tried.append(self) or real(self, labels)
+        )
+        world.delete(kinds.POD, "web", "last", gracePeriodSeconds=0)
+        await trio.sleep(1)
+    assert 0 < len(tried) < 10
+
+
+def weight(root):
+    """How many objects can be reached from here."""
+    seen, stack = {}, [root]
+    while stack:
+        each = stack.pop()
+        if id(each) not in seen and not isinstance(
+            each, type | types.ModuleType | types.FunctionType | Scheduler
+        ):
+            seen[id(each)] = each
+            stack += gc.get_referents(each)
+            stack += each if isinstance(each, dict) else ()
+    return len(seen)
+
+
+async def test_nothing_is_kept_of_distinct_pods_and_nodes_that_have_gone(autojump_clock, world, monkeypatch):
+    cores, real = [], Scheduler.run
+    monkeypatch.setattr(
+        Scheduler, "run", lambda self, task_status: cores.append(self.core) or real(self, task_status)
+    )
+    monkeypatch.setattr(table, "COLUMNS_MAX", 4)
+    weights = []
+    async with world.running(*PAIR):
+        for i in range(120):
+            own, device = {"app": "web", f"key-{i}": "x"}, {f"example.com/device-{i}": "1"}
+            machine = node(
+                f"n{i}", labels=own, capacity=device, taints=[{"key": f"t{i}", "effect": "PreferNoSchedule"}]
+            )
+            machine["status"]["images"] = [{"names": [f"image:{i}"], "sizeBytes": 1}]
+            world.create(machine)
+            for name in "placed", "stuck":
+                each = pod(name, labels=own, nodeSelector=own, affinity=apart(own))
+                ports = [{"containerPort": 80, "hostPort": 1000 + i}]
+                each["spec"]["containers"][0].update(
+                    image=f"image:{i}", ports=ports, resources={"limits": device}
+                )
+                world.create(each)
+            world.create(pod("big", f"{3000 + i}m"), pod("bigger", f"{3500 + i}m"))
+            await trio.sleep(1)
+            assert world.node_of("placed") and not world.node_of("stuck")
+            for name in "stuck", "bigger", "big", "placed":
+                remove(world, name)
+            world.delete(kinds.NODE, f"n{i}")
+            await trio.sleep(1)
+            weights.append(weight(cores[0]))
+    assert max(weights[80:]) < max(weights[:40]) + 40
