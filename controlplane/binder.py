@@ -21,6 +21,7 @@ class Binder:
         self._delay_s = delay_s
         self._due = WorkQueue[BindRequest]()
         self._finished = Doorbell()
+        context.metrics.work_queue_depth["binder"].set_function(links.open_requests.__len__)
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         open_requests = self._links.open_requests

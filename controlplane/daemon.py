@@ -29,6 +29,7 @@ from controlplane.store.commits import Commits
 from controlplane.store.database import Database
 from controlplane.store.expiry import expire
 from controlplane.store.journal import SqliteJournal
+from controlplane.store.measures import measure
 from controlplane.store.memory import MemoryStore
 
 LOOPBACK = "127.0.0.1"
@@ -65,6 +66,7 @@ class Daemon:
             metrics, database = Metrics(), self._load(journal)
             commits = Commits(database, journal, metrics)
             store = MemoryStore(database, commits)
+            measure(database, metrics)
             for kind, obj in kinds.initial_objects():
                 if not database.find(kind.resource, key_of(obj)):
                     database.create(kind, obj)

@@ -1,14 +1,66 @@
 """Every metric of one cluster. Each series exists from the start, and no label names an object."""
 
+import contextlib
+import itertools
+import time
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import trio
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge
+from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.utils import floatToGoString
 
 ACTORS = ("scheduler", "binder", "kubelet", "autoscaler", "controllers")
 BUCKETS_S = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+LONG_BUCKETS_S = (*BUCKETS_S, 60, 120, 300, 600, 1800)  # for what may wait on a new node
+RESOURCES = ("pods", "nodes", "events", "other")
 
 M = TypeVar("M", Counter, Gauge)
+
+
+class Histogram:
+    """The library's takes locks and tries each bucket in turn. That is too dear for each turn of the loop."""
+
+    def __init__(self, name: str, meaning: str, bounds: Sequence[float]) -> None:
+        self.bounds = tuple(map(float, bounds))
+        self.counts = [0] * (len(bounds) + 1)  # not cumulative
+        self._sum = 0.0
+        self._name, self._meaning = name, meaning
+
+    def observe(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self._sum += value
+
+    def collect(self) -> list[HistogramMetricFamily]:
+        edges = [*map(floatToGoString, self.bounds), "+Inf"]
+        buckets = list(zip(edges, itertools.accumulate(self.counts), strict=True))
+        return [HistogramMetricFamily(self._name, self._meaning, buckets, self._sum)]
+
+
+class _TurnTimer(trio.abc.Instrument):
+    """Times the event loop from each waking to its next look for I/O. It never wakes the loop itself."""
+
+    def __init__(self, turns: Histogram) -> None:
+        self._turns = turns
+        self._woke_at = time.perf_counter()
+
+    def after_io_wait(self, timeout: float) -> None:
+        self._woke_at = time.perf_counter()
+
+    def before_io_wait(self, timeout: float) -> None:
+        self._turns.observe(time.perf_counter() - self._woke_at)
+
+
+@contextlib.contextmanager
+def instrumented(instrument: trio.abc.Instrument) -> Iterator[None]:
+    trio.lowlevel.add_instrument(instrument)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(KeyError):  # trio logs and removes one that raises.
+            trio.lowlevel.remove_instrument(instrument)
 
 
 class Metrics:
@@ -72,13 +124,72 @@ class Metrics:
             Counter, "journal_rows", "Rows written to or deleted from the journal."
         )
         self.events_dropped = self._plain(Counter, "events_dropped", "Events that were not stored.")
+        self.pod_scheduling_seconds = self._histogram(
+            "pod_scheduling_seconds",
+            "From a pod's creation, or the lifting of its last gate, to its binding.",
+            LONG_BUCKETS_S,
+        )
+        self.longest_pending_seconds = self._plain(
+            Gauge, "longest_pending_seconds", "The longest that any unbound, ungated pod has waited so far."
+        )
+        self.schedule_attempt_seconds = self._histogram(
+            "schedule_attempt_seconds", "How long one attempt to place a pod took, preemption included."
+        )
+        self.preemptions = self._plain(Counter, "preemptions", "Preemptions whose victims were all evicted.")
+        self.preemption_victims = self._plain(Counter, "preemption_victims", "Pods evicted by preemption.")
+        self.kubelet_admissions = self._labelled(
+            Counter, "kubelet_admissions", "The kubelet's verdicts on pods.", result=("admitted", "rejected")
+        )
+        self.container_starts = self._plain(Counter, "container_starts", "Containers started or restarted.")
+        self.controller_syncs = self._labelled(
+            Counter, "controller_syncs", "Passes of a controller over one object.", result=("done", "retried")
+        )
+        self.work_queue_depth = self._labelled(
+            Gauge,
+            "work_queue_depth",
+            "Objects that wait for an actor's attention.",
+            actor=("scheduler", "binder", "kubelet", "controllers"),
+        )
+        self.autoscaler_scan_seconds = self._histogram(
+            "autoscaler_scan_seconds", "How long one of the autoscaler's scans took."
+        )
+        self.unneeded_nodes = self._plain(
+            Gauge, "unneeded_nodes", "Nodes that the autoscaler will remove if they stay unneeded."
+        )
+        self.actor_up = self._labelled(
+            Gauge, "actor_up", "1 while an actor is running and has its lists, or else 0.", actor=ACTORS
+        )
+        self.store_objects = self._labelled(
+            Gauge, "store_objects", "Objects in the store.", resource=RESOURCES
+        )
+        self.store_writes = self._labelled(
+            Counter, "store_writes", "Writes to the store, by anyone.", resource=RESOURCES
+        )
+        self.api_requests = self._labelled(
+            Counter, "api_requests", "Answers of the API, by class of status.", code=("2xx", "4xx", "5xx")
+        )
+        self.api_read_seconds = self._histogram(
+            "api_read_seconds", "From a get, list or watch to the start of its answer."
+        )
+        self.api_write_seconds = self._histogram(
+            "api_write_seconds", "From any other request to its answer, which waits for the disk."
+        )
+        self.api_streams = self._plain(Gauge, "api_streams", "Open watches, and long lists being sent.")
+        self.event_loop_lag_seconds = self._histogram(
+            "event_loop_lag_seconds", "The length of each turn of the event loop, for which all else waits."
+        )
+
+    def timing_the_loop(self) -> contextlib.AbstractContextManager[None]:
+        return instrumented(_TurnTimer(self.event_loop_lag_seconds))
 
     def watch_channel(self, name: str, channel: trio.MemorySendChannel[Any]) -> None:
         size = channel.statistics().max_buffer_size
         self.channel_fill_ratio[name].set_function(lambda: channel.statistics().current_buffer_used / size)
 
-    def _histogram(self, name: str, meaning: str) -> Histogram:
-        return Histogram(f"controlplane_{name}", meaning, buckets=BUCKETS_S, registry=self.registry)
+    def _histogram(self, name: str, meaning: str, bounds: Sequence[float] = BUCKETS_S) -> Histogram:
+        histogram = Histogram(f"controlplane_{name}", meaning, bounds)
+        self.registry.register(histogram)
+        return histogram
 
     def _plain(self, type_: type[M], name: str, meaning: str, *labels: str) -> M:
         return type_(f"controlplane_{name}", meaning, labels, registry=self.registry)

@@ -34,6 +34,7 @@ class Supervisor:
     def start(self, nursery: trio.Nursery, name: str, build: Callable[[], Actor]) -> trio.Event:
         """Returns an event that is set when the actor is first ready."""
         self._ready[name] = False
+        self._metrics.actor_up[name].set_function(lambda: self._ready[name])
         first_ready = trio.Event()
         nursery.start_soon(self._keep, name, build, first_ready, name=name)
         return first_ready

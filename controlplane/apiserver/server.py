@@ -1,19 +1,21 @@
 """The two ports: the Kubernetes API over HTTPS, and metrics over plain HTTP. Both report health."""
 
+import functools
 import hmac
 from collections.abc import Iterator
 from typing import NoReturn, Protocol
 
 import attrs
 import trio
-from prometheus_client import Metric, generate_latest
+from prometheus_client import Metric, ProcessCollector, generate_latest
 
-from controlplane.apiserver.connections import serve_http
+from controlplane.apiserver.connections import Service, serve_http
 from controlplane.apiserver.credentials import Credentials
-from controlplane.apiserver.messages import Reply, Request
+from controlplane.apiserver.messages import Producer, Reply, Request, Send
 from controlplane.apiserver.refusals import Unauthorized, no_such_method, no_such_path
 from controlplane.apiserver.routes import route, split_target
 from controlplane.metrics import Metrics
+from controlplane.objects.errors import ApiError
 from controlplane.store.memory import MemoryStore
 
 API_CONNECTIONS_MAX = 10_000
@@ -41,17 +43,27 @@ async def serve_api(
     metrics: Metrics,
 ) -> NoReturn:
     service = ApiService(store, credentials.token.encode(), MetricsService(metrics, health))
-    await serve_http(listener, service, credentials.tls, API_CONNECTIONS_MAX)
+    await serve_http(listener, Metered(service, metrics), credentials.tls, API_CONNECTIONS_MAX)
 
 
-async def serve_metrics(listener: trio.SocketListener, metrics: Metrics, health: Health) -> NoReturn:
-    await serve_http(listener, MetricsService(metrics, health), None, METRICS_CONNECTIONS_MAX)
+async def serve_metrics(
+    listener: trio.SocketListener, metrics: Metrics, health: Health, page: Service | None = None
+) -> NoReturn:
+    """`page` answers the paths that are neither metrics nor probes."""
+    with metrics.timing_the_loop():
+        await serve_http(listener, MetricsService(metrics, health, page), None, METRICS_CONNECTIONS_MAX)
+
+
+def bears(request: Request, token: bytes) -> bool:
+    scheme, _, sent = request.headers.get(b"authorization", b"").partition(b" ")
+    return hmac.compare_digest(sent.strip(), token) and scheme.lower() == b"bearer"
 
 
 @attrs.frozen
 class MetricsService:
     _metrics: Metrics
     _health: Health
+    _page: Service | None = None
 
     def screen(self, request: Request) -> None:
         if request.method not in ("GET", "HEAD"):
@@ -63,6 +75,9 @@ class MetricsService:
                 return Reply(200, generate_latest(self), EXPOSITION)
             case [probe] if probe in PROBES:
                 return self._probe(probe)
+        if self._page:
+            self._page.screen(request)
+            return await self._page.respond(request)
         raise no_such_path()
 
     def collect(self) -> Iterator[Metric]:
@@ -70,6 +85,7 @@ class MetricsService:
         for family in self._metrics.registry.collect():
             family.samples = [sample for sample in family.samples if sample.name != f"{family.name}_created"]
             yield family
+        yield from ProcessCollector(registry=None).collect()
 
     def _probe(self, probe: str) -> Reply:
         faults = dict.fromkeys(self._health.unready() if probe == "readyz" else (), "not running")
@@ -87,10 +103,10 @@ class ApiService:
     _monitoring: MetricsService
 
     def screen(self, request: Request) -> None:
-        scheme, _, token = request.headers.get(b"authorization", b"").partition(b" ")
-        if hmac.compare_digest(token.strip(), self._token) and scheme.lower() == b"bearer":
+        if bears(request, self._token):
             return
-        if scheme or request.method != "GET" or request.target.partition(b"?")[0] not in PUBLIC_PATHS:
+        public = request.method == "GET" and request.target.partition(b"?")[0] in PUBLIC_PATHS
+        if request.headers.get(b"authorization") or not public:
             raise Unauthorized("Unauthorized")
 
     async def respond(self, request: Request) -> Reply:
@@ -99,3 +115,39 @@ class ApiService:
             self._monitoring.screen(request)
             return await self._monitoring.respond(request)
         return await route(self._store, request, path, query)
+
+
+@attrs.frozen
+class Metered:
+    """Counts and times another service's answers."""
+
+    _service: Service
+    _metrics: Metrics
+
+    def screen(self, request: Request) -> None:
+        try:
+            self._service.screen(request)
+        except ApiError as error:
+            self._count(error.code)
+            raise
+
+    async def respond(self, request: Request) -> Reply:
+        began, metrics = trio.current_time(), self._metrics
+        try:
+            reply = await self._service.respond(request)
+        except Exception as error:
+            self._count(error.code if isinstance(error, ApiError) else 500)
+            raise
+        self._count(reply.code)
+        times = metrics.api_read_seconds if request.method == "GET" else metrics.api_write_seconds
+        times.observe(trio.current_time() - began)
+        if not isinstance(reply.body, bytes):
+            reply.body = functools.partial(self._stream, reply.body)
+        return reply
+
+    def _count(self, code: int) -> None:
+        self._metrics.api_requests["2xx" if code < 400 else "4xx" if code < 500 else "5xx"].inc()
+
+    async def _stream(self, produce: Producer, send: Send) -> None:
+        with self._metrics.api_streams.track_inprogress():
+            await produce(send)

@@ -56,6 +56,7 @@ class Autoscaler:
         self._remover = Remover(context, self.view, provider, self._down, questions, self._pipelines)
         self._seats: dict[str, str] = {}  # where the last scan counted each pending pod
         self._untidy = True
+        context.metrics.unneeded_nodes.set_function(lambda: len(self._down.unneeded_since))
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         view = self.view
@@ -75,7 +76,9 @@ class Autoscaler:
                 nursery.start_soon(task)
             task_status.started()
             while True:
+                began = trio.current_time()
                 deadline = await self._scan(nursery)
+                self._context.metrics.autoscaler_scan_seconds.observe(trio.current_time() - began)
                 if not self._groups and not self._untidy:
                     break
                 await trio.sleep(self._config.scan_interval_s)

@@ -29,6 +29,7 @@ class Controllers:
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         context, queue = self._context, WorkQueue[tuple[str, str]]()
+        context.metrics.work_queue_depth["controllers"].set_function(queue.__len__)
 
         async def sync(item: tuple[str, str]) -> None:
             name, key = item
@@ -36,9 +37,11 @@ class Controllers:
             try:
                 await controllers[name].sync(key, client)
             except ApiError as error:
+                context.metrics.controller_syncs["retried"].inc()
                 await client.settle()
                 # An object that has just gone is one more sign of a cache that lags, not a failure.
                 raise Conflict(error.message) if isinstance(error, NotFound) else error from None
+            context.metrics.controller_syncs["done"].inc()
             await client.settle()
 
         async with trio.open_nursery() as nursery:

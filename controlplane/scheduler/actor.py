@@ -23,6 +23,7 @@ from controlplane.scheduler.catalog import WATCHED
 from controlplane.scheduler.core import Core
 from controlplane.scheduler.preemption import PREEMPTED
 from controlplane.scheduler.profile import Profile
+from controlplane.scheduler.waits import Waits
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.informer import Informer
 
@@ -49,6 +50,9 @@ class Scheduler:
         self._opaque_retry_at = math.inf
         for name, states in DEPTHS.items():
             context.metrics.pending_pods[name].set_function(functools.partial(self._depth, states))
+        self._waits = Waits()
+        context.metrics.longest_pending_seconds.set_function(lambda: self._waits.longest(context.now()))
+        context.metrics.work_queue_depth["scheduler"].set_function(self._writes.__len__)
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         # An earlier life's requests: drop those that the binder has not taken, and adopt the rest.
@@ -60,6 +64,7 @@ class Scheduler:
         async with trio.open_nursery() as nursery:
             catalog = [Informer(kind, functools.partial(self._on_object, kind)) for kind in WATCHED]
             await self._context.follow(nursery, *catalog, self._nodes, Informer(kinds.POD, self._on_pod))
+            self._waits.sort()
             for request in inherited:
                 self.core.adopt(request)
             nursery.start_soon(self._writes.run, self._write, WRITES_IN_FLIGHT_MAX)
@@ -77,6 +82,7 @@ class Scheduler:
                 if entry := core.queue.pop(now):
                     for _ in core.attempt(entry, now):
                         await trio.lowlevel.checkpoint()
+                    self._context.metrics.schedule_attempt_seconds.observe(trio.current_time() - now)
                 elif not core.outbox:
                     await self._doorbell.wait(min(core.next_deadline, self._opaque_retry_at) - now)
                 while core.outbox:
@@ -103,8 +109,12 @@ class Scheduler:
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         if new:
-            self.core.set_pod(self._context.views.pod(new))
+            self.core.set_pod(pod := self._context.views.pod(new))
+            ours = pod.spec.scheduler_name in self.core.pipelines
+            if ours and (waited_s := self._waits.see(pod, self._context.now())) is not None:
+                self._context.metrics.pod_scheduling_seconds.observe(waited_s)
         elif old:
+            self._waits.forget(old["metadata"]["uid"])
             self.core.remove_pod(old["metadata"]["uid"])
         if old and (reason := nomination_end(old, new)):
             self._context.metrics.nominations_cleared[reason].inc()
@@ -158,6 +168,8 @@ class Scheduler:
             victims, node = intent.unevicted, intent.wanted
             await self._evict(victims[-1], intent.pod, node)
             victims.pop()
+            if not victims:
+                self._context.metrics.preemptions.inc()
 
     async def _evict(self, victim: Pod, preemptor: Pod, node: str) -> None:
         store, scheduler = self._context.store, preemptor.spec.scheduler_name
@@ -174,6 +186,7 @@ class Scheduler:
                 kinds.POD, victim.key, {"metadata": same_pod, "status": {"conditions": [condition]}}, "status"
             )
             await store.delete(kinds.POD, victim.key, {"preconditions": same_pod})
+            self._context.metrics.preemption_victims.inc()
             message = f"Preempted by pod {preemptor.uid} on node {node}"
             self._context.recorder.record(victim.raw, scheduler, "Preempted", message)
 

@@ -1,5 +1,7 @@
 """Each node's verdict on a pod, with numbers. Nothing here runs unless somebody asks."""
 
+from collections.abc import Iterator
+
 import attrs
 import numpy as np
 
@@ -24,12 +26,16 @@ class Verdict:
 
 def explain(pipeline: Pipeline, pod: Pod, table: Table) -> list[Verdict]:
     """Verdicts in the order of the nodes' names. Any room that the pod itself holds is left out."""
-    table = table.fork()
+    return list(verdicts(pipeline, pod, table.fork()))
+
+
+def verdicts(pipeline: Pipeline, pod: Pod, table: Table) -> Iterator[Verdict]:
+    """The same, one at a time, on a table that it may change and that nothing else does meanwhile."""
     table.unplace(pod.uid)
     table.unnominate(pod.uid)
     feasible, refusals = pipeline.filter(pod, table, thorough=True)
     scores = pipeline.score(pod, table, feasible) if feasible.any() else {}
-    return [
+    return (
         Verdict(
             table.names[row],
             [
@@ -40,4 +46,4 @@ def explain(pipeline: Pipeline, pod: Pod, table: Table) -> list[Verdict]:
             {name: int(vector[row]) for name, vector in scores.items() if feasible[row]},
         )
         for row in sorted(np.flatnonzero(table.present).tolist(), key=table.names.__getitem__)
-    ]
+    )
