@@ -40,6 +40,7 @@ class Kubelet:
         self.hosts: dict[str, Host] = {}
         self._pods, self._pod_queue = Informer(POD, self._on_pod), WorkQueue[str]()
         self._nodes, self._node_queue = Informer(NODE, self._on_node), WorkQueue[str]()
+        context.metrics.work_queue_depth["kubelet"].set_function(self._pod_queue.__len__)
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         began, sandboxes = self._cache.tick(), await self._runtime.sandboxes()
@@ -192,11 +193,13 @@ class Kubelet:
                     self._pod_queue.add_after(pod.uid, RELIST_WAIT_S)
                 else:
                     worker.rejection = rejection
+                    self._context.metrics.kubelet_admissions["rejected"].inc()
                     self._record(pod.raw, rejection.reason, rejection.message, warning=True)
                 return
         worker.admitted = True
         host.room.hold(pod.uid, pod.spec)
         self._context.observer.admitted(pod, pod.node)
+        self._context.metrics.kubelet_admissions["admitted"].inc()
 
     async def _command(self, worker: Worker, plan: Plan, opens: bool) -> None:
         uid, raw = worker.pod.uid, worker.pod.raw
@@ -212,6 +215,7 @@ class Kubelet:
                 self._record(raw, "Killing", f"Stopping container {member.name}")
         for member in plan.starts:
             await self._runtime.start(uid, member.name, member.image, member.script, member.next_streak)
+            self._context.metrics.container_starts.inc()
             self._record(raw, "Started", f"Started container {member.name}")
         self._await_reading(worker)
 
