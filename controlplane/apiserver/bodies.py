@@ -39,11 +39,21 @@ def read_object(call: Call, api_version: str, kind_name: str) -> Json:
 
 def read_patch(call: Call) -> tuple[Any, str]:
     """The patch and its media type."""
-    if (media_type := _media_type(call)) == APPLY:
-        raise UnsupportedMediaType("server-side apply is not supported; apply without --server-side")
-    if media_type not in PATCH_TYPES:
-        raise _unsupported(media_type, *PATCH_TYPES)
+    if (media_type := _media_type(call)) not in PATCH_TYPES:
+        raise _unsupported(media_type, *PATCH_TYPES, APPLY)
     return _from_json(call), media_type
+
+
+def is_apply(call: Call) -> bool:
+    return _media_type(call) == APPLY
+
+
+def read_applied(call: Call) -> Json:
+    """The body of a server-side apply, which is YAML or JSON."""
+    require_shallow(value := _from_yaml(bytes(call.request.body)))
+    if not isinstance(value, dict):
+        raise BadRequest(f"an apply patch must be an object, not {quote(value)}")
+    return value
 
 
 def require_shallow(value: Any) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping
 
 import attrs
 
-from controlplane.apiserver import deletes, reads, scales, watches, writes
+from controlplane.apiserver import applies, deletes, reads, scales, watches, writes
+from controlplane.apiserver.bodies import is_apply
 from controlplane.apiserver.call import Call
 from controlplane.apiserver.messages import Reply
 from controlplane.apiserver.refusals import MethodNotAllowed, no_such_method, no_such_path
@@ -30,6 +31,14 @@ async def _list_or_watch(call: Call) -> Reply:
     return await (watches.watch if call.flag("watch") else reads.list_objects)(call)
 
 
+async def _patch(call: Call) -> Reply:
+    return await (applies.apply if is_apply(call) else writes.patch)(call)
+
+
+async def _patch_scale(call: Call) -> Reply:
+    return await (applies.apply_scale if is_apply(call) else scales.patch)(call)
+
+
 ACROSS_NAMESPACES: Mapping[str, Handler] = {"GET": _list_or_watch}
 COLLECTION: Mapping[str, Handler] = {
     "GET": _list_or_watch,
@@ -39,7 +48,7 @@ COLLECTION: Mapping[str, Handler] = {
 OBJECT: Mapping[str, Handler] = {
     "GET": reads.get,
     "PUT": writes.update,
-    "PATCH": writes.patch,
+    "PATCH": _patch,
     "DELETE": deletes.delete,
 }
 # A kind has those that its row names.
@@ -48,9 +57,9 @@ SUBRESOURCES: Mapping[str, Subresource] = {
     "eviction": Subresource({"POST": deletes.evict}, "Eviction", "policy/v1"),
     "finalize": Subresource({"PUT": writes.update}),
     "scale": Subresource(
-        {"GET": scales.get, "PUT": scales.update, "PATCH": scales.patch}, "Scale", "autoscaling/v1"
+        {"GET": scales.get, "PUT": scales.update, "PATCH": _patch_scale}, "Scale", "autoscaling/v1"
     ),
-    "status": Subresource({"GET": reads.get, "PUT": writes.update, "PATCH": writes.patch}),
+    "status": Subresource({"GET": reads.get, "PUT": writes.update, "PATCH": _patch}),
 }
 NEED_A_REAL_NODE = ("log", "exec", "attach", "portforward", "proxy")
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from controlplane.apiserver.bodies import read_object, read_patch, require_shallow
-from controlplane.apiserver.call import Call, forbid_option, require_choice
+from controlplane.apiserver.call import Call, forbid_option, invalid_options, require_choice
 from controlplane.apiserver.forms import choose_form
 from controlplane.apiserver.messages import Reply, json_reply
 from controlplane.objects.checks.faults import invalid
@@ -11,9 +11,11 @@ from controlplane.objects.conform import Findings, conform_as
 from controlplane.objects.errors import BadRequest, Cause, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, make_key, replace
+from controlplane.objects.ownership import RESET
 from controlplane.objects.patches import JSON_PATCH, apply_patch
 from controlplane.store.database import Options
 
+MANAGER_BYTES_MAX = 128
 CREATED_BY_PUT = frozenset({
     "clusterrolebindings.rbac.authorization.k8s.io", "clusterroles.rbac.authorization.k8s.io",
     "rolebindings.rbac.authorization.k8s.io", "roles.rbac.authorization.k8s.io",
@@ -55,7 +57,9 @@ async def patch(call: Call) -> Reply:
     if "force" in call.query:
         raise forbid_option("PatchOptions", "force", "may not be specified for non-apply patch")
     await call.store.writable()
-    obj = addressed(call, patched(call.kind, database.get(call.kind, call.key), changes, patch_type))
+    live = database.get(call.kind, call.key)
+    obj = addressed(call, patched(call.kind, live, changes, patch_type))
+    require_same_uid(call.kind, live, obj)
     try:
         obj = database.update(call.kind, call.key, obj, call.subresource, options)
     except BadRequest as error:  # The request was readable. It is the patched object that is not.
@@ -82,6 +86,14 @@ def patched(kind: Kind, obj: Json, changes: Any, patch_type: str) -> Json:
     return obj
 
 
+def require_same_uid(kind: Kind, live: Json, patched: Json) -> None:
+    """To the store a uid is a precondition. In a patch over HTTP it is a field that cannot change."""
+    meta = patched["metadata"]
+    if (uid := meta.get("uid")) and uid != live["metadata"]["uid"]:
+        kind.require(live, replace(meta, uid=None))
+        raise kind.invalid(meta["name"], [invalid("metadata.uid", uid, "field is immutable")])
+
+
 def success(**fields: Any) -> Json:
     return {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", **fields}
 
@@ -91,7 +103,21 @@ def write_options(call: Call, name: str) -> Options:
         require_choice(name, "dryRun", call.query["dryRun"], ("All",))
     validation = call.query.get("fieldValidation", "")
     require_choice(name, "fieldValidation", validation, ("", "Ignore", "Strict", "Warn"))
-    return Options(dry_run, on_unknown=lambda paths: call.object_to_fields("unknown", paths))
+    return Options(dry_run, lambda paths: call.object_to_fields("unknown", paths), _manager(call, name))
+
+
+def _manager(call: Call, options: str) -> str:
+    if not (name := call.query.get("fieldManager")):
+        program = call.request.header(b"user-agent").partition("/")[0].encode()
+        return program[:MANAGER_BYTES_MAX].decode(errors="ignore") or "unknown"
+    if len(name.encode()) > MANAGER_BYTES_MAX:
+        why = f"Too long: may not be more than {MANAGER_BYTES_MAX} bytes"
+        raise invalid_options(options, Cause("fieldManager", "FieldValueTooLong", why))
+    if not name.isprintable():
+        place, char = next(each for each in enumerate(name) if not each[1].isprintable())
+        why = f"invalid character U+{ord(char):04X} (at position {place})"
+        raise invalid_options(options, invalid("fieldManager", name, why))
+    return name
 
 
 def addressed(call: Call, obj: Json) -> Json:
@@ -106,4 +132,6 @@ def addressed(call: Call, obj: Json) -> Json:
         raise BadRequest(
             "the namespace of the provided object does not match the namespace sent on the request"
         )
+    if meta.get("managedFields") == []:  # The store cannot tell an empty list from none.
+        meta = replace(meta, managedFields=RESET)
     return {**obj, "metadata": replace(meta, namespace=call.namespace or None)}

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import attrs
 import msgspec
 
-from controlplane.objects import kinds
+from controlplane.objects import kinds, ownership
 from controlplane.objects.conform import Findings, conform
 from controlplane.objects.errors import TooLarge, Unclassified, quote
 from controlplane.objects.gates import Gates
@@ -29,6 +29,8 @@ class Options:
     dry_run: bool = False
     # Told the paths of unknown fields before they are dropped. It may raise to refuse the write.
     on_unknown: Callable[[list[str]], None] | None = None
+    manager: str = "controlplane"  # who comes to own what the write changes, in an object that is tracked
+    applied: bool = False  # whether `managedFields` already says so, as after a server-side apply
 
 
 PLAIN = Options()
@@ -74,7 +76,7 @@ class Database:
             lifecycle.require_open(self.get(kinds.NAMESPACE, meta.get("namespace", "")), kind, name)
         findings.add(lifecycle.name_faults(kind, name, meta.get("generateName", "")))
         obj = lifecycle.born(kind, obj, name, self._new_uid(), write.now)
-        obj = self._judge(obj, findings, write)
+        obj = self._judge(obj if options.applied else ownership.after_create(obj), findings, write)
         if meta.get("resourceVersion", "0") != "0" and not options.dry_run:
             raise Unclassified("resourceVersion should not be set on objects to be created")
         if self.find(kind.resource, key_of(obj)):
@@ -97,6 +99,10 @@ class Database:
             findings.add(lifecycle.update_faults(obj["metadata"], old["metadata"]))
             obj = lifecycle.succeeding(obj, old)
         obj = self._judge(obj, findings, write)
+        if options.applied:
+            obj = ownership.after_apply(obj, old)
+        else:
+            obj = ownership.after_update(obj, write, options.manager)
         if obj == old:
             return old
         if kind.generation and obj.get("spec") != old.get("spec"):

@@ -152,7 +152,8 @@ def test_a_patch_changes_only_what_it_names(api, pods, patch_type, patch):
         (MERGE, {"metadata": {"resourceVersion": "1"}}, (409, "Conflict")),
         (MERGE, {"spec": {"containers": 5}}, (422, "Invalid", "patch")),
         ("application/json", {}, (415, "UnsupportedMediaType")),
-        ("application/apply-patch+yaml", {}, (415, "UnsupportedMediaType")),
+        (MERGE, {"metadata": {"uid": "another"}}, (422, "Invalid", "metadata.uid")),
+        (MERGE, {"metadata": {"uid": "another", "resourceVersion": "1"}}, (409, "Conflict")),
     ],
 )
 def test_a_bad_patch_is_refused(api, pods, patch_type, patch, expected):
