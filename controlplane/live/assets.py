@@ -1,0 +1,7 @@
+"""The page's files. `base.css`, `dom.js` and `charts.js` know nothing of the page, so a report can use them."""
+
+from importlib import resources
+
+
+def read_asset(name: str) -> str:
+    return resources.files("controlplane.live").joinpath("static", name).read_text(encoding="utf-8")

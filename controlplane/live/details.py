@@ -1,0 +1,126 @@
+"""What a click asks for: one pod with each node's verdict, one node with its pods, or a search by name."""
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable
+from typing import TypeVar
+
+import attrs
+import trio
+
+from controlplane.apiserver import pod_summary
+from controlplane.live.view import View, state_of
+from controlplane.live.waiting import TEXT_CHARS_MAX, cause_of
+from controlplane.objects.meta import Json, condition_of
+from controlplane.objects.views import Node, Pod
+from controlplane.scheduler.explain import Verdict, verdicts
+from controlplane.scheduler.plugin import PluginError
+
+ROWS_SHOWN_MAX = 100  # of verdicts, labels, annotations, taints or resources
+PODS_SHOWN_MAX = 500
+REASONS_SHOWN_MAX = 20
+MATCHES_MAX = 20
+VERDICTS_PER_TURN = 100
+NAMES_PER_TURN = 10_000
+
+T = TypeVar("T")
+
+
+def describe_pod(view: View, raw: Json) -> Json:
+    pod = view.views.pod(raw)
+    cause = cause_of(pod, view.pipelines)
+    return {
+        **_pod_row(pod),
+        **_metadata(raw),
+        "state": cause and cause.state,
+        "node": pod.node,
+        "nominated": pod.nominated,
+        "scheduler": pod.spec.scheduler_name,
+        "priority": pod.spec.priority,
+        "message": condition_of(raw, "PodScheduled").get("message", "")[:TEXT_CHARS_MAX],
+    }
+
+
+async def judge(view: View, raw: Json, wanted: str) -> Json | None:
+    """Verdicts on an unbound pod, best first. `wanted` keeps the nodes whose name or reasons hold that text."""
+    pod = view.views.pod(raw)
+    if pod.node or pod.terminal or not (pipeline := view.pipelines.get(pod.spec.scheduler_name)):
+        return None
+    nodes = fitting = matching = 0
+    reasons = Counter[str]()
+    best: list[Verdict] = []
+    try:
+        async for batch in _in_turns(verdicts(pipeline, pod, view.cache.table.fork()), VERDICTS_PER_TURN):
+            nodes += len(batch)
+            fitting += sum(not each.rejections for each in batch)
+            reasons.update(reason for each in batch for reason in {no.reason for no in each.rejections})
+            kept = [each for each in batch if _mentions(each, wanted.lower())]
+            matching += len(kept)
+            best = heapq.nsmallest(ROWS_SHOWN_MAX, [*best, *kept], key=_rank)
+    except PluginError as error:
+        return {"error": str(error)}
+    return {
+        "nodes": nodes,
+        "fitting": fitting,
+        "matching": matching,
+        "reasons": sorted(reasons.items(), key=lambda each: (-each[1], each[0]))[:REASONS_SHOWN_MAX],
+        "best": [attrs.asdict(each) for each in best],
+    }
+
+
+def describe_node(view: View, node: Node) -> Json:
+    table = view.cache.table
+    row = table.rows[node.name]
+    pods = [*table.placed.on_row(row).values(), *table.nominated_to(row)]
+    return {
+        **_metadata(node.raw),
+        "state": state_of(node),
+        "taints": [attrs.asdict(taint) for taint in node.taints[:ROWS_SHOWN_MAX]],
+        "resources": [
+            {"name": name, "requested": int(view.requested(name)[row]), "allocatable": amount}
+            for name, amount in itertools.islice(sorted(node.allocatable.items()), ROWS_SHOWN_MAX)
+        ],
+        "podCount": len(pods),
+        "pods": [_pod_row(pod) for pod in heapq.nsmallest(PODS_SHOWN_MAX, pods, key=lambda pod: pod.key)],
+    }
+
+
+async def search(names: Iterable[str], text: str) -> list[str]:
+    """The shortest names that hold the text, so that a whole name always finds itself."""
+    found: list[str] = []
+    async for batch in _in_turns(list(names), NAMES_PER_TURN):
+        found = heapq.nsmallest(MATCHES_MAX, [*found, *(name for name in batch if text in name)], key=len)
+    return found
+
+
+async def _in_turns(items: Iterable[T], count: int) -> AsyncIterator[list[T]]:
+    rest = iter(items)
+    await trio.lowlevel.checkpoint()
+    while batch := list(itertools.islice(rest, count)):
+        yield batch
+        await trio.lowlevel.checkpoint()
+
+
+def _mentions(verdict: Verdict, text: str) -> bool:
+    return text in verdict.name or any(text in no.reason.lower() for no in verdict.rejections)
+
+
+def _rank(verdict: Verdict) -> tuple[int, int]:
+    return len(verdict.rejections), -sum(verdict.scores.values())
+
+
+def _pod_row(pod: Pod) -> Json:
+    status = "Nominated" if pod.nominated else pod_summary.status(pod.raw)
+    return {"key": pod.key, "status": status, "requests": pod.spec.requests}
+
+
+def _metadata(raw: Json) -> Json:
+    meta = raw["metadata"]
+    return {"created": meta.get("creationTimestamp")} | {
+        field: [
+            (name, text[:TEXT_CHARS_MAX])
+            for name, text in itertools.islice(meta.get(field, {}).items(), ROWS_SHOWN_MAX)
+        ]
+        for field in ("labels", "annotations")
+    }

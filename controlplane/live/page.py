@@ -1,0 +1,144 @@
+"""Serve the page and answer its questions. It shares the metrics port, since a browser distrusts our CA."""
+
+import hmac
+import re
+import time
+from collections.abc import Collection, Sequence
+from typing import NoReturn
+
+import structlog
+import trio
+
+from controlplane.apiserver.messages import Reply, Request, json_reply
+from controlplane.apiserver.refusals import Unauthorized, no_such_path
+from controlplane.apiserver.routes import split_target
+from controlplane.apiserver.server import Health, bears
+from controlplane.live import details, events
+from controlplane.live.assets import read_asset
+from controlplane.live.history import History
+from controlplane.live.view import View
+from controlplane.metrics import ACTORS, Metrics, instrumented
+from controlplane.objects import kinds
+from controlplane.objects.errors import Forbidden, quote
+from controlplane.objects.meta import Json
+from controlplane.scheduler.profile import Profile
+from controlplane.store.memory import MemoryStore
+
+LINGER_S = 120.0  # The view outlives the last question by this long.
+LISTING_WAIT_S = 0.3  # An overview waits this long for a new view, and then shows what there is.
+FILES = {
+    "index.html": "text/html",
+    "icon.svg": "image/svg+xml",
+    **dict.fromkeys(("base.css", "page.css"), "text/css"),
+    **dict.fromkeys(("dom.js", "charts.js", "nodes.js", "drawer.js", "page.js"), "text/javascript"),
+}
+HEADERS = (
+    "Content-Security-Policy: default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'",
+    "Cache-Control: no-store",
+    "Cross-Origin-Resource-Policy: same-origin",
+    "Referrer-Policy: no-referrer",
+    "X-Content-Type-Options: nosniff",
+)
+# Another site's name may be made to resolve to loopback. Any port will do, since a tunnel changes it.
+_OUR_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?", re.IGNORECASE)
+
+
+def page_token(api_token: str) -> str:
+    """It opens the page and nothing else, and it lasts as long as the API's token does."""
+    return hmac.new(api_token.encode(), b"controlplane live page", "sha256").hexdigest()[:32]
+
+
+class Page:
+    def __init__(
+        self,
+        store: MemoryStore,
+        profiles: Sequence[Profile],
+        actors: Collection[str],
+        metrics: Metrics,
+        health: Health,
+        api_token: str,
+    ) -> None:
+        self._store = store
+        self._profiles = profiles
+        self._actors = actors
+        self._health = health
+        self._tokens = page_token(api_token).encode(), api_token.encode()
+        self._history = History(metrics)
+        self._view: View | None = None
+        self._wanted = trio.Event()
+        self._lifetime = trio.CancelScope()
+
+    async def run(self) -> NoReturn:
+        with instrumented(self._history):
+            while True:
+                await self._wanted.wait()
+                try:
+                    await self._follow()
+                except Exception:  # Looking must never bring the cluster down.
+                    structlog.get_logger().exception("page_crashed")
+                self._view, self._wanted, self._lifetime = None, trio.Event(), trio.CancelScope()
+
+    async def _follow(self) -> None:
+        assert self._view
+        with self._lifetime:
+            async with trio.open_nursery() as nursery:
+                await self._view.follow(self._store, nursery)
+
+    def _look(self) -> View:
+        self._view = self._view or View(self._profiles)
+        self._lifetime.deadline = trio.current_time() + LINGER_S
+        self._wanted.set()
+        return self._view
+
+    def screen(self, request: Request) -> None:
+        if not _OUR_HOST.fullmatch(host := request.header(b"host")):
+            raise Forbidden(f"the page answers only as 127.0.0.1, localhost or [::1], not as {quote(host)}")
+
+    async def respond(self, request: Request) -> Reply:
+        path, query = split_target(request.target)
+        match path or ["live", "index.html"]:
+            case ["live", name] if name in FILES:
+                return Reply(200, read_asset(name).encode(), f"{FILES[name]}; charset=utf-8", HEADERS)
+            case ["live", "overview" | "pod" | "node" | "search" as question]:
+                if not any(bears(request, token) for token in self._tokens):
+                    raise Unauthorized("Unauthorized")
+                reply = json_reply(await self._answer(question, query.get("name", ""), query.get("text", "")))
+                reply.headers = HEADERS
+                await self._store.durable(self._store.database.version)
+                return reply
+        raise no_such_path()
+
+    async def _answer(self, question: str, name: str, text: str) -> Json:
+        view, tables = self._look(), self._store.database.tables
+        with trio.move_on_after(LISTING_WAIT_S if question == "overview" else LINGER_S):
+            await view.listed.wait()
+        if question == "overview":
+            return self._overview(view)
+        if question == "search":
+            nodes, pods = (tables[kind.resource].objects for kind in (kinds.NODE, kinds.POD))
+            return {"nodes": await details.search(nodes, text), "pods": await details.search(pods, text)}
+        if question == "node" and (node := view.node(name)):
+            raw, shown = node.raw, details.describe_node(view, node)
+        elif question == "pod" and (raw := view.pods.objects.get(name, {})):
+            shown = details.describe_pod(view, raw) | {"verdicts": await details.judge(view, raw, text)}
+        else:
+            return {"gone": True}
+        return shown | {"events": events.about(tables[kinds.EVENT.resource], raw)}
+
+    def _overview(self, view: View) -> Json:
+        tables = self._store.database.tables
+        down = {*self._health.unready(), *self._health.unhealthy()}
+        return {
+            "now": time.time(),
+            "actors": {
+                name: "off" if name not in self._actors else "down" if name in down else "up" for name in ACTORS
+            },
+            "pods": len(tables[kinds.POD.resource].objects),
+            "podsRead": None if view.listed.is_set() else len(view.pods.objects),
+            **view.tiles(),
+            "waiting": view.waiting.summary(),
+            "events": events.recent(tables[kinds.EVENT.resource]),
+            "charts": self._history.charts(),
+        }

@@ -1,0 +1,105 @@
+"""The page's own view of the cluster. It exists only while somebody is looking."""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+
+import trio
+
+from controlplane.autoscaler.machines import GROUP_LABEL
+from controlplane.live.waiting import Waiting, cause_of
+from controlplane.objects import kinds
+from controlplane.objects.meta import Json, dig, key_of
+from controlplane.objects.placement import ZONE
+from controlplane.objects.views import Node, Views
+from controlplane.scheduler.cache import Cache
+from controlplane.scheduler.catalog import WATCHED
+from controlplane.scheduler.index import ANY_POD
+from controlplane.scheduler.profile import Pipeline, Profile
+from controlplane.scheduler.vectors import Vector
+from controlplane.store.informer import Informer
+from controlplane.store.protocol import Store
+
+ALWAYS_SHOWN = ("cpu", "memory", "pods")
+RESOURCES_SHOWN_MAX = 8
+
+
+class View:
+    """It charges nodes with the scheduler's own cache, but knows only what is stored: no assumed pods."""
+
+    def __init__(self, profiles: Sequence[Profile]) -> None:
+        self.cache = Cache()
+        self.waiting = Waiting()
+        self.pipelines = {profile.name: Pipeline(profile) for profile in profiles}
+        self.views = Views()
+        self.pods = Informer(kinds.POD, self._on_pod)
+        self.listed = trio.Event()
+        self._tiles: dict[str, tuple[str, str, str, str]] = {}  # name, zone, group and state
+        self._offered = Counter[str]()  # how many nodes have each resource
+
+    async def follow(self, store: Store, nursery: trio.Nursery) -> None:
+        catalog = [Informer(kind, functools.partial(self.cache.set_object, kind)) for kind in WATCHED]
+        for informer in (*catalog, Informer(kinds.NODE, self._on_node), self.pods):
+            await nursery.start(informer.run, store)
+        self.listed.set()
+
+    def node(self, name: str) -> Node | None:
+        table = self.cache.table
+        return table.nodes[table.rows[name]] if name in table.rows else None
+
+    def requested(self, resource: str) -> Vector:
+        placed = self.cache.table.placed
+        return placed.count(ANY_POD) if resource == "pods" else placed.requested(resource)
+
+    def tiles(self) -> Json:
+        """Every node, with each resource as two columns in the same order."""
+        table = self.cache.table
+        rows = [table.rows[name] for name in self._tiles]
+        others = [name for name, _ in (+self._offered).most_common() if name not in ALWAYS_SHOWN]
+        resources = [
+            {
+                "name": name,
+                "requested": self.requested(name)[rows].tolist(),
+                "allocatable": table.allocatable(name)[rows].tolist(),
+            }
+            for name in (*ALWAYS_SHOWN, *others)[:RESOURCES_SHOWN_MAX]
+        ]
+        return {"nodes": list(self._tiles.values()), "resources": resources}
+
+    def _on_node(self, old: Json | None, new: Json | None) -> None:
+        name = dig(new or old, "metadata", "name")
+        if node := self.node(name):
+            self._offered.subtract(_offers(node))
+        self.cache.set_node(name, new)
+        if node := self.node(name):
+            self._offered.update(_offers(node))
+            self._tiles[name] = name, node.labels.get(ZONE, ""), node.labels.get(GROUP_LABEL, ""), state_of(node)
+        else:
+            del self._tiles[name]
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        if not new:
+            assert old
+            self.cache.forget(old["metadata"]["uid"])
+            self.waiting.set(key_of(old), None)
+            return
+        pod = self.views.pod(new)
+        if pod.terminal or (pod.terminating and not pod.node):
+            self.cache.forget(pod.uid)
+        elif pod.node:
+            self.cache.confirm(pod)
+        else:
+            self.cache.nominate(pod, pod.nominated)
+        self.waiting.set(pod.key, cause_of(pod, self.pipelines), new["metadata"].get("creationTimestamp", ""))
+
+
+def state_of(node: Node) -> str:
+    if not node.ready:
+        return "unready"
+    if node.unschedulable:
+        return "cordoned"
+    return "tainted" if any(taint.effect != "PreferNoSchedule" for taint in node.taints) else "ready"
+
+
+def _offers(node: Node) -> list[str]:
+    return [name for name, amount in node.allocatable.items() if amount]
