@@ -17,6 +17,7 @@ from controlplane.apiserver.credentials import load_or_create, write_kubeconfig
 from controlplane.apiserver.server import serve_api, serve_metrics
 from controlplane.cluster import Cluster
 from controlplane.config import Config
+from controlplane.live.page import Page, page_token
 from controlplane.manifests.apply import apply_manifests
 from controlplane.manifests.reading import Manifest
 from controlplane.metrics import ACTORS, Metrics
@@ -24,6 +25,7 @@ from controlplane.objects import kinds
 from controlplane.objects.errors import UserError
 from controlplane.objects.meta import key_of
 from controlplane.rival import Rival
+from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.profile import Profile
 from controlplane.store.commits import Commits
 from controlplane.store.database import Database
@@ -41,6 +43,7 @@ class Addresses:
     kubeconfig: Path
     port: int
     metrics_port: int
+    page_token: str = attrs.field(default="", repr=False)
 
 
 @attrs.frozen
@@ -88,9 +91,12 @@ class Daemon:
                 cluster = self._cluster(nursery, store, metrics)
                 health = cluster.supervisor
                 nursery.start_soon(serve_api, _listener(api), store, credentials, health, metrics)
-                nursery.start_soon(serve_metrics, _listener(scrapes), metrics, health)
+                profiles = self.profiles or default_profiles()
+                page = Page(store, profiles, self.actors, metrics, health, credentials.token)
+                nursery.start_soon(page.run, name="page")
+                nursery.start_soon(serve_metrics, _listener(scrapes), metrics, health, page)
                 await nursery.start(cluster.run)
-                task_status.started(addresses)
+                task_status.started(attrs.evolve(addresses, page_token=page_token(credentials.token)))
 
     def _cluster(self, nursery: trio.Nursery, store: MemoryStore, metrics: Metrics) -> Cluster:
         rival = None

@@ -2,6 +2,7 @@
 
 import gc
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,7 +27,7 @@ FILE = click.Path(path_type=Path)
 )
 @click.option("--data-dir", type=FILE, default=".controlplane", help="Holds the journal and the kubeconfig.")
 @click.option("--port", type=PORT, metavar="N", default=7443, help="The API's port; 0 takes any free one.")
-@click.option("--metrics-port", type=PORT, metavar="N", default=7480, help="The port of /metrics; likewise.")
+@click.option("--metrics-port", type=PORT, metavar="N", default=7480, help="For metrics and the live page.")
 @click.option(
     "--actors",
     metavar="NAME,...",
@@ -67,4 +68,6 @@ def serve(
 def _announce(addresses: "Addresses") -> None:
     click.echo(f"export KUBECONFIG={shlex.quote(str(addresses.kubeconfig))}")
     click.echo(f"# API:     https://127.0.0.1:{addresses.port}")
+    secret = f"#token={addresses.page_token}" if sys.stdout.isatty() else ""  # Anything else may be a log.
+    click.echo(f"# Page:    http://127.0.0.1:{addresses.metrics_port}/{secret}")
     click.echo(f"# Metrics: http://127.0.0.1:{addresses.metrics_port}/metrics")

@@ -15,7 +15,10 @@ def recent(table: Table) -> Json:
     """The newest events since the daemon started, and the newest warnings, which the rest would bury."""
     latest = {change.key: change for change in table.changes(table.horizon)[-SEARCHED_MAX:]}
     events = [change.obj for change in latest.values() if change.type != "DELETED"]
-    return {"all": _newest(events), "warnings": _newest(each for each in events if each.get("type") == "Warning")}
+    return {
+        "all": _newest(events),
+        "warnings": _newest(each for each in events if each.get("type") == "Warning"),
+    }
 
 
 def about(table: Table, obj: Json) -> list[Json]:

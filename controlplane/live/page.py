@@ -133,7 +133,8 @@ class Page:
         return {
             "now": time.time(),
             "actors": {
-                name: "off" if name not in self._actors else "down" if name in down else "up" for name in ACTORS
+                name: "off" if name not in self._actors else "down" if name in down else "up"
+                for name in ACTORS
             },
             "pods": len(tables[kinds.POD.resource].objects),
             "podsRead": None if view.listed.is_set() else len(view.pods.objects),

@@ -73,7 +73,12 @@ class View:
         self.cache.set_node(name, new)
         if node := self.node(name):
             self._offered.update(_offers(node))
-            self._tiles[name] = name, node.labels.get(ZONE, ""), node.labels.get(GROUP_LABEL, ""), state_of(node)
+            self._tiles[name] = (
+                name,
+                node.labels.get(ZONE, ""),
+                node.labels.get(GROUP_LABEL, ""),
+                state_of(node),
+            )
         else:
             del self._tiles[name]
 

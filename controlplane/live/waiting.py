@@ -71,10 +71,16 @@ class Waiting:
 
     def summary(self) -> Json:
         worst = heapq.nsmallest(
-            GROUPS_SHOWN_MAX, self._groups.items(), key=lambda each: (STATES.index(each[0].state), -len(each[1]))
+            GROUPS_SHOWN_MAX,
+            self._groups.items(),
+            key=lambda each: (STATES.index(each[0].state), -len(each[1])),
         )
         groups = [
-            {**cause._asdict(), "count": len(pods), "pods": list(itertools.islice(pods.items(), PODS_SHOWN_MAX))}
+            {
+                **cause._asdict(),
+                "count": len(pods),
+                "pods": list(itertools.islice(pods.items(), PODS_SHOWN_MAX)),
+            }
             for cause, pods in worst
         ]
         return {"states": +self._states, "groups": groups, "moreGroups": len(self._groups) - len(groups)}
