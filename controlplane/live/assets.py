@@ -1,4 +1,4 @@
-"""The page's files. `base.css`, `dom.js` and `charts.js` know nothing of the page, so a report can use them."""
+"""The page's files. `base.css`, `dom.js` and `charts.js` know nothing of the page, so others can use them."""
 
 from importlib import resources
 

@@ -43,7 +43,7 @@ def describe_pod(view: View, raw: Json) -> Json:
 
 
 async def judge(view: View, raw: Json, wanted: str) -> Json | None:
-    """Verdicts on an unbound pod, best first. `wanted` keeps the nodes whose name or reasons hold that text."""
+    """Verdicts on an unbound pod, best first. `wanted` must be in a node's name or one of its reasons."""
     pod = view.views.pod(raw)
     if pod.node or pod.terminal or not (pipeline := view.pipelines.get(pod.spec.scheduler_name)):
         return None

@@ -1,6 +1,7 @@
 """The real programs that tests drive, which `tools/check` installs."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -14,3 +15,10 @@ def program(name):
         if (path := Path(folder, name)).exists():
             return str(path)
     pytest.skip(f"{name} is not installed: run tools/check, or set K8S_BIN to its folder")
+
+
+def on_path(*names):
+    """The path of a program that comes from the system's packages, by any of its names. Likewise skips."""
+    if path := next(filter(None, map(shutil.which, names)), None):
+        return path
+    pytest.skip(f"{names[0]} is not on PATH: on Debian, run apt-get install chromium prometheus")
