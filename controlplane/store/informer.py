@@ -32,22 +32,34 @@ class Informer:
         self.version = 0  # The view has every change up to here.
         self._handler = handler
         self._on_version = on_version  # called after each list and each change
+        self._watching = trio.CancelScope()
+        self._askers: list[trio.Event] = []  # of `refresh`
 
     async def run(
         self, store: Store, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
     ) -> NoReturn:
         """Reports that it has started once its first list has been handled."""
         while True:
+            self._watching, askers = trio.CancelScope(), len(self._askers)
             try:
                 await self._replace(*await store.list(self.kind))
                 task_status.started()
                 task_status = trio.TASK_STATUS_IGNORED
-                await store.watch(self.kind, self.version, self._deliver)
+                for _ in range(askers):
+                    self._askers.pop(0).set()
+                with self._watching:
+                    await store.watch(self.kind, self.version, self._deliver)
             except Expired:
                 pass
             except ApiError as error:
                 structlog.get_logger().warning("watch_failed", kind=self.kind.name, error=error.message)
                 await trio.sleep(RETRY_S)
+
+    async def refresh(self) -> None:
+        """Return once a list that began after this call has been handled."""
+        self._askers.append(done := trio.Event())
+        self._watching.cancel()
+        await done.wait()
 
     def _deliver(self, change: Change) -> None:
         self.version = change.version

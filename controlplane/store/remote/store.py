@@ -58,13 +58,13 @@ def open_store(kubeconfig: Path | None, context: str | None) -> Iterator["Remote
 class RemoteStore:
     """Reads are consistent. Objects are whole but for `managedFields`, which the server keeps for us.
 
-    `send_write` makes each attempt at a write, and may hold it back. `random` is for jitter.
+    `send` makes each attempt at a request other than a watch, and may hold it back. `random` is for jitter.
     """
 
-    def __init__(self, client: Client, random: Random, send_write: Send | None = None) -> None:
+    def __init__(self, client: Client, random: Random, send: Send | None = None) -> None:
         self._client = client
         self._random = random
-        self._send_write = send_write or client.call
+        self._send = send or client.call
         self._sharing = Sharing()
         self._failures = Counter[Kind]()  # of lists and watches, since a watch last worked
 
@@ -154,19 +154,18 @@ class RemoteStore:
             "deleteOptions": options,
         }
         # Here a 429 is most likely the budget's answer, and the caller's to hear.
-        await self._send_write(Request("POST", _path(kinds.POD, namespace, name, "eviction"), body))
+        await self._send(Request("POST", _path(kinds.POD, namespace, name, "eviction"), body))
 
     async def _object(self, kind: Kind, request: Request) -> Json:
         return self._tidied(kind, self._decode(await self._call(request), Json, write=request.writes))
 
     async def _call(self, request: Request) -> bytes:
-        send: Send = self._send_write if request.writes else self._client.call
         for tries in range(1, THROTTLED_TRIES_MAX):
             try:
-                return await send(request)
+                return await self._send(request)
             except TooManyRequests as error:
                 await trio.sleep(_retry_after_s(error) + self._backoff_s(tries))
-        return await send(request)
+        return await self._send(request)
 
     async def _back_off(self, kind: Kind) -> None:
         if failures := self._failures[kind]:

@@ -1,0 +1,142 @@
+"""Join the remote store, the election and the actors. Signals and logging are the caller's."""
+
+import contextlib
+import gc
+import hashlib
+import secrets
+import socket
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from random import Random
+from typing import NoReturn
+
+import structlog
+import trio
+
+from controlplane.attach import election
+from controlplane.attach.contact import Contact
+from controlplane.attach.crew import Crew
+from controlplane.attach.term import Term
+from controlplane.config import Config
+from controlplane.metrics import Metrics
+from controlplane.objects import names
+from controlplane.objects.errors import ApiError
+from controlplane.scheduler.profile import Profile
+from controlplane.store.doorbell import Doorbell
+from controlplane.store.remote.client import Client, Request
+from controlplane.store.remote.store import RemoteStore
+
+NAME = "controlplane"
+LEASE_REQUEST_S = 5.0
+
+
+def lease_name(actors: Collection[str], scheduler_name: str) -> str:
+    """Replicas share a Lease. Processes that do different jobs must not, or only one would work."""
+    if "scheduler" not in actors:
+        return ".".join((NAME, *sorted(set(actors))))
+    name = NAME if scheduler_name == NAME else f"{NAME}-{scheduler_name}"
+    return f"{NAME}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:16]}" if names.dns_subdomain(name) else name
+
+
+class Attachment:
+    """Stands by, leads, and stands by again. It is the health of the process too."""
+
+    def __init__(
+        self, client: Client, config: Config, actors: Collection[str], profiles: Sequence[Profile]
+    ) -> None:
+        self.metrics = Metrics()
+        self._client = client
+        self._config = config
+        self._actors = actors
+        self._profiles = profiles
+        self._random = Random(secrets.randbits(128))
+        self._contact = Contact()
+        client.on_error = self._contact.request_failed
+        self._election = election.Election(
+            RemoteStore(client, self._random, self._send_for_lease),
+            lease_name(actors, profiles[0].name),
+            f"{socket.gethostname()}_{secrets.token_hex(8)}",
+            time.time,
+        )
+        self._crew: Crew | None = None
+        self._ready = Doorbell()  # rings once for each crew
+
+    def unready(self) -> list[str]:
+        if not self._contact.up:
+            return ["kube-apiserver"]
+        return self._crew.unready() if self._crew else ["actors"]
+
+    def unhealthy(self) -> list[str]:
+        return self._crew.unhealthy() if self._crew else []
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> NoReturn:
+        """Run until cancelled, then hand over. Reports that it has started once it leads or stands by.
+
+        Until then, it raises UserError, perhaps inside an exception group, if the server refuses it.
+        """
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._contact.run)
+            nursery.start_soon(self._serve_terms, name="election")
+            await self._ready.wait()
+            self._contact.starting = False
+            task_status.started()
+            while True:
+                await self._ready.wait()
+                # The last crew's caches hold cycles, and the command line has tamed the collector.
+                gc.unfreeze()
+                gc.collect()
+        raise AssertionError("the loop never ends")
+
+    async def _serve_terms(self) -> NoReturn:
+        while True:
+            term = Term(self._client, time.time)
+            try:
+                await self._serve(term)
+            finally:
+                self._crew = None
+                self.metrics.leading.set(0)
+                # Every write that was sent has been answered by now, or has put the term in doubt.
+                await self._hand_over(term)
+
+    async def _serve(self, term: Term) -> None:
+        log, vote = structlog.get_logger().bind(lease=self._election.name), self._election
+        # Ask first, so that a process which leads at once lists only once.
+        if not await self._ask(vote.acquire, term):
+            log.info("standing_by", leader=vote.holder)
+        store = RemoteStore(self._client, self._random, term.send)
+        self._crew = Crew(store, term.begun, self._config, self.metrics, self._actors, self._profiles)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._crew.run, self._ready.ring)
+            while not term.begun.is_set():
+                await trio.sleep(election.LOOK_S)
+                await self._ask(vote.acquire, term)
+            log.info("leading", identity=vote.identity)
+            self.metrics.leading.set(1)
+            while True:
+                await trio.sleep(election.RENEW_S)
+                if not await self._ask(vote.renew, term):
+                    break
+            log.warning("leadership_lost", leader=vote.holder)
+            nursery.cancel_scope.cancel()
+
+    async def _ask(self, claim: Callable[[], Awaitable[float | None]], term: Term) -> bool:
+        """Whether we hold the Lease. It asks until the server answers."""
+        while True:
+            try:
+                ends = await claim()
+            except ApiError as error:
+                self._contact.lease_failed(error)
+                await trio.sleep(election.RENEW_S * self._random.uniform(0.25, 0.75))
+            else:
+                self._contact.lease_answered()
+                if ends is not None:
+                    term.extend(ends)
+                return ends is not None
+
+    async def _hand_over(self, term: Term) -> None:
+        if term.begun.is_set() and not term.in_doubt:
+            with trio.move_on_after(LEASE_REQUEST_S, shield=True), contextlib.suppress(ApiError):
+                await self._election.release()
+
+    async def _send_for_lease(self, request: Request) -> bytes:
+        return await self._client.call(request, trio.current_time() + LEASE_REQUEST_S)

@@ -1,0 +1,63 @@
+"""How we stand with the API server: what ends the start, what is waited for, and what is logged."""
+
+import math
+import re
+from typing import NoReturn
+
+import structlog
+import trio
+
+from controlplane.objects.errors import ApiError, InputError, TooManyRequests, Unknown, UserError
+from controlplane.store.remote.errors import Denied, Unavailable, Untrusted
+
+SETTLING_S = 30.0  # A server that has just come back refuses everybody until it has loaded its roles.
+REPEAT_S = 60.0  # between two logs of one complaint
+
+_PERMISSION = re.compile(r'cannot \w+ resource "[^"]*"')
+
+
+class Contact:
+    def __init__(self) -> None:
+        self.starting = True  # Until the first time that we are ready, a refusal ends the process.
+        self.up = False  # whether the last request for the Lease was answered
+        self._away_at = -math.inf
+        self._logged_at: dict[str, float] = {}
+        self._fatal: UserError | None = None
+        self._doomed = trio.Event()
+
+    async def run(self) -> NoReturn:
+        await self._doomed.wait()
+        assert self._fatal
+        raise self._fatal
+
+    def lease_answered(self) -> None:
+        self.up = True
+        if self._logged_at.pop("away", None) is not None:
+            structlog.get_logger().info("api_server_reached")
+
+    def lease_failed(self, error: ApiError) -> None:
+        self.up = False
+        if isinstance(error, Unavailable | Unknown | TooManyRequests):
+            self._away_at = trio.current_time()
+            self._complain("away", "waiting_for_api_server", error)
+        else:
+            self._refused(error)
+
+    def request_failed(self, error: ApiError) -> None:
+        """Of any request. Whoever sent it hears too, but may drop it in silence, as with an event."""
+        if isinstance(error, Denied | Untrusted):
+            self._refused(error)
+
+    def _refused(self, error: ApiError) -> None:
+        if self.starting and trio.current_time() > self._away_at + SETTLING_S:
+            self._fatal = self._fatal or (InputError if isinstance(error, Untrusted) else UserError)(error.message)
+            self._doomed.set()
+        elif isinstance(error, Denied) and (permission := _PERMISSION.search(error.message)):
+            self._complain(permission[0], "permission_missing", error)
+        else:
+            self._complain(error.reason, "request_refused", error)
+
+    def _complain(self, about: str, event: str, error: ApiError) -> None:
+        if trio.current_time() >= self._logged_at.get(about, -math.inf) + REPEAT_S:
+            self._logged_at[about] = trio.current_time()
+            structlog.get_logger().warning(event, error=error.message)

@@ -1,0 +1,57 @@
+"""One term as the leader, and the fence that keeps its writes inside it."""
+
+import math
+from collections.abc import Callable
+
+import trio
+
+from controlplane.objects.errors import Unknown
+from controlplane.store.remote.client import Client, Request
+from controlplane.store.remote.errors import Unavailable, Untrusted
+
+MARGIN_S = 2.0  # A write's deadline is this long before the lease ends, for its time on the way.
+WRITE_MIN_S = 3.0  # With less time than this before that deadline, a write waits for a renewal.
+WRITES_IN_FLIGHT_MAX = 128  # kube-apiserver's default, for all its clients, is 200.
+
+
+class Term:
+    """It begins with the first `extend`. To end it, cancel whatever uses it."""
+
+    def __init__(self, client: Client, now: Callable[[], float]) -> None:
+        self.begun = trio.Event()
+        self._client = client
+        self._now = now
+        self._deadline = self._deadline_unix = -math.inf
+        self._extended = trio.Event()
+        self._slots = trio.Semaphore(WRITES_IN_FLIGHT_MAX)
+        self._doubt_until = -math.inf
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a write that got no answer may yet land."""
+        return trio.current_time() < self._doubt_until
+
+    def extend(self, lease_ends: float) -> None:
+        self._deadline = lease_ends - MARGIN_S
+        self._deadline_unix = self._now() + self._deadline - trio.current_time()
+        self.begun.set()
+        self._extended.set()
+        self._extended = trio.Event()
+
+    async def send(self, request: Request) -> bytes:
+        """A write is held while the lease is too short for it, or while the server cannot be reached."""
+        if not request.writes:
+            return await self._client.call(request)
+        while True:
+            async with self._slots:
+                extended, deadline = self._extended, self._deadline
+                # The monotonic clock stands still while a laptop sleeps. The other one may jump.
+                if min(deadline - trio.current_time(), self._deadline_unix - self._now()) >= WRITE_MIN_S:
+                    try:
+                        return await self._client.call(request, deadline)
+                    except Unknown:
+                        self._doubt_until = max(self._doubt_until, deadline + MARGIN_S)
+                        raise
+                    except (Unavailable, Untrusted):
+                        pass
+            await extended.wait()
