@@ -35,7 +35,11 @@ def lease_name(actors: Collection[str], scheduler_name: str) -> str:
     if "scheduler" not in actors:
         return ".".join((NAME, *sorted(set(actors))))
     name = NAME if scheduler_name == NAME else f"{NAME}-{scheduler_name}"
-    return f"{NAME}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:16]}" if names.dns_subdomain(name) else name
+    return (
+        f"{NAME}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:16]}"
+        if names.dns_subdomain(name)
+        else name
+    )
 
 
 class Attachment:

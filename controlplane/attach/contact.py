@@ -50,7 +50,9 @@ class Contact:
 
     def _refused(self, error: ApiError) -> None:
         if self.starting and trio.current_time() > self._away_at + SETTLING_S:
-            self._fatal = self._fatal or (InputError if isinstance(error, Untrusted) else UserError)(error.message)
+            self._fatal = self._fatal or (InputError if isinstance(error, Untrusted) else UserError)(
+                error.message
+            )
             self._doomed.set()
         elif isinstance(error, Denied) and (permission := _PERMISSION.search(error.message)):
             self._complain(permission[0], "permission_missing", error)

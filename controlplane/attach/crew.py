@@ -113,4 +113,5 @@ class Crew:
                 await informer.refresh()
             vars(muted).update(vars(context.metrics))
 
-        return _StandbyContext(**attrs.asdict(context, recurse=False) | {"metrics": muted}, take_over=take_over)
+        fields = attrs.asdict(attrs.evolve(context, metrics=muted), recurse=False)
+        return _StandbyContext(**fields, take_over=take_over)

@@ -43,7 +43,11 @@ class Election:
         """One try. Returns the time until which nobody else can lead, or None if somebody may be leading."""
         stored = await self._look()
         # A Lease that was deleted is waited out too: its holder does not know yet.
-        if self.holder and trio.current_time() < self._free_at and not (stored and self.holder == self.identity):
+        if (
+            self.holder
+            and trio.current_time() < self._free_at
+            and not (stored and self.holder == self.identity)
+        ):
             return None
         transitions = dig(stored or {}, "spec", "leaseTransitions", default=-1) + 1
         lease = stored or {
@@ -73,12 +77,16 @@ class Election:
     async def release(self) -> None:
         """Let a standby lead at once. No write of ours may still be on its way."""
         if (stored := await self._look()) and self.holder == self.identity:
-            await self._store.update(LEASE, replace_in(stored, "spec", holderIdentity="", leaseDurationSeconds=1))
+            await self._store.update(
+                LEASE, replace_in(stored, "spec", holderIdentity="", leaseDurationSeconds=1)
+            )
             structlog.get_logger().info("lease_released", lease=self.name)
 
     async def _claim(self, lease: Json) -> float:
         began, when = trio.current_time(), micro_time(self._now())
-        lease = replace_in(lease, "spec", holderIdentity=self.identity, leaseDurationSeconds=LEASE_S, renewTime=when)
+        lease = replace_in(
+            lease, "spec", holderIdentity=self.identity, leaseDurationSeconds=LEASE_S, renewTime=when
+        )
         write = self._store.update if "resourceVersion" in lease["metadata"] else self._store.create
         self._see(await write(LEASE, lease))
         return began + LEASE_S  # Others count from when they see the write, which is later.

@@ -7,7 +7,7 @@ import trio
 
 from controlplane.actors.workqueue import WorkQueue
 from controlplane.attach.election import micro_time
-from controlplane.kubelet.nodes import is_stopped
+from controlplane.objects.annotations import is_stopped
 from controlplane.objects.errors import NotFound
 from controlplane.objects.kinds import LEASE, NODE
 from controlplane.objects.meta import Json, key_of, make_key

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from controlplane import __version__
+from controlplane.cli.attach import attach
 from controlplane.cli.serve import serve
 from controlplane.cli.soak import soak
 
@@ -35,4 +36,5 @@ def main() -> None:
 
 
 main.add_command(serve)
+main.add_command(attach)
 main.add_command(soak)

@@ -16,9 +16,15 @@ NAME = "controlplane"
 @click.option("--context", metavar="NAME", help="The kubeconfig's context.  [default: its current one]")
 @click.option("--scheduler-name", metavar="NAME", default=NAME, help="Place pods with this schedulerName.")
 @click.option("--config", type=FILE, help="Node groups and other settings.")
-@click.option("--metrics-port", type=PORT, metavar="N", default=7481, help="For /metrics and probes; 0 is any.")
 @click.option(
-    "--metrics-address", type=ipaddress.ip_address, metavar="IP", default="127.0.0.1", help="Where that port is."
+    "--metrics-port", type=PORT, metavar="N", default=7481, help="For /metrics and probes; 0 is any."
+)
+@click.option(
+    "--metrics-address",
+    type=ipaddress.ip_address,
+    metavar="IP",
+    default="127.0.0.1",
+    help="Where that port is.",
 )
 @click.option(
     "--actors",
@@ -26,7 +32,9 @@ NAME = "controlplane"
     default="scheduler,binder",
     help="Add kubelet or autoscaler to simulate the nodes annotated controlplane.local/simulated.",
 )
-@click.option("--scheduler-config", type=FILE, help="A KubeSchedulerConfiguration. Replaces --scheduler-name.")
+@click.option(
+    "--scheduler-config", type=FILE, help="A KubeSchedulerConfiguration. Replaces --scheduler-name."
+)
 @click.option("--feature-gates", multiple=True, metavar="NAME=BOOL,...", help="Overrides the config's gates.")
 def attach(
     kubeconfig: Path | None,
@@ -55,9 +63,13 @@ def attach(
     process.set_up_logging()
     settings, chosen = flags.config(config, feature_gates), flags.actors(actors)
     if "controllers" in chosen:
-        raise InputError('--actors: "controllers" would act on real workloads and nodes, so only serve runs it')
+        raise InputError(
+            '--actors: "controllers" would act on real workloads and nodes, so only serve runs it'
+        )
     if settings.faults.bind_elsewhere_every:
-        raise InputError(f"{config}: faults.bindElsewhereEvery: it would misplace real pods, so only serve has it")
+        raise InputError(
+            f"{config}: faults.bindElsewhereEvery: it would misplace real pods, so only serve has it"
+        )
     if not scheduler_name:
         raise InputError('--scheduler-name: expected a name, not ""')
     profiles = load_profiles(scheduler_config, NAME) if scheduler_config else default_profiles(scheduler_name)
