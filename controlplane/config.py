@@ -8,6 +8,7 @@ import attrs
 
 from controlplane.objects.errors import quote
 from controlplane.objects.gates import Gates
+from controlplane.objects.kind import Kind
 from controlplane.objects.placement import Taint
 
 
@@ -89,10 +90,51 @@ class ControllersConfig:
     terminated_pod_threshold: int = attrs.field(default=12_500, validator=attrs.validators.ge(0))  # 0: none
 
 
+WRITES = ("create", "update", "patch", "delete", "deletecollection")
+VERBS = ("get", "list", "watch", *WRITES)
+# The verbs that each fault can strike.
+API_FAULTS: Mapping[str, tuple[str, ...]] = {
+    "latency": VERBS,
+    "throttle": VERBS,
+    "error": VERBS,
+    "conflict": ("update", "patch", "delete"),
+    "lost-reply": WRITES,
+    "watch-closed": ("watch",),
+    "watch-expired": ("watch",),
+}
+
+
+def names_of(kind: Kind) -> list[str]:
+    """What a rule may call a kind: `Deployment` or `deployments`, with or without `.apps`."""
+    return [kind.name, kind.plural, *([f"{kind.name}.{kind.group}", kind.resource] if kind.group else ())]
+
+
+@attrs.frozen
+class ApiFault:
+    fault: str
+    rate: float = 1.0
+    verbs: tuple[str, ...] | None = None  # None: all that the fault can strike
+    kinds: tuple[str, ...] | None = None  # None: all. A name may end in a subresource, as in `pods/status`.
+    delay_s: float | None = None
+
+    @property
+    def wait_s(self) -> float:
+        return 1.0 if self.delay_s is None else self.delay_s
+
+    def covers(self, verb: str, kind: Kind, subresource: str) -> bool:
+        if verb not in (self.verbs or API_FAULTS[self.fault]):
+            return False
+        return not self.kinds or any(
+            name in self.kinds or f"{name}/{subresource}" in self.kinds for name in names_of(kind)
+        )
+
+
 @attrs.frozen
 class Faults:
     bind_delay_s: float = 0.0
     bind_elsewhere_every: int = attrs.field(default=0, validator=attrs.validators.ge(0))  # 0: never
+    api: tuple[ApiFault, ...] = ()
+    api_seed: int | None = None  # None: a new one at each start
     soak: Mapping[str, float] = attrs.field(factory=dict)  # rates that replace a seed's own, by fault
 
 

@@ -1,17 +1,18 @@
 """Read and check the file of `--config`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 
 import attrs
 
 from controlplane import settings
-from controlplane.config import Config, NodeGroup
+from controlplane.config import API_FAULTS, VERBS, ApiFault, Config, NodeGroup, names_of
 from controlplane.objects import kinds, quantity
-from controlplane.objects.documents import read_documents
+from controlplane.objects.documents import Document, read_documents
 from controlplane.objects.errors import InputError, Invalid, nearest, quote
 from controlplane.objects.gates import Gates
-from controlplane.objects.names import dns_label
+from controlplane.objects.names import dns_label, dns_subdomain
 from controlplane.objects.placement import ZONE
 from controlplane.settings import BadValue
 from controlplane.store.database import Database, Options
@@ -19,6 +20,8 @@ from controlplane.store.database import Database, Options
 NODES_MAX = 100_000  # in one group
 GROUP_NAME_CHARS_MAX = 50  # A node's name adds a suffix, and must fit in a label's 63 characters.
 RESOURCES = ("cpu", "memory", "pods", "ephemeral-storage")
+API_FAULTS_MAX = 100
+API_DELAY_S_MAX = 3600
 
 BUILT_IN = Config(
     node_groups=(
@@ -29,10 +32,13 @@ BUILT_IN = Config(
 
 def load_config(path: Path) -> Config:
     """Raises InputError, naming the file, the field and the value. An empty file has no node groups."""
-    documents = read_documents(path)
+    return config_from(read_documents(path), str(path))
+
+
+def config_from(documents: Sequence[Document], path: str) -> Config:
     if len(documents) > 1:
         raise InputError(f"{path}: {documents[1].place}: a config is one document")
-    config = settings.read(Config, documents[0].value if documents else {}, str(path))
+    config = settings.read(Config, documents[0].value if documents else {}, path)
     if not config.autoscaler.scan_interval_s:
         raise InputError(f'{path}: autoscaler.scanInterval: must be longer than "0s"')
     names: set[str] = set()
@@ -46,6 +52,13 @@ def load_config(path: Path) -> Config:
             _check_as_node(group)
         except BadValue as error:
             raise InputError(f"{path}: nodeGroups[{index}].{error}") from None
+    if len(config.faults.api) > API_FAULTS_MAX:
+        raise InputError(f"{path}: faults.api: {len(config.faults.api)} rules are more than {API_FAULTS_MAX}")
+    for index, rule in enumerate(config.faults.api):
+        try:
+            _check_rule(rule)
+        except BadValue as error:
+            raise InputError(f"{path}: faults.api[{index}].{error}") from None
     return config
 
 
@@ -93,3 +106,50 @@ def _check_as_node(group: NodeGroup) -> None:
     except Invalid as error:
         cause = error.causes[0]
         raise BadValue(cause.field.partition(".")[2], cause.message) from None
+
+
+def _check_rule(rule: ApiFault) -> None:
+    if rule.fault not in API_FAULTS:
+        raise BadValue("fault", f"unknown fault {quote(rule.fault)}{nearest(rule.fault, API_FAULTS)}")
+    if not 0 <= rule.rate <= 1:
+        raise BadValue("rate", f"{quote(rule.rate)} is not between 0 and 1")
+    for key, names in (("verbs", rule.verbs), ("kinds", rule.kinds)):
+        if names == ():
+            raise BadValue(key, "[] would match nothing; leave the key out to match all")
+    for index, verb in enumerate(rule.verbs or ()):
+        if verb not in VERBS:
+            raise BadValue(f"verbs[{index}]", f"unknown verb {quote(verb)}{nearest(verb.lower(), VERBS)}")
+        if verb not in (struck := API_FAULTS[rule.fault]):
+            problem = f"{quote(rule.fault)} cannot strike {quote(verb)}, only {', '.join(map(quote, struck))}"
+            raise BadValue(f"verbs[{index}]", problem)
+    for index, name in enumerate(rule.kinds or ()):
+        if problem := _kind_problem(name):
+            raise BadValue(f"kinds[{index}]", problem)
+    delay = quote(f"{rule.wait_s:g}s")
+    if rule.delay_s is not None and rule.fault in ("error", "conflict", "lost-reply"):
+        raise BadValue("delay", f'{quote(rule.fault)} takes none; for {delay}, add a "latency" rule')
+    if rule.wait_s > API_DELAY_S_MAX:
+        raise BadValue("delay", f'{delay} is longer than "{API_DELAY_S_MAX}s"')
+    if rule.fault == "throttle" and (rule.wait_s < 1 or rule.wait_s % 1):
+        raise BadValue("delay", f'{delay} cannot be a Retry-After: use whole seconds, from "1s"')
+
+
+def _kind_problem(written: str) -> str:
+    """A custom kind may be defined at any time, so only the form of its name can be checked."""
+    name, slash, subresource = written.partition("/")
+    built_in = {each: kind for kind in kinds.BUILT_IN for each in names_of(kind)}
+    group = name.partition(".")[2]
+    if name in built_in:
+        subresources = built_in[name].subresources
+    elif "." in group and not dns_subdomain(name.lower()) and group.islower() and not _is_built_in(group):
+        subresources = ("scale", "status")
+    else:
+        hint = '. A custom kind needs its group, as in "widgets.example.com"'
+        return f"unknown kind {quote(name)}{nearest(name, built_in)}{hint}"
+    if slash and subresource not in subresources:
+        return f"{quote(name)} has no subresource {quote(subresource)}{nearest(subresource, subresources)}"
+    return ""
+
+
+def _is_built_in(group: str) -> bool:
+    return any(kind.group == group for kind in kinds.BUILT_IN)

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.daemon import Daemon  # noqa: E402

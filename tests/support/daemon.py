@@ -1,18 +1,13 @@
 """The real daemon in a subprocess, and a small blocking client for it. See the `serve` fixture."""
 
-import base64
 import http.client
 import json
-import re
-import ssl
 import subprocess
-import sys
 import time
-import urllib.parse
 
-import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from controlplane.testing.process import DaemonProcess
 from tests.support.programs import program
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -30,49 +25,29 @@ def wait_for(check, what="the condition", seconds=PATIENCE_S):
     return result
 
 
-class Daemon:
+class Daemon(DaemonProcess):
     """`controlplane serve` on free ports, with its files in one folder.
 
     `config` is the content of the config file; with None there is no `--config`.
     """
 
     def __init__(self, folder, config=None):
-        self.folder = folder
-        self.data_dir = folder / "data"
-        self.kubeconfig = self.data_dir / "kubeconfig"
-        self.process = self._connection = None
-        self._argv = [sys.executable, "-m", "controlplane", "serve", f"--data-dir={self.data_dir}"]
-        self._argv += ["--port=0", "--metrics-port=0"]
+        super().__init__(folder)
+        self._connection = None
         folder.mkdir(exist_ok=True)
         if config is not None:
             (folder / "config.yaml").write_text(json.dumps(config))
-            self._argv.append(f"--config={folder / 'config.yaml'}")
+            self.argv.append(f"--config={folder / 'config.yaml'}")
 
     def start(self, *flags, **popen):
         """Start, or start again on the same data, and return once the daemon says that it is ready."""
-        output = self.folder / "stdout"
-        with output.open("wb") as stdout, (self.folder / "stderr").open("ab") as stderr:
-            self.process = subprocess.Popen(
-                [*self._argv, *flags], stdout=stdout, stderr=stderr, **{"stdin": subprocess.DEVNULL, **popen}
-            )
-        wait_for(lambda: "/metrics" in output.read_text() or self.process.poll() is not None, "the daemon")
-        assert self.process.poll() is None, self.log
-        self.output = output.read_text()
-        self.metrics_port = int(re.search(r":(\d+)/metrics", self.output)[1])
-        config = yaml.safe_load(self.kubeconfig.read_text())
-        cluster = config["clusters"][0]["cluster"]
-        self.port = urllib.parse.urlsplit(cluster["server"]).port
-        self.token = config["users"][0]["user"]["token"]
-        authority = base64.b64decode(cluster["certificate-authority-data"]).decode()
-        self.tls = ssl.create_default_context(cadata=authority)
+        super().start(*flags, **popen)
         self._connection = self.connect()
         return self
 
     def refuse(self, *flags, **run):
         """Run a daemon that must not start. Returns its exit status and its one line of explanation."""
-        done = subprocess.run(
-            [*self._argv, *flags], capture_output=True, text=True, timeout=PATIENCE_S, **run
-        )
+        done = subprocess.run([*self.argv, *flags], capture_output=True, text=True, timeout=PATIENCE_S, **run)
         assert not done.stdout and done.stderr.count("\n") == 1, done.stdout + done.stderr
         return done.returncode, done.stderr.strip()
 
@@ -81,22 +56,10 @@ class Daemon:
         self.process.terminate()
         return self.process.wait(PATIENCE_S)
 
-    def kill(self):
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-
     def close(self):
         self.kill()
         if self._connection:
             self._connection.close()
-
-    @property
-    def log(self):
-        return (self.folder / "stderr").read_text()
-
-    def connect(self):
-        return http.client.HTTPSConnection("127.0.0.1", self.port, context=self.tls, timeout=PATIENCE_S)
 
     def call(self, method, path, body=None, **headers):
         """The status and the decoded reply. Spell a header `content_type=...`; an empty one is not sent."""

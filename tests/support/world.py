@@ -1,47 +1,25 @@
 """A cluster in the test's own trio loop. Use it with the `autojump_clock` fixture."""
 
-import contextlib
-from random import Random
-
-import trio
-
-from controlplane.cluster import Cluster
 from controlplane.config import Config
-from controlplane.metrics import ACTORS, Metrics
+from controlplane.metrics import ACTORS
 from controlplane.objects import kinds
 from controlplane.objects.patches import STRATEGIC
-from controlplane.store.database import Database
-from controlplane.store.memory import MemoryStore
-
-EPOCH = 1_767_225_600  # 2026-01-01T00:00:00Z
+from controlplane.testing.simulation import EPOCH as EPOCH
+from controlplane.testing.simulation import Simulation, now
 
 
-class World:
+class World(Simulation):
+    now = staticmethod(now)
+
     def __init__(self, config=None, seed=0):
-        self.config, self.seed = config or Config(), seed
-        self.database = Database(self.now, Random(seed), self.config.feature_gates)
-        self.store = MemoryStore(self.database)
-        self.metrics = Metrics()
+        super().__init__(config or Config(), seed)
         self.history = []
         self.database.listeners.append(lambda kind, change: self.history.append(change))
-        for kind, obj in kinds.initial_objects():
-            self.database.create(kind, obj)
+        self.create_initial_objects()
 
-    def now(self):
-        return EPOCH + trio.current_time()
-
-    @contextlib.asynccontextmanager
-    async def running(self, *actors, store=None, restart=False, **options):
+    def running(self, *actors, **options):
         """Run these actors, or all. Entering it again is a restart of the daemon."""
-        self.metrics = Metrics()
-        self.cluster = Cluster(
-            store or self.store, self.config, self.metrics, seed=self.seed, now=self.now,
-            actors=actors or ACTORS, restart=restart, **options,
-        )  # fmt: skip
-        async with trio.open_nursery() as nursery:
-            await nursery.start(self.cluster.run)
-            yield self
-            nursery.cancel_scope.cancel()
+        return self.acting(actors=actors or ACTORS, **options)
 
     def create(self, *objects):
         """Create objects of any kind, with their statuses. Returns the last as stored."""

@@ -1,0 +1,226 @@
+"""The cluster of the fixture `virtual_cluster`."""
+
+import builtins
+import contextlib
+import inspect
+import math
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+import trio
+import trio.testing
+
+from controlplane.config import Config, names_of
+from controlplane.config_file import BUILT_IN, config_from, load_config
+from controlplane.manifests.apply import LAST_APPLIED, apply_manifests
+from controlplane.manifests.reading import Manifest, objects_in, read_manifests
+from controlplane.metrics import ACTORS
+from controlplane.objects import kinds
+from controlplane.objects.documents import numbered_documents
+from controlplane.objects.errors import ApiError, BadRequest, InputError, NotFound, nearest, quote
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import EMPTY, Json, condition_of, dig, key_of, make_key
+from controlplane.objects.patches import STRATEGIC
+from controlplane.objects.selector_syntax import parse_label_selector
+from controlplane.rival import Rival
+from controlplane.scheduler.config import load_profiles
+from controlplane.store.database import Options
+from controlplane.store.doorbell import Doorbell
+from controlplane.store.expiry import expire
+from controlplane.testing.setup import MARKER, Inline, Setup, Source, locate
+from controlplane.testing.simulation import Simulation
+
+PODS_SHOWN_MAX = 10
+
+T = TypeVar("T")
+
+
+class VirtualCluster:
+    """Calls take no time, and the actors run only while the test awaits. Objects are copied, in and out.
+
+    A kind is named as in `Pod` or `pods`. A request that Kubernetes would refuse raises ApiError.
+    """
+
+    def __init__(self, setup: Setup) -> None:
+        self._folder = setup.folder
+        self._actors = ACTORS if setup.actors is None else setup.actors
+        for name in self._actors:
+            if name not in ACTORS:
+                raise InputError(f"{MARKER}: actors: unknown actor {quote(name)}{nearest(name, ACTORS)}")
+        self._profiles = load_profiles(setup.scheduler_config) if setup.scheduler_config else ()
+        self._simulation = Simulation(_config(setup.config), setup.seed)
+        self._database = self._simulation.database
+        self._waiters: dict[Doorbell, None] = {}
+        self._database.listeners.append(self._wake)
+        self._simulation.create_initial_objects()
+        apply_manifests(self._database, _manifests(setup.manifests))
+
+    def apply(self, *manifests: Source) -> None:
+        """As `kubectl apply`. Each is a dict, lines of YAML, or the path of a file or folder."""
+        __tracebackhide__ = True
+        try:
+            located = [locate(each, self._folder, f"manifests[{n}]") for n, each in enumerate(manifests)]
+            read = _manifests(located)
+            existing = [found for manifest in read if (found := self._stored(manifest.obj))]
+            apply_manifests(self._database, read)
+        except InputError as error:
+            refusal = error.__context__
+            raise (type(refusal) if isinstance(refusal, ApiError) else BadRequest)(str(error)) from None
+        for kind, key in existing:  # Unlike `-f`, kubectl also undoes what others changed in its fields.
+            wanted = dig(self._database.get(kind, key), "metadata", "annotations", LAST_APPLIED)
+            self._database.patch(kind, key, msgspec.json.decode(wanted), STRATEGIC)
+
+    def get(self, kind: str, name: str, *, namespace: str = "default") -> Json:
+        __tracebackhide__ = True
+        return _copy(self._database.get(*self._address(kind, name, namespace)))
+
+    def list(
+        self, kind: str, *, namespace: str | None = "default", selector: str = ""
+    ) -> builtins.list[Json]:
+        """In order of name. The namespace None means all, and `selector` is as in `kubectl get -l`."""
+        __tracebackhide__ = True
+        row, labels = self._kind(kind), parse_label_selector(selector)
+        objects = self._database.each(row.resource, (namespace or "") if row.namespaced else "")
+        return _copy([obj for obj in objects if labels.matches(obj["metadata"].get("labels", EMPTY))])
+
+    def patch(
+        self,
+        kind: str,
+        name: str,
+        patch: Mapping[str, Any],
+        *,
+        namespace: str = "default",
+        subresource: Literal["", "status"] = "",
+    ) -> Json:
+        """Apply a strategic merge patch, in which None removes a field. Returns the new object."""
+        __tracebackhide__ = True
+        row, key = self._address(kind, name, namespace)
+        if subresource and (subresource != "status" or subresource not in row.subresources):
+            raise BadRequest(f"cannot patch the subresource {quote(subresource)} of {row.resource}")
+        if "status" in patch and "status" in row.subresources and not subresource:
+            raise BadRequest('the status would be ignored: patch it with subresource="status"')
+        patched = self._database.patch(row, key, _copy(dict(patch)), STRATEGIC, subresource, _STRICT)
+        return _copy(patched)
+
+    def delete(self, kind: str, name: str, *, namespace: str = "default") -> None:
+        """Begin to delete. A grace period or a finalizer may keep the object for a while."""
+        __tracebackhide__ = True
+        self._database.delete(*self._address(kind, name, namespace), {"propagationPolicy": "Background"})
+
+    async def wait_until(self, check: Callable[[], T | None], *, timeout: float = 3600) -> T:
+        """Let time pass until `check` returns a true value, and return that. `timeout` is virtual seconds.
+
+        If it fails for want of an object, a key or an index, that counts as not yet.
+        """
+        __tracebackhide__ = True
+        began, changed = trio.current_time(), Doorbell()
+        self._waiters[changed] = None
+        try:
+            while True:
+                await trio.testing.wait_all_tasks_blocked()
+                try:
+                    if result := check():
+                        return _not_a_coroutine(result)
+                    last = f"returned {result!r}"
+                except (NotFound, LookupError) as error:
+                    last = f"raised {error!r}"
+                waited_s = trio.current_time() - began
+                if waited_s >= timeout or math.isclose(waited_s, timeout):
+                    raise AssertionError(f"after {timeout:g}s, the check still {last}{self._pending()}")
+                # The check may also read the test's own state, whose changes nothing announces.
+                await changed.wait(min(max(1, waited_s / 10), timeout - waited_s))
+        finally:
+            del self._waiters[changed]
+
+    @contextlib.asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        simulation, rival = self._simulation, None
+        async with trio.open_nursery() as nursery:
+            if every := simulation.config.faults.bind_elsewhere_every:
+                rival = Rival(simulation.store, every)
+                nursery.start_soon(rival.run)
+            nursery.start_soon(expire, simulation.store, kinds.EVENT, kinds.EVENT_TTL_S)
+            async with simulation.acting(actors=self._actors, profiles=self._profiles, observer=rival):
+                await trio.testing.wait_all_tasks_blocked()
+                yield
+            nursery.cancel_scope.cancel()
+
+    def _wake(self, *_: object) -> None:
+        for doorbell in self._waiters:
+            doorbell.ring()
+
+    def _kind(self, name: str) -> Kind:
+        """Not NotFound, which `wait_until` would wait out."""
+        served = self._database.kinds.values()
+        if kind := next((kind for kind in served if name in names_of(kind)), None):
+            return kind
+        offer = nearest(name, (each for kind in served for each in names_of(kind)))
+        raise BadRequest(f"unknown kind {quote(name)}{offer}")
+
+    def _address(self, kind: str, name: str, namespace: str) -> tuple[Kind, str]:
+        row = self._kind(kind)
+        return row, make_key(namespace if row.namespaced else "", name)
+
+    def _stored(self, obj: Json) -> tuple[Kind, str] | None:
+        meta = obj["metadata"]
+        for kind in self._database.kinds.values():
+            if (kind.api_version, kind.name) == (obj["apiVersion"], obj["kind"]):
+                namespace = (meta.get("namespace") or "default") if kind.namespaced else ""
+                key = make_key(str(namespace), str(meta.get("name")))
+                return (kind, key) if self._database.find(kind.resource, key) else None
+        return None
+
+    def _pending(self) -> str:
+        """The commonest reason for a wait that never ends."""
+        lines = [
+            f"\n  pod {key_of(pod)} has no node. {condition_of(pod, 'PodScheduled').get('message', '')}"
+            for pod in self._database.each(kinds.POD.resource)
+            if not pod["spec"].get("nodeName")
+        ]
+        more = f"\n  and {len(lines) - PODS_SHOWN_MAX} more" if len(lines) > PODS_SHOWN_MAX else ""
+        return "".join(lines[:PODS_SHOWN_MAX]) + more
+
+
+def _config(source: Path | Inline | None) -> Config:
+    if isinstance(source, Inline):
+        config = config_from(numbered_documents(source.data, source.name), source.name)
+    else:
+        config = load_config(source) if source else BUILT_IN
+    if config.faults.api:
+        raise InputError("config: faults.api: needs served_cluster, since virtual_cluster has no HTTP")
+    return config
+
+
+def _manifests(sources: Iterable[Path | Inline]) -> list[Manifest]:
+    manifests: list[Manifest] = []
+    for source in sources:
+        if isinstance(source, Path):
+            manifests += read_manifests([str(source)])
+        elif documents := numbered_documents(source.data, source.name):
+            for document in documents:
+                manifests += objects_in(document.value, f"{source.name}: {document.place}")
+        else:
+            raise InputError(f"{source.name}: no objects in it")
+    return manifests
+
+
+def _copy(value: T) -> T:
+    copied: T = msgspec.json.decode(msgspec.json.encode(value))
+    return copied
+
+
+def _not_a_coroutine(result: T) -> T:
+    """One is always true, so the wait would check nothing."""
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TypeError("wait_until takes a plain function, not an async one")
+    return result
+
+
+def _refuse_unknown(paths: list[str]) -> None:
+    raise BadRequest(f"unknown field {quote(paths[0])}")
+
+
+_STRICT = Options(on_unknown=_refuse_unknown)
