@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from controlplane.testing.setup import Setup
     from controlplane.testing.virtual import VirtualCluster
 
-_DAEMON = pytest.StashKey["DaemonProcess"]()  # until its crash has been reported
+_DAEMON: "pytest.StashKey[DaemonProcess]" = pytest.StashKey()  # until its crash has been reported
 
 
 def pytest_configure(config: pytest.Config) -> None:
