@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from controlplane.testing.process import DaemonProcess
     from controlplane.testing.served import ServedCluster
     from controlplane.testing.setup import Setup
     from controlplane.testing.virtual import VirtualCluster
