@@ -90,7 +90,9 @@ class Daemon:
                         nursery.start_soon(expire, store, kind, kind.ttl_s, name=f"expire {kind.resource}")
                 cluster = self._cluster(nursery, store, metrics)
                 health = cluster.supervisor
-                nursery.start_soon(serve_api, _listener(api), store, credentials, health, metrics)
+                nursery.start_soon(
+                    serve_api, _listener(api), store, credentials, health, metrics, self.config.faults
+                )
                 profiles = self.profiles or default_profiles()
                 page = Page(store, profiles, self.actors, metrics, health, credentials.token)
                 nursery.start_soon(page.run, name="page")

@@ -169,6 +169,12 @@ class Metrics:
         self.api_requests = self._labelled(
             Counter, "api_requests", "Answers of the API, by class of status.", code=("2xx", "4xx", "5xx")
         )
+        self.api_faults = self._labelled(
+            Counter,
+            "api_faults",
+            "Faults that the rules of faults.api injected.",
+            fault=("latency", "throttle", "error", "conflict", "lost-reply", "watch-closed", "watch-expired"),
+        )
         self.api_read_seconds = self._histogram(
             "api_read_seconds", "From a get, list or watch to the start of its answer."
         )

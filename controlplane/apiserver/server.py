@@ -11,9 +11,11 @@ from prometheus_client import Metric, ProcessCollector, generate_latest
 
 from controlplane.apiserver.connections import Service, serve_http
 from controlplane.apiserver.credentials import Credentials
+from controlplane.apiserver.faults import with_faults
 from controlplane.apiserver.messages import Producer, Reply, Request, Send
 from controlplane.apiserver.refusals import Unauthorized, no_such_method, no_such_path
 from controlplane.apiserver.routes import route, split_target
+from controlplane.config import Faults
 from controlplane.metrics import Metrics
 from controlplane.objects.errors import ApiError
 from controlplane.store.memory import MemoryStore
@@ -41,8 +43,10 @@ async def serve_api(
     credentials: Credentials,
     health: Health,
     metrics: Metrics,
+    faults: Faults,
 ) -> NoReturn:
-    service = ApiService(store, credentials.token.encode(), MetricsService(metrics, health))
+    sound = ApiService(store, credentials.token.encode(), MetricsService(metrics, health))
+    service = with_faults(sound, faults, store, metrics)
     await serve_http(listener, Metered(service, metrics), credentials.tls, API_CONNECTIONS_MAX)
 
 
