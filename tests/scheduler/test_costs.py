@@ -86,16 +86,17 @@ async def test_pods_of_an_indexed_job_wake_one_at_a_time(autojump_clock, world, 
     assert filtered == ["p0", "p1"]
 
 
-@pytest.mark.parametrize("spec", [{}, URGENT], ids=["plain", "urgent"])
-async def test_a_pod_that_its_labels_keep_out_does_not_hold_up_one_of_its_size(autojump_clock, world, spec):
-    world.create(node("a"), pod("guard", nodeName="a", affinity=apart({"app": "x"}), **URGENT))
-    world.create(pod("running", "3", nodeName="a", **URGENT), pod("low", nodeName="a"))
-    world.create(pod("barred", "3", labels={"app": "x"}, **spec), pod("welcome", "3", **spec))
-    async with world.running(*PAIR):
+@pytest.mark.parametrize("low_cpu", ["0", "3"], ids=["at once", "in the search for victims"])
+async def test_pods_of_one_size_that_their_labels_keep_out_wait_apart(autojump_clock, world, low_cpu):
+    world.create(node("a"), pod("low", low_cpu, nodeName="a"))
+    for app in "xy":
+        world.create(pod(f"guard-{app}", nodeName="a", affinity=apart({"app": app}), **URGENT))
+        world.create(pod(app, "3", labels={"app": app}, **URGENT))
+    async with world.running(*PAIR, "kubelet"):
         await trio.sleep(60)
-        remove(world, "running")
+        remove(world, "guard-y")
         await trio.sleep(1)
-    assert (world.node_of("barred"), world.node_of("welcome")) == (None, "a")
+    assert (world.node_of("x"), world.node_of("y")) == (None, "a")
 
 
 async def test_a_preemptor_is_tried_once_and_then_once_when_its_victim_has_gone(autojump_clock, world):
