@@ -51,11 +51,11 @@ class Catalog:
         if old:
             del self.objects[kind][key_of(old)]
             if index:
-                index.remove(key_of(old), selector_of(kind, old))
+                index.remove(key_of(old), selector_of(kind, old), [old["metadata"]["namespace"]])
         if new:
             self.objects[kind][key_of(new)] = new
             if index:
-                index.add(key_of(new), selector_of(kind, new))
+                index.add(key_of(new), selector_of(kind, new), [new["metadata"]["namespace"]])
 
     def namespace_labels(self, name: str) -> Mapping[str, str]:
         labels: Mapping[str, str] = dig(
@@ -71,6 +71,5 @@ class Catalog:
 
     def selecting(self, kind: Kind, pod: Pod) -> Iterator[Json]:
         """The objects of a kind, in the pod's namespace, whose selector matches it."""
-        for key in self._selecting[kind].matching(pod.labels):
-            if key.startswith(f"{pod.namespace}/"):
-                yield self.objects[kind][key]
+        for key in self._selecting[kind].matching(pod.labels, pod.namespace):
+            yield self.objects[kind][key]

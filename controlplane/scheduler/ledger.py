@@ -14,6 +14,7 @@ from controlplane.scheduler.index import ANY_POD, EVERYWHERE, SelectorIndex
 from controlplane.scheduler.storage import CLAIM, claims_of
 from controlplane.scheduler.vectors import AMOUNT_MAX, Vector, grown
 
+IN = "in the namespace"
 MOUNTS = "a pod with claims or disks"
 # Of the count vectors of one ledger. Past either, the oldest are dropped, and rebuilt on demand.
 CACHED_CELLS_MAX = 8_000_000
@@ -33,7 +34,7 @@ class Census:
 def tags_of(pod: Pod) -> list[Hashable]:
     """What pods are indexed by. A tag is also what a waiting pod names, to hear of such pods."""
     spec = pod.spec
-    tags: list[Hashable] = [ANY_POD, spec.priority, *pod.labels.items(), *spec.pod_terms]
+    tags: list[Hashable] = [ANY_POD, spec.priority, (IN, pod.namespace), *pod.labels.items(), *spec.pod_terms]
     for port in spec.ports:
         tags += [port, (port.protocol, port.port)]
     if spec.mounts:
@@ -55,11 +56,16 @@ class Ledger:
         self._non_zero: dict[str, Vector] = {}
         self._tagged: dict[Hashable, dict[str, None]] = {}
         self._terms = SelectorIndex[PodTerm]()
-        self.drop_counts()
+        self._drop_counts()
 
-    def drop_counts(self) -> None:
+    def _drop_counts(self) -> None:
         self._counts: dict[Hashable, Vector] = {}  # by tag or census
         self._censuses = SelectorIndex[Census]()
+
+    def namespace_relabelled(self) -> None:
+        for census in [key for key in self._counts if isinstance(key, Census)]:
+            if any(query.namespace_selector.requirements and not _listed(query) for query in census.queries):
+                self._drop(census)
 
     def grow(self, size: int) -> None:
         self.size = size
@@ -74,7 +80,7 @@ class Ledger:
         twin._requested = {name: column.copy() for name, column in self._requested.items()}
         twin._non_zero = {name: column.copy() for name, column in self._non_zero.items()}
         twin.attached = Attached(set(self._on_row))
-        twin.drop_counts()
+        twin._drop_counts()
         return twin
 
     def pod(self, uid: str) -> Pod:
@@ -175,6 +181,8 @@ class Ledger:
     def members(self, census: Census) -> list[Pod]:
         query = census.queries[0]
         covers: list[list[Hashable]] = [[ANY_POD]]  # Every member has a tag from each.
+        if _listed(query):
+            covers.append([(IN, namespace) for namespace in dict.fromkeys(query.namespaces)])
         for each in query.selector.requirements:
             if each.operator == "In":
                 covers.append([(each.key, value) for value in dict.fromkeys(each.values)])
@@ -213,6 +221,11 @@ def _add(vector: Vector, row: int, amount: int) -> bool:
     return amount < 0 and not vector[row] and not np.count_nonzero(vector)
 
 
+def _listed(query: PodQuery) -> bool:
+    """Whether it covers only the namespaces that it names."""
+    return query.namespace_selector == NOTHING
+
+
 def _scope(query: PodQuery) -> tuple[Selector, tuple[str, ...]]:
-    few = query.namespace_selector == NOTHING and len(query.namespaces) <= INDEXED_NAMESPACES_MAX
+    few = _listed(query) and len(query.namespaces) <= INDEXED_NAMESPACES_MAX
     return query.selector, query.namespaces if few else EVERYWHERE

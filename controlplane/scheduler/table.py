@@ -90,7 +90,7 @@ class Table:
             new or {}, "metadata", "labels"
         ):
             for ledger in self._ledgers():
-                ledger.drop_counts()
+                ledger.namespace_relabelled()
         return [kind, *touched]
 
     def place(self, pod: Pod, node: str) -> None:

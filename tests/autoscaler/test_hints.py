@@ -6,7 +6,6 @@ import trio
 
 from controlplane.objects import kinds
 from controlplane.objects.placement import ZONE
-from tests.autoscaler.faults import Deaf
 from tests.autoscaler.helpers import (
     ACTORS,
     group,
@@ -19,6 +18,7 @@ from tests.autoscaler.helpers import (
     until,
     world_of,
 )
+from tests.support.faults import FaultyStore
 from tests.support.objects import node, pod
 
 SLOW = group(boot_time_s=60)
@@ -39,14 +39,14 @@ async def test_another_writers_nomination_stays_and_the_pod_is_still_helped(auto
 
 async def test_a_hint_does_not_overwrite_a_value_that_the_watch_has_not_shown(autojump_clock):
     world = world_of(SLOW, scan_interval_s=10)
-    store = Deaf(world.store)
+    store = FaultyStore(world.store)
     async with world.running(*ACTORS, store=store):
         world.create(pod("p"))
         await trio.sleep(1)
-        store.hold()
+        store.pause(kinds.POD)
         nominate(world, "p", "elsewhere")
         await trio.sleep(30)
-        store.release()
+        store.resume(kinds.POD)
         await trio.sleep(20)
         assert (hint(world, "p"), world.metric("nodes_requested_total")) == ("elsewhere", 1)
 

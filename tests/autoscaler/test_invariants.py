@@ -8,12 +8,13 @@ import trio
 
 from controlplane.autoscaler import machines, marks
 from controlplane.autoscaler.actor import Autoscaler
+from controlplane.autoscaler.provider import SimulatedProvider
 from controlplane.autoscaler.view import is_usable
 from controlplane.objects import kinds
 from controlplane.objects.meta import dig
 from controlplane.objects.placement import HOSTNAME, REQUIRED, ZONE
-from tests.autoscaler.faults import FaultyStore, GuardedProvider
 from tests.autoscaler.helpers import ACTORS, group, names, owned, spread, unbound, world_of
+from tests.support.faults import FaultyStore
 from tests.support.objects import pod
 
 GROUPS = (
@@ -35,6 +36,20 @@ SHAPES = (
 )
 
 
+class GuardedProvider(SimulatedProvider):
+    """Calls `before_create(group)` and `before_delete(name)`."""
+
+    before_create = before_delete = staticmethod(lambda name: None)
+
+    async def create(self, group):
+        self.before_create(group)
+        return await super().create(group)
+
+    async def delete(self, name):
+        self.before_delete(name)
+        await super().delete(name)
+
+
 class Run:
     def __init__(self, seed, nursery):
         self.random = Random(seed)
@@ -43,7 +58,7 @@ class Run:
             scale_down_delay_after_add_s=self.random.choice([0, 10]), scale_down_delay_after_failure_s=5,
             max_node_provision_time_s=120,
         )  # fmt: skip
-        self.store = FaultyStore(world.store, Random(seed), nursery, rate=0.1, lag_s=8)
+        self.store = FaultyStore(world.store, Random(seed), chance=0.1, lag_s=4, late=nursery)
         self.provider = GuardedProvider(self.store, GROUPS, world.now, Random(seed))
         self.provider.before_create, self.provider.before_delete = (
             self.no_spare_scale_up,
@@ -118,7 +133,7 @@ async def test_the_promises_hold_under_faults(seed, autojump_clock, monkeypatch)
             for _ in range(80):
                 run.disturb()
                 await trio.sleep(run.random.uniform(0, 8))
-            run.store.rate = run.store.lag_s = 0
+            run.store.chance = run.store.lag_s = 0
             await trio.sleep(4 * 3600)
 
             scans, writes = world.metric("autoscaler_scans_total"), len(world.history)

@@ -10,8 +10,8 @@ from controlplane.autoscaler.provider import SimulatedProvider
 from controlplane.objects import kinds
 from controlplane.objects.meta import condition_of
 from controlplane.objects.placement import ZONE, Taint
-from tests.autoscaler.faults import Deaf
 from tests.autoscaler.helpers import ACTORS, group, names, plant, sizes, taints, world_of
+from tests.support.faults import FaultyStore
 
 
 def addresses(world):
@@ -63,8 +63,8 @@ async def test_a_deleted_node_is_replaced_to_keep_the_minimum(autojump_clock):
 
 async def test_a_node_that_came_and_went_unseen_is_forgotten(autojump_clock):
     world = world_of(group(min_size=1))
-    store = Deaf(world.store, kinds.NODE)
-    store.hold()
+    store = FaultyStore(world.store)
+    store.pause(kinds.NODE)
     provider = SimulatedProvider(store, world.config.node_groups, world.now, Random(0))
     async with trio.open_nursery() as nursery:
         nursery.start_soon(provider.run)

@@ -8,8 +8,8 @@ from controlplane.autoscaler import marks
 from controlplane.autoscaler.marks import CANDIDATE, TO_BE_DELETED
 from controlplane.config import Faults
 from controlplane.objects import kinds
-from tests.autoscaler.faults import Deaf
 from tests.autoscaler.helpers import ACTORS, budget, group, names, on, plant, taints, told, until, world_of
+from tests.support.faults import FaultyStore
 from tests.support.objects import node, pod
 
 
@@ -39,10 +39,10 @@ async def test_a_binding_in_flight_keeps_the_node(autojump_clock):
 @pytest.mark.parametrize("how", ["bound", "nominated"])
 async def test_a_pod_that_no_watch_has_shown_keeps_the_node(how, autojump_clock):
     world = world_of()
-    store = Deaf(world.store)
+    store = FaultyStore(world.store)
     plant(world, "n")
     async with world.running(*ACTORS, store=store):
-        store.hold()
+        store.pause(kinds.POD)
         world.create(on("n", "p") if how == "bound" else pod("p") | {"status": {"nominatedNodeName": "n"}})
         await trio.sleep(700)
         assert called_off(world) == ["the node is in use by pod default/p"]

@@ -5,11 +5,11 @@ import trio
 
 from controlplane.kubelet.simulated import SimulatedRuntime
 from controlplane.objects.annotations import KUBELET
+from controlplane.objects.errors import Invalid
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import condition_of, dig
 from controlplane.objects.times import parse_timestamp
-from tests.kubelet.slow import SlowRuntime
-from tests.support.faults import FaultyStore
+from tests.support.faults import FaultyStore, SlowRuntime
 from tests.support.objects import node, pod
 from tests.support.world import EPOCH, World
 
@@ -236,3 +236,135 @@ async def test_a_dumped_pod_with_an_unreadable_script_keeps_running(autojump_clo
     async with world.running("kubelet"):
         await trio.sleep(60)
     assert (container(world)["restartCount"], dig(container(world), "state")) == (3, running["state"])
+    world.patch(POD, "p", {"metadata": {"annotations": {"controlplane.local/stop-delay": "1s"}}})
+
+
+def rescript(world, **script):
+    notes = {f"controlplane.local/{key.replace('_', '-')}": value for key, value in script.items()}
+    world.patch(POD, "p", {"metadata": {"annotations": notes}})
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "expected"),
+    [
+        ("run-for.i", "soon", 'run-for.i]: Invalid value: "soon": must be a duration'),
+        ("start-delay.c", "5", 'start-delay.c]: Invalid value: "5": must be a duration'),
+        ("exit-code.c", "256", 'exit-code.c]: Invalid value: "256": must be a number from 0 to 255'),
+        ("stop-delay.typo", "1s", '"typo": must be the name of one of the pod'),
+    ],
+)
+async def test_a_script_for_one_container_is_checked(world, key, value, expected):
+    world.create(pinned(initContainers=[INIT]))
+    for write in (
+        lambda: world.create(pinned("new", script={key: value}, initContainers=[INIT])),
+        lambda: rescript(world, **{key: value}),
+    ):
+        with pytest.raises(Invalid) as caught:
+            write()
+        assert expected in caught.value.message
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "exits"),
+    [
+        ({}, {"run_for": "30s", "exit_code": "7"}, {"c": (7, 30)}),
+        ({}, {"run_for": "1s"}, {"c": (0, 10)}),
+        ({"run-for": "20s"}, {"run_for": "50s"}, {"c": (0, 50)}),
+        ({"run-for": "20s"}, {"run_for": None}, {}),
+        ({"run-for": "5s"}, {"run_for": "1h", "exit_code": "1"}, {"c": (0, 5)}),
+        ({"run-for": "5s", "start-delay": "1h"}, {"start_delay": "0s"}, {"c": (0, 15)}),
+    ],
+)
+async def test_a_changed_script_applies_from_then_on(autojump_clock, world, before, after, exits):
+    async with world.running("kubelet"):
+        world.create(pinned(script=before, restartPolicy="Never"))
+        await trio.sleep(10)
+        rescript(world, **after)
+        await trio.sleep(100)
+    assert ends(world.pod("p")) == exits
+
+
+@pytest.mark.parametrize(("run_s", "wait_s"), [(599, 160), (601, 0)])
+async def test_a_run_of_over_ten_minutes_resets_the_backoff(autojump_clock, world, run_s, wait_s):
+    async with world.running("kubelet"):
+        world.create(pinned(script={"run-for": "1s", "exit-code": "1"}))
+        await trio.sleep(100)  # It has started at 0, 1, 12, 33 and 74 s, and does next at 155 s.
+        rescript(world, run_for=f"{run_s}s")
+        await trio.sleep(1000)
+    assert container(world)["restartCount"] == 6
+    assert parse_timestamp(container(world)["state"]["running"]["startedAt"]) - EPOCH == 155 + run_s + wait_s
+
+
+@pytest.mark.parametrize(("grace_s", "exit_"), [(30, (0, 6)), (2, (137, 3)), (0, (137, 1))])
+async def test_a_finalizer_keeps_the_pod_but_not_its_containers_or_room(
+    autojump_clock, world, grace_s, exit_
+):
+    held = pinned(cpu="4", script={"stop-delay": "5s"})
+    held["metadata"]["finalizers"] = ["example.com/hold"]
+    store = FaultyStore(world.store)
+    async with world.running("kubelet", store=store):
+        world.create(held)
+        await trio.sleep(1)
+        world.delete(POD, "p", gracePeriodSeconds=grace_s)
+        await trio.sleep(10)
+        assert ends(world.pod("p")) == {"c": exit_}
+        store.calls.clear()
+        await trio.sleep(3600)
+        assert store.calls == []
+        world.create(pinned("next", "4"))
+        await trio.sleep(1)
+        assert status(world, "next")["phase"] == "Running"
+        world.patch(POD, "p", {"metadata": {"finalizers": None}})
+    assert world.pod("p") is None
+
+
+async def test_a_second_deletion_shortens_the_grace(autojump_clock, world):
+    async with world.running("kubelet"):
+        world.create(pinned(script={"stop-delay": "1h"}))
+        for grace_s in 300, 20, 600:
+            await trio.sleep(1)
+            world.delete(POD, "p", gracePeriodSeconds=grace_s)
+        await trio.sleep(30)
+    assert (world.pod("p"), ends(versions(world)[-1])) == (None, {"c": (137, 21)})
+
+
+async def test_a_node_that_comes_back_finds_its_pods_running_and_charged(autojump_clock, world):
+    async with world.running("kubelet"):
+        world.create(pinned(cpu="3"), pinned("doomed"))
+        await trio.sleep(1)
+        before = container(world)
+        world.delete(NODE, "n")
+        await trio.sleep(1)
+        world.delete(POD, "doomed")
+        world.create(pinned("late", "3"))
+        await trio.sleep(60)
+        assert (bool(world.pod("doomed")), status(world, "late")["phase"]) == (True, "Pending")
+        world.create(node("n"))
+        await trio.sleep(1)
+    assert (container(world), world.pod("doomed"), status(world, "late")["reason"]) == (
+        before,
+        None,
+        "OutOfcpu",
+    )
+
+
+@pytest.mark.parametrize("end", ["deleted", "replaced", "failed"])
+async def test_what_a_broken_watch_hid_is_caught_up(autojump_clock, world, end):
+    """The newcomer is listed before the pod whose room it takes, with enough between them for a yield."""
+    store, runtime = FaultyStore(world.store), SimulatedRuntime(world.now)
+    async with world.running("kubelet", store=store, runtime=runtime):
+        old = world.create(pinned("z", "4"))["metadata"]["uid"]
+        await trio.sleep(1)
+        store.pause(POD)
+        if end == "failed":
+            world.patch(POD, "z", {"status": {"phase": "Failed"}}, "status")
+        else:
+            world.delete(POD, "z", gracePeriodSeconds=0)
+        world.create(pinned("a", "4"), *(pod(f"m{i}") for i in range(500)))
+        if end == "replaced":
+            world.create(pinned("z", "0"))
+        await trio.sleep(1)
+        store.resume(POD, relist=True)
+        await trio.sleep(1)
+    assert (status(world, "a")["phase"], runtime.peek(old)) == ("Running", None)
+    assert end != "replaced" or container(world, "z")["restartCount"] == 0

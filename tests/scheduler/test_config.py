@@ -1,10 +1,15 @@
 """Reading a KubeSchedulerConfiguration."""
 
+import json
+import subprocess
+
+import attrs
 import pytest
 from structlog.testing import capture_logs
 
 from controlplane.objects.errors import InputError
-from controlplane.scheduler.config import default_profiles
+from controlplane.scheduler.config import default_profiles, load_profiles
+from tests.support.programs import program
 
 DEFAULT = default_profiles()[0]
 GANG = "controlplane.examples.gang:Gang"
@@ -136,3 +141,18 @@ def test_a_bad_file_is_refused(configure, settings, expected):
     with pytest.raises(InputError) as caught:
         configure(**settings)
     assert expected in str(caught.value)
+
+
+def test_the_defaults_that_kube_scheduler_writes_out_are_ours(tmp_path):
+    unused = {  # It wants a kubeconfig, but exits before it connects.
+        "clusters": [{"name": "a", "cluster": {"server": "https://127.0.0.1:0"}}],
+        "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+        "current-context": "a",
+    }
+    (tmp_path / "kubeconfig").write_text(json.dumps(unused))
+    flags = ["--kubeconfig=kubeconfig", "--secure-port=0", "--write-config-to=written.yaml"]
+    subprocess.run([program("kube-scheduler"), *flags], cwd=tmp_path, check=True, timeout=60)
+    with capture_logs() as logs:
+        (profile,) = load_profiles(tmp_path / "written.yaml")
+    assert attrs.evolve(profile, builders=DEFAULT.builders) == DEFAULT
+    assert not any(".plugins." in setting for setting in logs[0]["settings"])

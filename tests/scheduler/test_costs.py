@@ -111,24 +111,26 @@ async def test_a_preemptor_is_tried_once_and_then_once_when_its_victim_has_gone(
 
 
 async def test_one_selector_in_many_namespaces_is_tried_only_on_its_own(autojump_clock, world, monkeypatch):
-    def add(name):
+    async def add(name):
         world.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        service = {"selector": {"app": "web"}, "ports": [{"port": 80}]}
+        metadata = {"name": "web", "namespace": name}
+        world.create({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service})
+        await trio.sleep(1)
         world.create(pod("web", "1m", namespace=name, labels={"app": "web"}, affinity=apart({"app": "web"})))
 
-    world.create(node("a"))
+    world.create(node("a"), node("b"))
     async with world.running(*PAIR):
         for i in range(50):
-            add(f"team-{i}")
-        await trio.sleep(1)
-        add("last")
+            await add(f"team-{i}")
         await trio.sleep(1)
         tried, real = [], Selector.matches
         monkeypatch.setattr(
             Selector, "matches", lambda self, labels: tried.append(self) or real(self, labels)
         )
-        world.delete(kinds.POD, "web", "last", gracePeriodSeconds=0)
+        await add("last")
         await trio.sleep(1)
-    assert 0 < len(tried) < 10
+    assert 0 < len(tried) < 25
 
 
 def weight(root):

@@ -1,5 +1,6 @@
-"""A store whose watches lag and whose writes fail, as a test directs."""
+"""A store whose watches lag and whose writes fail, and a runtime that is slow, as a test directs."""
 
+import contextlib
 from collections import defaultdict, deque
 
 import trio
@@ -14,11 +15,13 @@ class FaultyStore:
 
     `fail(verb, *faults)` scripts the next calls, and `chance` fails any write at random. The faults:
     "refused" has no effect; "lost" has none, but the caller cannot tell; "landed" works, but the caller
-    cannot tell.
+    cannot tell. With a nursery for `late`, chance also makes writes land up to 10 s after their failure,
+    and breaks watches.
     """
 
-    def __init__(self, store, random=None, chance=0.0, lag_s=0.0):
+    def __init__(self, store, random=None, chance=0.0, lag_s=0.0, late=None):
         self.store, self.random, self.chance, self.lag_s = store, random, chance, lag_s
+        self.late = late
         self.calls = []  # the verb and arguments of each write
         self._script = defaultdict(deque)
         self._paused = {}
@@ -49,22 +52,52 @@ class FaultyStore:
                 if pause in self._broken:
                     raise Expired("the test broke the watch")
             for change in changes:
+                if self.late and self.random.random() < self.chance / 4:
+                    raise Expired("the watch broke")
                 deliver(change)
                 since = change.version
 
     def __getattr__(self, verb):
         call = getattr(self.store, verb)
 
+        async def land_late(args, kwargs):
+            await trio.sleep(self.random.uniform(0, 10))
+            with contextlib.suppress(ApiError):
+                await call(*args, **kwargs)
+
         async def write(*args, **kwargs):
             self.calls.append((verb, *args))
             fault = self._script[verb].popleft() if self._script[verb] else None
             if not fault and self.chance and self.random.random() < self.chance:
-                fault = self.random.choice(("refused", "lost", "landed"))
+                fault = self.random.choice(("refused", "lost", "landed", *(["late"] if self.late else [])))
+            if fault == "late":
+                self.late.start_soon(land_late, args, kwargs)
             if fault == "refused":
                 raise ApiError("the test refused it")
-            result = None if fault == "lost" else await call(*args, **kwargs)
+            result = None if fault in ("lost", "late") else await call(*args, **kwargs)
             if fault:
                 raise Unknown("the test kept the answer")
             return result
 
         return write if verb in WRITES else call
+
+
+class SlowRuntime:
+    """Each command takes effect late, and each reading is stale when it arrives."""
+
+    def __init__(self, runtime, delay_s):
+        self.runtime, self.delay_s = runtime, delay_s
+
+    async def changes(self):
+        reading = await self.runtime.changes()
+        await trio.sleep(self.delay_s())
+        return reading
+
+    def __getattr__(self, verb):
+        call = getattr(self.runtime, verb)
+
+        async def command(*args):
+            await trio.sleep(self.delay_s())
+            await call(*args)
+
+        return command if verb in ("open", "start", "stop", "remove") else call

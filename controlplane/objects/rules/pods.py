@@ -1,8 +1,10 @@
 """The rules of pods, and the one write that binds a pod to a node."""
 
 import re
+from collections.abc import Callable, Mapping
 
 from controlplane.objects import names
+from controlplane.objects.annotations import EXIT_CODE, RUN_FOR, START_DELAY, STOP_DELAY, parse_exit_code
 from controlplane.objects.checks.faults import (
     Faults,
     forbidden,
@@ -21,9 +23,14 @@ from controlplane.objects.rules.changes import changed
 from controlplane.objects.times import parse_duration, timestamp
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
-SCRIPT_PREFIX = "controlplane.local/"
-SCRIPT_DURATIONS = tuple(SCRIPT_PREFIX + name for name in ("start-delay", "run-for", "stop-delay"))
-SCRIPT_EXIT_CODE = SCRIPT_PREFIX + "exit-code"
+A_DURATION = parse_duration, 'must be a duration such as "500ms", "30s" or "1h30m"'
+SCRIPT: Mapping[str, tuple[Callable[[str], float], str]] = {
+    START_DELAY: A_DURATION,
+    RUN_FOR: A_DURATION,
+    STOP_DELAY: A_DURATION,
+    EXIT_CODE: (parse_exit_code, "must be a number from 0 to 255"),
+}
+SCRIPT_KEY = re.compile(f"({'|'.join(map(re.escape, SCRIPT))})(?:[.](.*))?")  # and a container's name
 
 
 class PodRules(Rules):
@@ -42,7 +49,8 @@ class PodRules(Rules):
 
     def check(self, obj: Json, write: Write) -> Faults:
         if changed(obj, write, "metadata", "annotations"):
-            yield from _annotation_faults(obj["metadata"].get("annotations", EMPTY))
+            yield from _cost_faults(obj["metadata"].get("annotations", EMPTY))
+            yield from _script_faults(obj, dig(write.old or EMPTY, "metadata", "annotations", default=EMPTY))
         if write.old is None:
             yield from _new_faults(obj["spec"])
         elif write.subresource == "status":
@@ -62,23 +70,30 @@ class PodRules(Rules):
         return 1 if grace_s < 0 else grace_s
 
 
-def _annotation_faults(annotations: Json) -> Faults:
-    """The annotations that actors read, such as those that script a pod's simulated containers."""
-    for key in SCRIPT_DURATIONS:
-        try:
-            if key in annotations:
-                parse_duration(annotations[key])
-        except ValueError:
-            why = 'must be a duration such as "500ms", "30s" or "1h30m"'
-            yield invalid(keyed("metadata.annotations", key), annotations[key], why)
+def _script_faults(pod: Json, before: Json) -> Faults:
+    """Of the annotations that script simulated containers. A fault that was there before is let be."""
+    containers = dict.fromkeys(
+        each.get("name", "")
+        for field in ("initContainers", "containers")
+        for each in pod["spec"].get(field, ())
+    )
+    for key, text in pod["metadata"].get("annotations", EMPTY).items():
+        if before.get(key) != text and (match := SCRIPT_KEY.fullmatch(key)):
+            field, (parse, why), name = keyed("metadata.annotations", key), SCRIPT[match[1]], match[2]
+            if name is not None and name not in containers:
+                yield invalid(field, name, "must be the name of one of the pod's containers")
+            try:
+                parse(text)
+            except ValueError:
+                yield invalid(field, text, why)
+
+
+def _cost_faults(annotations: Json) -> Faults:
     if (
         not re.fullmatch("0|-?[1-9][0-9]{0,9}", cost := annotations.get(DELETION_COST, "0"))
         or not -(2**31) <= int(cost) < 2**31
     ):
         yield invalid(keyed("metadata.annotations", DELETION_COST), cost, "must be a 32bit integer")
-    code = annotations.get(SCRIPT_EXIT_CODE, "0")
-    if not re.fullmatch("[0-9]{1,3}", code) or int(code) > 255:
-        yield invalid(keyed("metadata.annotations", SCRIPT_EXIT_CODE), code, "must be a number from 0 to 255")
 
 
 def _new_faults(spec: Json) -> Faults:
@@ -116,11 +131,10 @@ def bind(pod: Json, binding: Json, write: Write) -> Json:
     _require_bindable(pod, binding["metadata"], write)
     pod = replace_in(pod, "spec", nodeName=node)
     if annotations := binding["metadata"].get("annotations"):
-        if faults := list(_annotation_faults(annotations)):
+        before = pod["metadata"].get("annotations", EMPTY)
+        pod = replace_in(pod, "metadata", annotations={**before, **annotations})
+        if faults := [*_cost_faults(annotations), *_script_faults(pod, before)]:
             raise write.kind.invalid(pod["metadata"]["name"], faults)
-        pod = replace_in(
-            pod, "metadata", annotations={**pod["metadata"].get("annotations", EMPTY), **annotations}
-        )
     pod = with_condition(pod, {"type": "PodScheduled", "status": "True"}, timestamp(write.now))
     if write.gates.clearing_nominated_node_name_after_binding and "nominatedNodeName" in pod["status"]:
         pod = replace_in(pod, "status", nominatedNodeName=None)
