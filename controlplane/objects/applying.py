@@ -15,6 +15,7 @@ from controlplane.objects.ownership import NEVER_OWNED, UPDATE, Holding, Manager
 from controlplane.objects.scalars import read_any
 from controlplane.objects.shapes import Shape, shape_of, stated
 from controlplane.objects.times import timestamp
+from controlplane.objects.workloads import SCALE
 
 CONFLICTS_NAMED_MAX = 100
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -42,7 +43,7 @@ def apply(kind: Kind, live: Json | None, sent: Json, manager: Manager, force: bo
     obj: Json = merging.prune(merging.merge(live, sent, shape), shape, last.fields, owned)
     changed, removed = ownership.changes(live, obj, shape)
     if not force:
-        _require_no_conflict(others, changed, _as_last_applied(kind, live, shape, manager))
+        _require_no_conflict(manager, others, fieldsets.minus(changed, _as_last_applied(kind, live, shape, manager)))
     owners = ownership.without(others, (changed, removed))
     owners[manager] = Holding(claimed, kind.api_version, last.time if obj == live else time)
     if manager.name == KUBECTL and not manager.subresource:
@@ -120,29 +121,30 @@ def _with_last_applied(obj: Json, sent: Json) -> Json:
     return replace_in(obj, "metadata", annotations=annotations)
 
 
-def _require_no_conflict(others: Owners, changed: FieldSet, excused: FieldSet) -> None:
-    contested = fieldsets.minus(changed, excused)
+def _require_no_conflict(applier: Manager, others: Owners, contested: FieldSet) -> None:
     conflicts = (
         (manager, path[:QUOTE_CHARS_MAX])
-        for manager in sorted(others)
+        for manager in sorted(others, key=lambda who: (who.name, who.operation, not who.subresource, who))
         # Most of an untracked status is as it was created, and upstream gives that no owner.
         if (manager.name, manager.subresource) != (UNTRACKED, "status")
         for path in fieldsets.paths(fieldsets.overlap(others[manager].fields, contested))
     )
     if not (named := list(itertools.islice(conflicts, CONFLICTS_NAMED_MAX))):
         return
-    causes = [Cause(path, "FieldManagerConflict", f"conflict with {_title(who)}") for who, path in named]
+    causes = [Cause(path, "FieldManagerConflict", f"conflict with {_title(who, applier)}") for who, path in named]
     if len(causes) == 1:
         raise Conflict(f"Apply failed with 1 conflict: {causes[0].message}: {causes[0].field}", causes)
     lines = []
     for manager, group in itertools.groupby(named, key=lambda conflict: conflict[0]):
-        lines += [f"conflicts with {_title(manager)}:", *(f"- {path}" for _, path in group)]
+        lines += [f"conflicts with {_title(manager, applier)}:", *(f"- {path}" for _, path in group)]
     count = len(named) + sum(1 for _ in conflicts)
     raise Conflict(f"Apply failed with {count} conflicts: " + "\n".join(lines), causes)
 
 
-def _title(manager: Manager) -> str:
-    subresource = f" with subresource {quote(manager.subresource)}" if manager.subresource else ""
-    return (
-        quote(manager.name) + subresource + (f" using {manager.api_version}" if manager.api_version else "")
-    )
+def _title(owner: Manager, applier: Manager) -> str:
+    title = quote(owner.name)
+    if owner.subresource:
+        title += f" with subresource {quote(owner.subresource)}"
+    if owner.operation == UPDATE:
+        title += f" using {SCALE.api_version if applier.subresource == 'scale' else owner.api_version}"
+    return title

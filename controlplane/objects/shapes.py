@@ -21,7 +21,7 @@ Parts = dict[str, tuple[Any, "Shape"]]  # by step
 
 @attrs.frozen(eq=False)
 class Shape:
-    splits: type | None = None  # `dict` or `list`; None for a scalar, or what is atomic
+    splits: type[Any] | None = None  # `dict` or `list`; None for a scalar, or what is atomic
     fields: Mapping[str, "Shape"] = EMPTY  # those that the schema declares
     item: "Shape | None" = None  # of a list, or of an undeclared field. None: whatever the value looks like.
     keys: Mapping[str, Any] = EMPTY  # of a list's items, with their defaults. A list with none is a set.
