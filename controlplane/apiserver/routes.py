@@ -2,7 +2,7 @@
 
 from urllib.parse import parse_qsl, unquote
 
-from controlplane.apiserver import discovery, watches
+from controlplane.apiserver import discovery, reviews, watches
 from controlplane.apiserver.call import Call
 from controlplane.apiserver.messages import Reply, Request, refusal_reply
 from controlplane.apiserver.refusals import no_such_method, no_such_path
@@ -34,7 +34,7 @@ async def route(store: MemoryStore, request: Request, path: list[str], query: di
             call, handler = found
             reply = await handler(call)
         else:
-            reply = discovery.describe(request, path, store.database.kinds.values())
+            reply = discovery.describe(request, path, [*store.database.kinds.values(), reviews.ACCESS_REVIEW])
             if request.method not in ("GET", "HEAD"):
                 raise no_such_method()
     except ApiError as error:
@@ -50,6 +50,10 @@ def resolve(
 ) -> tuple[Call, Handler] | None:
     """None if the path is not about objects. Raises ApiError if it is, and nothing serves it."""
     match path:
+        case ["apis", "authorization.k8s.io", "v1", reviews.ACCESS_REVIEW.plural]:
+            if request.method != "POST":
+                raise no_such_method()
+            return Call(store, request, query, reviews.ACCESS_REVIEW, "", "", ""), reviews.answer
         case ["api", version, *rest] if rest:
             return _resolve(store, request, query, "", version, rest)
         case ["apis", group, version, *rest] if group and rest:

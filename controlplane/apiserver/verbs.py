@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 import attrs
 
-from controlplane.apiserver import applies, deletes, reads, scales, watches, writes
+from controlplane.apiserver import applies, deletes, reads, reviews, scales, watches, writes
 from controlplane.apiserver.bodies import is_apply
 from controlplane.apiserver.call import Call
 from controlplane.apiserver.messages import Reply
@@ -65,6 +65,8 @@ NEED_A_REAL_NODE = ("log", "exec", "attach", "portforward", "proxy")
 
 
 def verbs_of(kind: Kind) -> list[str]:
+    if kind is reviews.ACCESS_REVIEW:
+        return ["create"]
     verbs = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"]
     return [verb for verb in verbs if not (verb == "deletecollection" and kind is kinds.NAMESPACE)]
 

@@ -43,7 +43,9 @@ def apply(kind: Kind, live: Json | None, sent: Json, manager: Manager, force: bo
     obj: Json = merging.prune(merging.merge(live, sent, shape), shape, last.fields, owned)
     changed, removed = ownership.changes(live, obj, shape)
     if not force:
-        _require_no_conflict(manager, others, fieldsets.minus(changed, _as_last_applied(kind, live, shape, manager)))
+        _require_no_conflict(
+            manager, others, fieldsets.minus(changed, _as_last_applied(kind, live, shape, manager))
+        )
     owners = ownership.without(others, (changed, removed))
     owners[manager] = Holding(claimed, kind.api_version, last.time if obj == live else time)
     if manager.name == KUBECTL and not manager.subresource:
@@ -131,7 +133,9 @@ def _require_no_conflict(applier: Manager, others: Owners, contested: FieldSet) 
     )
     if not (named := list(itertools.islice(conflicts, CONFLICTS_NAMED_MAX))):
         return
-    causes = [Cause(path, "FieldManagerConflict", f"conflict with {_title(who, applier)}") for who, path in named]
+    causes = [
+        Cause(path, "FieldManagerConflict", f"conflict with {_title(who, applier)}") for who, path in named
+    ]
     if len(causes) == 1:
         raise Conflict(f"Apply failed with 1 conflict: {causes[0].message}: {causes[0].field}", causes)
     lines = []

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.support.daemon import MERGE, wait_for
+from tests.support.daemon import MERGE
 from tests.support.kubernetes import Kubernetes
 
 APPLY = "application/apply-patch+yaml"
@@ -45,7 +45,9 @@ class Dice(random.Random):
 
     def conditions(self):
         times = dict.fromkeys(("lastUpdateTime", "lastTransitionTime"), "2026-01-01T00:00:00Z")
-        return self.several("ABC", lambda name: {"type": name, "status": self.choice(["True", "False"])} | times)
+        return self.several(
+            "ABC", lambda name: {"type": name, "status": self.choice(["True", "False"])} | times
+        )
 
 
 def deployment(dice):
@@ -95,7 +97,11 @@ def requests(dice, plural, name):
         body = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}} | make(dice)
         subresource = dice.choice(subresources) if step else ""
         if subresource == "scale":
-            body |= {"apiVersion": "autoscaling/v1", "kind": "Scale", "spec": {"replicas": dice.randint(1, 3)}}
+            body |= {
+                "apiVersion": "autoscaling/v1",
+                "kind": "Scale",
+                "spec": {"replicas": dice.randint(1, 3)},
+            }
             del body["status"]
         elif not subresource and dice.random() < 0.8:
             body["metadata"] |= dice.metadata()

@@ -21,7 +21,9 @@ def helm(cluster, tmp_path):
     def run(line, fails=False):
         environment = {"HOME": str(tmp_path), "KUBECONFIG": str(cluster.kubeconfig)}
         argv = [program("helm"), *line.split()]
-        done = subprocess.run(argv, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            argv, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120
+        )
         assert (bool(done.returncode), bool(done.stderr)) == (fails, fails), done.stderr
         return done.stdout + done.stderr
 
@@ -44,7 +46,9 @@ def test_a_release_is_installed_upgraded_and_uninstalled(cluster, helm):
     assert running(cluster) == ["nginx:1"]
     assert len(cluster.items(NODES)) == 1
     (deployment,) = cluster.items(DEPLOYMENTS)
-    assert ("helm", "Apply") in [(e["manager"], e["operation"]) for e in deployment["metadata"]["managedFields"]]
+    assert ("helm", "Apply") in [
+        (e["manager"], e["operation"]) for e in deployment["metadata"]["managedFields"]
+    ]
 
     assert "REVISION: 2" in helm("upgrade web ./web --wait --set image.tag=2,replicaCount=2")
     assert running(cluster) == ["nginx:2", "nginx:2"]

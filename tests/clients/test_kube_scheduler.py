@@ -42,4 +42,8 @@ def test_it_binds_preempts_and_reports(cluster):
 
     cluster.must("POST", PODS, pod("urgent", "1", priorityClassName="system-cluster-critical"))
     cluster.reaches("urgent")
-    assert sorted(each["status"]["phase"] for each in cluster.items(PODS)) == ["Pending", "Running", "Running"]
+    assert sorted(each["status"]["phase"] for each in cluster.items(PODS)) == [
+        "Pending",
+        "Running",
+        "Running",
+    ]
