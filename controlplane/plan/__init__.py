@@ -1,0 +1,1 @@
+"""What-if questions about a dump of a cluster: `plan` and `explain`."""

@@ -1,0 +1,282 @@
+"""Prepare a dump so that our actors take it as it is, and find nothing in it to repair."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from controlplane.autoscaler import machines
+from controlplane.controllers.children import annotations_of, by_age, labels_of, reference_to
+from controlplane.controllers.daemonsets import GENERATION
+from controlplane.controllers.deployments import HASH
+from controlplane.controllers.job_tally import TRACKING
+from controlplane.controllers.pods import active, ready
+from controlplane.controllers.revisions import REVISION_HASH, template_of
+from controlplane.controllers.rollout import REVISION, noted
+from controlplane.objects import kinds, quantity
+from controlplane.objects.annotations import KUBELET, KUBELET_STOPPED
+from controlplane.objects.conform import Findings, conform
+from controlplane.objects.errors import ApiError
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import EMPTY, Json, condition_of, controller_of, dig, key_of, make_key, replace, replace_in
+from controlplane.objects.rules.cluster import NAME_LABEL
+from controlplane.objects.rules.pods import SCRIPT_PREFIX
+from controlplane.objects.rules.workloads import TEMPLATE_GENERATION
+from controlplane.objects.storage import BIND_COMPLETED
+from controlplane.objects.times import parse_timestamp
+from controlplane.plan.dump import STORED, Dump, kind_of
+
+UNDATED = "2025-01-01T00:00:00Z"  # the age of an object that gives none
+LATEST = "9000-01-01T00:00:00Z"  # The clock must have room to run.
+STARTING = ("ContainerCreating", "PodInitializing")
+_UNREADY_TAINTS = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.io/unreachable"}
+
+
+class Snapshot:
+    """The cluster before the plan. What the dump lacks is filled in only where its objects imply it."""
+
+    def __init__(self, dump: Dump) -> None:
+        self.dump = dump
+        self.objects = dump.objects
+        self.absent = {kind for kind, objects in dump.objects.items() if not objects}
+        self.groups: dict[str, str] = {}  # by node, for those that our own provider made
+        self._by_uid: dict[str, Json] = {}
+        self._children: dict[tuple[Kind, str], list[str]] = defaultdict(list)  # keys, by controller's UID
+        for kind in STORED:
+            for obj in list(self.objects[kind].values()):
+                self._add(kind, obj)
+        for kind in STORED:
+            for obj in self.objects[kind].values():
+                self._link(kind, obj)
+        self._add_implied_classes_and_namespaces()
+        for kind, prepare in (
+            (kinds.NODE, self._node),
+            (kinds.POD, self._pod),
+            (kinds.PERSISTENT_VOLUME_CLAIM, _claim),
+            (kinds.JOB, untimed_job),
+        ):
+            self.objects[kind] = {key: prepare(obj) for key, obj in self.objects[kind].items()}
+        self._add_implied_replica_sets()
+        for deployment in self.objects[kinds.DEPLOYMENT].values():
+            self._align_template(deployment)
+        for kind in (kinds.STATEFUL_SET, kinds.DAEMON_SET):
+            for owner in self.objects[kind].values():
+                self._align_revisions(kind, owner)
+        self.now = parse_timestamp(min(max(self._timestamps()), LATEST)) + 1
+
+    def children(self, kind: Kind, owner: Json) -> list[Json]:
+        keys = self._children.get((kind, owner["metadata"]["uid"]), ())
+        return [self.objects[kind][key] for key in keys]
+
+    def owner_of(self, obj: Json) -> Json | None:
+        """Its controller, if that is in the dump."""
+        return self._by_uid.get(controller_of(obj).get("uid", ""))
+
+    def _add(self, kind: Kind, obj: Json) -> Json:
+        """Finalizers go, as if whoever set them were quick. The objects are still ours to change."""
+        meta, key = obj["metadata"], key_of(obj)
+        if meta.get("uid", "") in self._by_uid or "uid" not in meta:
+            meta["uid"] = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{kind.resource}/{key}"))
+        meta["resourceVersion"] = "1"
+        meta.setdefault("creationTimestamp", UNDATED)
+        if kind.generation:
+            meta.setdefault("generation", dig(obj, "status", "observedGeneration", default=1))
+        if TRACKING in meta.pop("finalizers", ()) and "deletionTimestamp" not in meta:
+            meta["finalizers"] = [TRACKING]
+        self.objects[kind][key] = self._by_uid[meta["uid"]] = obj
+        return obj
+
+    def _imply(self, kind: Kind, metadata: Json, **body: Any) -> Json:
+        obj = self._add(kind, {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **body})
+        self._link(kind, obj)
+        return obj
+
+    def _link(self, kind: Kind, obj: Json) -> None:
+        """A reference whose UID is nobody's, as in a dump that was typed, goes by its name."""
+        if not (reference := controller_of(obj)):
+            return
+        meta = obj["metadata"]
+        if reference["uid"] not in self._by_uid and (owner_kind := kind_of(reference)):
+            namesake = self.objects[owner_kind].get(make_key(meta.get("namespace", ""), reference["name"]))
+            if namesake and owner_kind in STORED and (kind is kinds.POD or kind is kinds.REPLICA_SET):
+                meta["ownerReferences"] = [reference := reference_to(namesake)]
+        self._children[kind, reference["uid"]].append(key_of(obj))
+
+    def _add_implied_classes_and_namespaces(self) -> None:
+        classes, namespaces = self.objects[kinds.PRIORITY_CLASS], self.objects[kinds.NAMESPACE]
+        used = {obj["metadata"].get("namespace") for each in self.objects.values() for obj in each.values()}
+        for kind, obj in kinds.initial_objects():
+            if kind is kinds.NAMESPACE:
+                used.add(key_of(obj))
+            elif kind is kinds.PRIORITY_CLASS and key_of(obj) not in classes:
+                self._add(kind, obj)
+        for name in sorted(filter(None, used - namespaces.keys())):
+            self._imply(kinds.NAMESPACE, {"name": name, "labels": {NAME_LABEL: name}}, spec={})
+        for _, pod in sorted(self.objects[kinds.POD].items()):
+            spec = pod["spec"]
+            if (name := spec.get("priorityClassName")) and name not in classes and "priority" in spec:
+                policy = spec.get("preemptionPolicy", "PreemptLowerPriority")
+                self._imply(kinds.PRIORITY_CLASS, {"name": name}, value=spec["priority"], preemptionPolicy=policy)
+
+    def _node(self, node: Json) -> Json:
+        """No provider owns it, so none removes it. If it is not ready, no kubelet revives it."""
+        self.groups[key_of(node)] = machines.group_of(node)
+        node = replace_in(node, "spec", providerID=None)
+        if taint := _UNREADY_TAINTS.get(condition_of(node, "Ready").get("status", "")):
+            taints = node["spec"].get("taints", [])
+            if not any(each["key"] in _UNREADY_TAINTS.values() for each in taints):
+                node = replace_in(node, "spec", taints=[*taints, {"key": taint, "effect": "NoSchedule"}])
+            node = replace_in(node, "metadata", annotations={**annotations_of(node), KUBELET: KUBELET_STOPPED})
+        return node
+
+    def _pod(self, pod: Json) -> Json:
+        """Fill in what a server and a kubelet would have, for a dump that was typed."""
+        pod, spec, status = untimed_pod(pod), pod["spec"], pod["status"]
+        if "priority" not in spec and (class_ := self.objects[kinds.PRIORITY_CLASS].get(spec.get("priorityClassName"))):
+            policy = spec.get("preemptionPolicy") or class_.get("preemptionPolicy")
+            pod = replace_in(pod, "spec", priority=class_["value"], preemptionPolicy=policy)
+        phase = status.get("phase") or ("Running" if "nodeName" in spec else "Pending")
+        if phase == "Running" and not condition_of(pod, "Ready"):
+            since = status.get("startTime", pod["metadata"]["creationTimestamp"])
+            conditions = [{"type": "Ready", "status": "True", "lastTransitionTime": since}]
+            pod = replace_in(pod, "status", conditions=status.get("conditions", []) + conditions)
+        if "deletionTimestamp" in pod["metadata"] and not pod["metadata"].get("deletionGracePeriodSeconds"):
+            pod = replace_in(pod, "metadata", deletionGracePeriodSeconds=1)  # So that its kubelet removes it.
+        if condition_of(pod, "PodResizePending") or condition_of(pod, "PodResizeInProgress"):
+            pod = _resizing(pod)
+        return pod if status.get("phase") else replace_in(pod, "status", phase=phase)
+
+    def _add_implied_replica_sets(self) -> None:
+        """Pods tell which ReplicaSet stands between them and their Deployment."""
+        for (kind, uid), keys in sorted(self._children.items(), key=lambda item: item[0][1]):
+            pod = self.objects[kind][keys[0]]
+            reference, namespace = controller_of(pod), pod["metadata"].get("namespace", "")
+            if kind is not kinds.POD or uid in self._by_uid or kind_of(reference) is not kinds.REPLICA_SET:
+                continue
+            name, _, digest = reference["name"].rpartition("-")
+            deployment = self.objects[kinds.DEPLOYMENT].get(make_key(namespace, name))
+            if not deployment or labels_of(pod).get(HASH) != digest:
+                continue
+            pods, selector = [self.objects[kind][key] for key in keys], deployment["spec"]["selector"]
+            template = {"metadata": {"labels": labels_of(pod)}, "spec": replace(pod["spec"], nodeName=None)}
+            metadata = {"namespace": namespace, "name": reference["name"], "uid": uid, "labels": labels_of(pod)}
+            metadata |= {"creationTimestamp": min(map(by_age, pods))[0]}
+            spec = {
+                "replicas": sum(map(active, pods)),
+                "selector": replace(selector, matchLabels={**selector.get("matchLabels", EMPTY), HASH: digest}),
+                "template": template,
+            }
+            metadata["ownerReferences"] = [reference_to(deployment)]
+            self._imply(kinds.REPLICA_SET, metadata, spec=spec, status={})
+
+    def _align_template(self, deployment: Json) -> None:
+        """Once its own controller has seen a Deployment, its newest set is its current one."""
+        sets, template = self.children(kinds.REPLICA_SET, deployment), deployment["spec"]["template"]
+        for each in sets:
+            if "availableReplicas" not in each["status"]:
+                pods = list(filter(active, self.children(kinds.POD, each)))
+                each["status"] = {**each["status"], "availableReplicas": sum(map(ready, pods))}
+
+        def with_template(replica_set: Json) -> Json:
+            labels = replace(labels_of(template), **{HASH: labels_of(replica_set["spec"]["template"]).get(HASH)})
+            return replace(replica_set["spec"], template=replace_in(template, "metadata", labels=labels))
+
+        if sets and observed(deployment) and not deployment["spec"].get("paused"):
+            if all(each["spec"] != with_template(each) for each in sets):
+                newest = max(sets, key=lambda each: (noted(each, REVISION) or 0, by_age(each)))
+                newest["spec"] = with_template(newest)
+
+    def _align_revisions(self, kind: Kind, owner: Json) -> None:
+        """Likewise its newest revision has its template. If none was dumped, the pods tell its name."""
+        revisions, template = self.children(kinds.CONTROLLER_REVISION, owner), owner["spec"]["template"]
+        for each in revisions:
+            each["data"] = _patch(_conformed(kind, owner, each))
+        if not observed(owner) or any(template_of(each) == template for each in revisions):
+            return
+        if revisions:
+            max(revisions, key=lambda each: each["revision"])["data"] = _patch(template)
+            return
+        pods, meta = self.children(kinds.POD, owner), owner["metadata"]
+        generation = annotations_of(owner).get(TEMPLATE_GENERATION)
+        current = [pod for pod in pods if generation in (None, labels_of(pod).get(GENERATION, generation))]
+        digest = labels_of(max(current, key=by_age)).get(REVISION_HASH, "") if current else ""
+        if kind is kinds.STATEFUL_SET:
+            name = digest = owner["status"].get("updateRevision") or digest or f"{meta['name']}-dumped"
+        else:
+            digest = digest or "dumped"
+            name = f"{meta['name']}-{digest}"
+        for pod in current:
+            pod["metadata"]["labels"] = {REVISION_HASH: digest, **labels_of(pod)}
+        metadata = {"namespace": meta["namespace"], "name": name, "ownerReferences": [reference_to(owner)]}
+        metadata["labels"] = {**labels_of(template), REVISION_HASH: digest}
+        self._imply(kinds.CONTROLLER_REVISION, metadata, data=_patch(template), revision=1)
+
+    def _timestamps(self) -> Iterator[str]:
+        """The clock starts at the dump's own last moment, so a plan does not depend on when it is made."""
+        for kind in STORED:
+            yield from (obj["metadata"]["creationTimestamp"] for obj in self.objects[kind].values())
+        for kind, field in ((kinds.NODE, "lastHeartbeatTime"), (kinds.POD, "lastTransitionTime")):
+            yield from (condition_of(obj, "Ready").get(field) or "" for obj in self.objects[kind].values())
+
+
+def observed(workload: Json) -> bool:
+    """Whether the cluster's own controller had seen its spec."""
+    generation = workload["metadata"]["generation"]
+    return bool(dig(workload, "status", "observedGeneration", default=generation) >= generation)
+
+
+def is_starting(pod: Json) -> bool:
+    """Whether a pod that has a node is on its way up, with nothing against it so far."""
+    status = pod["status"]
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    return status["phase"] == "Pending" and all(
+        dig(each, "state", "waiting", "reason") in (None, *STARTING) and not each.get("restartCount")
+        for each in containers
+    )
+
+
+def untimed_pod(pod: Json) -> Json:
+    """In a plan, a pod runs until something removes it: it has no script and no deadline."""
+    annotations = annotations_of(pod)
+    if scripts := [key for key in annotations if key.startswith(SCRIPT_PREFIX)]:
+        pod = replace_in(pod, "metadata", annotations=replace(annotations, **dict.fromkeys(scripts)))
+    return untimed_job(pod)
+
+
+def untimed_job(job: Json) -> Json:
+    timed = isinstance(job.get("spec"), dict) and "activeDeadlineSeconds" in job["spec"]
+    return replace_in(job, "spec", activeDeadlineSeconds=None) if timed else job
+
+
+def _claim(claim: Json) -> Json:
+    if dig(claim, "status", "phase") != "Bound":
+        return claim
+    return replace_in(claim, "metadata", annotations={BIND_COMPLETED: "yes", **annotations_of(claim)})
+
+
+def _resizing(pod: Json) -> Json:
+    """As upstream, it holds the larger of what it asks for and what it has, unless it can never have that."""
+    statuses = {each["name"]: each for each in pod["status"].get("containerStatuses", ())}
+    infeasible = condition_of(pod, "PodResizePending").get("reason") == "Infeasible"
+
+    def held(container: Json) -> Json:
+        has: Mapping[str, str] = dig(statuses, container["name"], "resources", "requests", default=EMPTY)
+        asks = dig(container, "resources", "requests", default=EMPTY)
+        larger = {name: max(has[name], asks[name], key=quantity.nano) for name in has if name in asks}
+        return replace_in(container, "resources", requests={**asks, **has, **({} if infeasible else larger)})
+
+    return replace_in(pod, "spec", containers=list(map(held, pod["spec"]["containers"])))
+
+
+def _conformed(kind: Kind, owner: Json, revision: Json) -> Json:
+    """A revision's template is free-form data, so it has kept the fields that its owner's has lost."""
+    template = template_of({"data": None, **revision})
+    try:
+        stored: Json = conform(kind, replace_in(owner, "spec", template=template), owner, Findings())
+    except ApiError:
+        return {}
+    return dict(stored["spec"]["template"])
+
+
+def _patch(template: Json) -> Json:
+    return {"spec": {"template": {**template, "$patch": "replace"}}}

@@ -1,0 +1,153 @@
+"""Controllers leave a dumped object alone until the plan touches it.
+
+The cluster's own controllers had the last word on it, and knew things that a dump does not show.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+
+import attrs
+
+from controlplane.controllers.catalog import CONTROLLERS
+from controlplane.controllers.client import Client
+from controlplane.controllers.frame import Controller, Frame
+from controlplane.controllers.pods import active
+from controlplane.objects import kinds
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, controller_of, dig, key_of
+from controlplane.plan.as_is import Snapshot, observed
+from controlplane.plan.dump import WORKLOADS
+from controlplane.store.protocol import Change
+
+# The controllers that run, and the kinds of their keys. Those that are left out act on the passing
+# of time, or on the absence of an object, and a dump is no evidence of either.
+RUNNING: Mapping[str, tuple[Kind, ...]] = {
+    "deployment-controller": (kinds.DEPLOYMENT,),
+    "replicaset-controller": (kinds.REPLICA_SET,),
+    "replication-controller": (kinds.REPLICATION_CONTROLLER,),
+    "statefulset-controller": (kinds.STATEFUL_SET,),
+    "daemonset-controller": (kinds.DAEMON_SET,),
+    "job-controller": (kinds.JOB,),
+    "persistentvolume-controller": (kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME),
+    "pvc-protection-controller": (),
+    "ephemeral_volume": (),
+    "disruption-controller": (kinds.POD_DISRUPTION_BUDGET,),
+    "taint-eviction-controller": (kinds.POD,),
+}
+
+
+class Dormancy:
+    """A Deployment and its ReplicaSets are one family, and wake together."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._asleep: set[tuple[Kind, str]] = set()
+        self._families: dict[str, list[tuple[Kind, str]]] = defaultdict(list)  # by the UID of each member
+        self._retired: set[str] = set()
+        self.retainted: set[str] = set()  # the nodes whose taints the plan has changed
+        for kind in (*WORKLOADS, kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME):
+            for key, obj in snapshot.objects[kind].items():
+                head = (kind is kinds.REPLICA_SET and snapshot.owner_of(obj)) or obj
+                family = self._families[obj["metadata"]["uid"]] = self._families[head["metadata"]["uid"]]
+                family.append((kind, key))
+                self._asleep.add((kind, key))
+        for kind in (*WORKLOADS, kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME):
+            for obj in snapshot.objects[kind].values():
+                if self._under_way(kind, obj):
+                    self._rouse(obj["metadata"]["uid"])
+
+    def is_awake(self, kind: Kind, key: str) -> bool:
+        return (kind, key) not in self._asleep
+
+    def retire(self, uid: str) -> None:
+        """Have a workload's controller do nothing more for it."""
+        self._retired.add(uid)
+
+    def notice(self, kind: Kind, change: Change) -> None:
+        """A listener of the database. Each change that rouses an object also has its controller sync it."""
+        obj, old = change.obj, change.old
+        if kind is kinds.POD:
+            if "deletionTimestamp" in obj["metadata"] or "nodeName" in obj["spec"]:
+                self._rouse(controller_of(obj).get("uid", ""))
+        elif kind is kinds.NODE:
+            if old and old["spec"].get("taints") != obj["spec"].get("taints"):
+                self.retainted.add(change.key)
+            labels = obj["metadata"].get("labels")
+            if not old or change.key in self.retainted or old["metadata"].get("labels") != labels:
+                for daemon_set in self._snapshot.objects[kinds.DAEMON_SET].values():
+                    self._rouse(daemon_set["metadata"]["uid"])
+        elif not old or old.get("spec") != obj.get("spec") or kind not in WORKLOADS:
+            self._rouse(obj["metadata"]["uid"])
+            self._rouse(dig(obj, "spec", "claimRef", "uid", default=""))
+
+    def catalog(self, names: Collection[str]) -> dict[str, Callable[[Frame], Controller]]:
+        return dict.fromkeys(names, self._build)
+
+    def _build(self, frame: Frame) -> Controller:
+        def wanted(key: str) -> bool:
+            if RUNNING[frame.name] == (kinds.POD,):
+                return dig(frame.caches[kinds.POD].objects, key, "spec", "nodeName") in self.retainted
+            return all(
+                self.is_awake(kind, key)
+                and dig(frame.caches[kind].objects, key, "metadata", "uid") not in self._retired
+                for kind in RUNNING[frame.name]
+            )
+
+        return _Filtered(CONTROLLERS[frame.name](frame), wanted)
+
+    def _rouse(self, uid: str) -> None:
+        self._asleep.difference_update(self._families.pop(uid, ()))
+
+    def _under_way(self, kind: Kind, obj: Json) -> bool:
+        """Whether the object's own status says that its controller had not finished."""
+        spec, status = obj["spec"], obj.get("status", {})
+        if kind not in WORKLOADS:
+            return "phase" not in status or (status["phase"] == "Pending" and not _was_tried(obj))
+        if not observed(obj):
+            return True
+        if kind is kinds.DAEMON_SET and status.get("desiredNumberScheduled"):
+            return bool(status.get("updatedNumberScheduled", 0) < status["desiredNumberScheduled"])
+        if kind is kinds.DAEMON_SET or kind is kinds.JOB:
+            return not any(status.values()) and not self._snapshot.children(kinds.POD, obj)
+        if any(each["type"] == "ReplicaFailure" for each in status.get("conditions", ())):
+            return False  # Something refuses its pods, and we would not.
+        if not status.get("replicas"):
+            if kind is kinds.DEPLOYMENT:
+                sets = self._snapshot.children(kinds.REPLICA_SET, obj)
+                return bool(sum(each["spec"]["replicas"] for each in sets) != spec["replicas"])
+            return bool(sum(map(active, self._snapshot.children(kinds.POD, obj))) != spec["replicas"])
+        rolls = kind in (kinds.DEPLOYMENT, kinds.STATEFUL_SET) and "observedGeneration" in status
+        updated = status.get("updatedReplicas", 0) if rolls else spec["replicas"]
+        return not spec["replicas"] == status["replicas"] == updated
+
+    def short_of_pods(self) -> list[str]:
+        """The workloads whose status counts more pods than the dump has of theirs."""
+        return [
+            f"{kind.name} {key_of(obj)}"
+            for kind in WORKLOADS
+            for obj in self._snapshot.objects[kind].values()
+            if self._dumped_pods(kind, obj)
+            < max(dig(obj, "status", name, default=0) for name in ("replicas", "currentNumberScheduled", "active"))
+            and not (kind is kinds.REPLICA_SET and self._snapshot.owner_of(obj))
+        ]
+
+    def _dumped_pods(self, kind: Kind, obj: Json) -> int:
+        owners = self._snapshot.children(kinds.REPLICA_SET, obj) if kind is kinds.DEPLOYMENT else [obj]
+        return sum(len(self._snapshot.children(kinds.POD, owner)) for owner in owners)
+
+
+def _was_tried(claim: Json) -> bool:
+    """Whether a pending claim was already in a provisioner's hands, and had got nothing."""
+    return "volume.kubernetes.io/storage-provisioner" in claim["metadata"].get("annotations", ()) and (
+        "volume.kubernetes.io/selected-node" not in claim["metadata"]["annotations"]
+    )
+
+
+@attrs.frozen
+class _Filtered:
+    _controller: Controller
+    _wanted: Callable[[str], bool]
+
+    async def sync(self, key: str, client: Client) -> None:
+        if self._wanted(key):
+            await self._controller.sync(key, client)

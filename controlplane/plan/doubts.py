@@ -1,0 +1,171 @@
+"""Why nothing can be said of a pod: it rests on what we do not model, or on what the dump lacks."""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from controlplane.controllers.children import labels_of
+from controlplane.controllers.pods import active, new_pod, terminal
+from controlplane.controllers.revisions import REVISION_HASH, template_of
+from controlplane.objects import kinds
+from controlplane.objects.errors import ApiError
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of, make_key, replace_in
+from controlplane.objects.resources import parse_resources, peak_of, pod_requests
+from controlplane.objects.rules.cluster import NAME_LABEL
+from controlplane.objects.selectors import NOTHING
+from controlplane.objects.storage import Claim
+from controlplane.objects.views import Pod
+from controlplane.plan.as_is import Snapshot
+from controlplane.plan.dump import QUOTA, WORKLOADS, kind_of
+from controlplane.plan.stores import PlanDatabase
+from controlplane.scheduler.plugins.fit import _human as human
+from controlplane.scheduler.storage import claims_of
+from controlplane.store.database import Options
+
+
+def missing(kind: Kind, name: str) -> str:
+    return f"its {kind.name} {name} is not in the dump"
+
+
+def missing_owner(reference: Mapping[str, str]) -> str:
+    state = "is not in the dump" if kind_of(reference) in WORKLOADS else "is of a kind that is not modelled"
+    return f"its controller, {reference['kind']} {reference['name']}, {state}"
+
+
+class Doubts:
+    def __init__(self, snapshot: Snapshot, database: PlanDatabase, schedulers: Collection[str]) -> None:
+        self._snapshot, self._database, self._schedulers = snapshot, database, schedulers
+        self._of_family = functools.cache(self._family_doubt)
+        self._of_namespace = functools.cache(self._quota_doubt)
+
+    def about(self, pod: Pod) -> str:
+        """For a pod that had no node in the dump. Empty if there is no doubt."""
+        return next(filter(None, self._doubts(pod)), "")
+
+    def _doubts(self, pod: Pod) -> Iterator[str]:
+        spec, snapshot = pod.raw["spec"], self._snapshot
+        yield self._database.set_aside.get(pod.uid, "")
+        if pod.spec.scheduler_name not in self._schedulers and not pod.node:
+            yield f"its scheduler, {pod.spec.scheduler_name}, is not a profile of --scheduler-config"
+        if spec.get("resourceClaims"):
+            yield "spec.resourceClaims needs dynamic resource allocation, which is not modelled"
+        if "priorityClassName" in spec and "priority" not in spec:
+            yield missing(kinds.PRIORITY_CLASS, spec["priorityClassName"])
+        if any(each.get("operator") not in (None, "Equal", "Exists") for each in spec.get("tolerations", ())):
+            yield "a toleration has an operator that Kubernetes 1.34 lacks"
+        if pod.spec.mounts and not pod.node:
+            yield from map(self._claim_doubt, (key for key, made in claims_of(pod).items() if not made))
+            yield from (self._claim_doubt(key) for key in claims_of(pod) if self._claim(key))
+        for term in pod.spec.pod_terms if kinds.NAMESPACE in snapshot.absent else ():
+            selector = term.query.namespace_selector
+            if selector is not NOTHING and any(each.key != NAME_LABEL for each in selector.requirements):
+                yield "it selects namespaces by label, and the dump has no Namespaces"
+        if dig(snapshot.objects[kinds.POD], pod.key, "metadata", "uid") != pod.uid:
+            if owner := controller_of(pod.raw):
+                yield self._of_family(kind_of(owner), make_key(pod.namespace, owner["name"]))
+            yield self._of_namespace(pod.namespace)
+
+    def _claim(self, key: str) -> Json | None:
+        return self._database.find(kinds.PERSISTENT_VOLUME_CLAIM.resource, key)
+
+    def _claim_doubt(self, key: str) -> str:
+        if not (raw := self._claim(key)):
+            return missing(kinds.PERSISTENT_VOLUME_CLAIM, key)
+        claim = Claim.parse(raw)
+        if claim.volume:
+            kind, name = kinds.PERSISTENT_VOLUME, claim.volume
+        elif claim.storage_class:
+            kind, name = kinds.STORAGE_CLASS, claim.storage_class
+        else:
+            unsaid = "storageClassName" not in raw["spec"] and kinds.STORAGE_CLASS in self._snapshot.absent
+            return f"its claim {key} needs the default StorageClass, and the dump has none" if unsaid else ""
+        return "" if self._database.find(kind.resource, name) else missing(kind, name)
+
+    def _family_doubt(self, kind: Kind | None, key: str) -> str:
+        """For the new pods of a workload."""
+        if kind not in WORKLOADS or not kind or not (owner := self._database.find(kind.resource, key)):
+            return ""
+        if kind is kinds.REPLICA_SET and kind_of(parent := controller_of(owner)) is kinds.DEPLOYMENT:
+            kind, key = kinds.DEPLOYMENT, make_key(owner["metadata"]["namespace"], parent["name"])
+        if not (dumped := self._snapshot.objects[kind].get(key)):
+            if (kind, key) in self._undumped:
+                return f"{kind.name} {key} has pods in the dump but is not in it, so its rollout is not known"
+            return ""
+        owners = self._snapshot.children(kinds.REPLICA_SET, dumped) if kind is kinds.DEPLOYMENT else [dumped]
+        if kind is kinds.STATEFUL_SET and kinds.PERSISTENT_VOLUME_CLAIM in self._snapshot.absent:
+            if dumped["spec"].get("volumeClaimTemplates") and self._snapshot.children(kinds.POD, dumped):
+                return "the dump has no PersistentVolumeClaims, so where its volumes are is not known"
+        return next(filter(None, map(self._mutation, owners)), "")
+
+    @functools.cached_property
+    def _undumped(self) -> set[tuple[Kind | None, str]]:
+        """The workloads that dumped objects name as their controller, or imply."""
+        found = set()
+        for kind in (kinds.POD, kinds.REPLICA_SET):
+            for obj in self._snapshot.objects[kind].values():
+                if (owner := controller_of(obj)) and not self._snapshot.owner_of(obj):
+                    key = make_key(obj["metadata"]["namespace"], owner["name"])
+                    found.add((kind_of(owner), key))
+                    if kind_of(owner) is kinds.REPLICA_SET:
+                        found.add((kinds.DEPLOYMENT, key.rpartition("-")[0]))
+        return found
+
+    def _mutation(self, owner: Json) -> str:
+        """Whether dumped pods ask for more than their template does, as with an injected sidecar."""
+        if not (pod := next(filter(active, self._snapshot.children(kinds.POD, owner)), None)):
+            return ""
+        template = owner["spec"]["template"]
+        if revisions := self._snapshot.children(kinds.CONTROLLER_REVISION, owner):
+            digest = labels_of(pod).get(REVISION_HASH)
+            own = [e for e in revisions if digest in (e["metadata"]["name"], labels_of(e).get(REVISION_HASH))]
+            template = template_of(own[0]) if own else {}
+        if "spec" not in template:
+            return ""
+        try:
+            plain = replace_in(new_pod(owner, template), "spec", priorityClassName=None)
+            made = self._database.create(kinds.POD, plain, Options(dry_run=True))
+        except ApiError:
+            return ""
+        given = pod_requests(made["spec"])
+        for name, amount in pod_requests(pod["spec"]).items():
+            if amount > given.get(name, 0):
+                return (
+                    f"its sibling {key_of(pod)} asks for {human(name, amount)} {name} where the template has "
+                    f"{human(name, given.get(name, 0))}: something that is not in the dump changes these pods"
+                )
+        return ""
+
+    @functools.cached_property
+    def _quotas(self) -> Mapping[str, list[Json]]:
+        by_namespace = defaultdict(list)
+        for _, quota in sorted(self._snapshot.objects[QUOTA].items()):
+            by_namespace[quota["metadata"]["namespace"]].append(quota)
+        return by_namespace
+
+    def _quota_doubt(self, namespace: str) -> str:
+        """Quotas are not enforced, so say when one might have had a say. Their scopes are not read."""
+        if not (quotas := self._quotas.get(namespace)):
+            return ""
+        used = _usage(self._database.each(kinds.POD.resource, namespace))
+        for quota in quotas:
+            for name, most in parse_resources(_by_resource(quota["spec"].get("hard", EMPTY))).items():
+                if used[name] > most:
+                    return f"its namespace would pass ResourceQuota {key_of(quota)}, which is not modelled"
+        return ""
+
+
+def _by_resource(hard: Mapping[str, str]) -> dict[str, str]:
+    return {name.removeprefix("requests.").removeprefix("count/"): text for name, text in hard.items()}
+
+
+def _usage(pods: Iterable[Json]) -> Counter[str]:
+    """In the units of `parse_resources`, under which `limits.cpu` is whole cores."""
+    used = Counter[str]()
+    for pod in pods:
+        if not terminal(pod):
+            spec = pod["spec"]
+            limits = peak_of(spec, lambda each: parse_resources(dig(each, "resources", "limits", default={})))
+            used.update({"pods": 1, **pod_requests(spec), **{f"limits.{k}": v for k, v in limits.items()}})
+    used["limits.cpu"] = -(-used["limits.cpu"] // 1000)
+    return used

@@ -1,0 +1,232 @@
+"""The objects of a dump that bear on placement, each in its stored form."""
+
+import difflib
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+import msgspec
+
+from controlplane.manifests.reading import objects_in
+from controlplane.objects import kinds, schema
+from controlplane.objects.conform import Findings, conform
+from controlplane.objects.errors import ApiError, InputError, quote
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, controller_of, key_of, replace, replace_in
+from controlplane.plan.files import Item
+from controlplane.scheduler.catalog import WATCHED
+
+WORKLOADS = (
+    kinds.DEPLOYMENT,
+    kinds.REPLICA_SET,
+    kinds.REPLICATION_CONTROLLER,
+    kinds.STATEFUL_SET,
+    kinds.DAEMON_SET,
+    kinds.JOB,
+)
+STORED = tuple(
+    dict.fromkeys((
+        kinds.NODE, kinds.POD, *WORKLOADS, kinds.CONTROLLER_REVISION, *WATCHED,
+        kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS, kinds.LIMIT_RANGE,
+    ))
+)  # fmt: skip
+# No actor reads these two. The plan does.
+POD_AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
+KINDS = (*STORED, POD_AUTOSCALER, QUOTA)
+TOKEN_VOLUME = "kube-api-access-"
+ITEMS_PER_REPORT = 2000
+
+_BY_NAME = {(kind.group, kind.name): kind for kind in KINDS}
+_READ_CONDITIONS = ("Ready", "DisruptionTarget", "PodResizePending", "PodResizeInProgress")
+
+
+class _PodMeta(msgspec.Struct, rename="camel"):
+    name: Any = None
+    namespace: Any = None
+    generate_name: Any = None
+    uid: Any = None
+    resource_version: Any = None
+    creation_timestamp: Any = None
+    deletion_timestamp: Any = None
+    deletion_grace_period_seconds: Any = None
+    labels: Any = None
+    annotations: Any = None
+    owner_references: Any = None
+    finalizers: Any = None
+
+
+class _PodStatus(msgspec.Struct, rename="camel"):
+    phase: Any = None
+    start_time: Any = None
+    nominated_node_name: Any = None
+    conditions: list[Json] | None = None
+    container_statuses: list[Json] | None = None
+    init_container_statuses: list[Json] | None = None
+
+
+class _Pod(msgspec.Struct, rename="camel"):
+    """The parts that are read. The rest, `managedFields` above all, is never built."""
+
+    api_version: Any = None
+    kind: Any = None
+    metadata: _PodMeta | None = None
+    spec: Any = None
+    status: _PodStatus | None = None
+
+
+_POD_DECODER = msgspec.json.Decoder(_Pod)
+
+
+@attrs.define
+class Dump:
+    objects: dict[Kind, dict[str, Json]] = attrs.Factory(lambda: {kind: {} for kind in KINDS})
+    skipped: Counter[str] = attrs.Factory(Counter)  # by kind
+    unknown_fields: dict[str, None] = attrs.Factory(dict)  # as `Pod spec.field`
+    faults: list[str] = attrs.Factory(list)  # what 1.34 would not have stored
+
+
+def kind_of(reference: Any) -> Kind | None:
+    """The kind that an object or a reference names, in any version, if it bears on placement."""
+    return _BY_NAME.get((reference.get("apiVersion", "").rpartition("/")[0], reference.get("kind")))
+
+
+def is_misspelt(obj: Json) -> bool:
+    """Whether it is of no known kind, and yet meant as one of ours and not as a custom one."""
+    group, names = obj["apiVersion"].rpartition("/")[0], [kind.name for kind in KINDS]
+    custom = "." in group and not any(kind.group == group for kind in KINDS)
+    known = schema.root_type(obj["apiVersion"], obj["kind"])
+    return not (custom or known) and bool(difflib.get_close_matches(obj["kind"][:100], names, 1, 0.85))
+
+
+def read_dump(items: Iterable[Item], report: Callable[[str], None] = lambda text: None) -> Dump:
+    """Raises InputError. Of two versions of one object, the newer holds."""
+    reader = _Reader()
+    for count, item in enumerate(items, 1):
+        try:
+            reader.add(item)
+        except ApiError as error:
+            raise InputError(f"{item.place}: {error.message}") from None
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(f"{item.place}: {error}") from None
+        if count % ITEMS_PER_REPORT == 0:
+            report(f"read {count:,} objects")
+    return reader.dump
+
+
+def without_token(pod: Json) -> Json:
+    """The volume of a pod's token has a random name, and alone keeps siblings from sharing one spec."""
+
+    def kept(items: Any) -> Any:
+        if not isinstance(items, list):
+            return items
+        return [e for e in items if not (isinstance(e, dict) and str(e.get("name")).startswith(TOKEN_VOLUME))]
+
+    spec = pod.get("spec")
+    if not isinstance(spec, dict) or (volumes := kept(spec.get("volumes"))) == spec.get("volumes"):
+        return pod
+    spec = {**spec, "volumes": volumes}
+    for field in ("containers", "initContainers", "ephemeralContainers"):
+        if isinstance(spec.get(field), list):
+            spec[field] = [
+                {**each, "volumeMounts": kept(each.get("volumeMounts"))} if isinstance(each, dict) else each
+                for each in spec[field]
+            ]
+    return {**pod, "spec": spec}
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.dump = Dump()
+        self._places: dict[tuple[Kind, str], str] = {}
+        # By namespace and owner: the last pod as it was written, and as it is stored.
+        self._siblings: dict[str, tuple[Json, Json]] = {}
+
+    def add(self, item: Item) -> None:
+        value = _decoded(item)
+        for found in objects_in({**item.implied, **value} if isinstance(value, dict) else value, item.place):
+            obj = found.obj
+            if kind := kind_of(obj):
+                self._keep(kind, self._conformed(kind, obj, found.place), found.place)
+            elif is_misspelt(obj):
+                raise InputError(f"{found.place}: kind: {quote(obj['apiVersion'])} has no {quote(obj['kind'])}")
+            else:
+                self.dump.skipped[obj["kind"]] += 1
+
+    def _conformed(self, kind: Kind, obj: Json, place: str) -> Json:
+        meta = obj["metadata"]
+        if not meta.get("name"):
+            raise InputError(f"{place}: metadata.name: is required")
+        namespace = (meta.get("namespace") or "default") if kind.namespaced else None
+        obj = replace_in(obj, "metadata", namespace=namespace, managedFields=None)
+        obj["apiVersion"], findings = kind.api_version, Findings()
+        if kind is kinds.POD:
+            obj = self._conformed_pod(without_token(obj), findings)
+        else:
+            obj = conform(kind, obj, None, findings)
+        if kind in STORED:
+            self.dump.unknown_fields |= dict.fromkeys(f"{kind.name} {path}" for path in findings.unknown)
+            for cause in findings.causes:
+                if cause.reason == "FieldValueRequired" and _is_vital(cause.field):
+                    raise InputError(f"{place}: {cause.field}: {cause.message}")
+                self.dump.faults.append(f"{kind.name} {key_of(obj)}: {cause.field}: {cause.message}")
+        return obj
+
+    def _conformed_pod(self, pod: Json, findings: Findings) -> Json:
+        """What a pod has in common with its last sibling is not walked again, and is shared."""
+        meta, spec = pod["metadata"], pod.get("spec")
+        family = f"{meta['namespace']}/{meta.get('generateName')}"
+        written, sibling = self._siblings.get(family, ({}, {}))
+        if isinstance(spec, dict):
+            same = {name: sibling["spec"].get(name) for name, part in written.items() if spec.get(name) == part}
+            pod = {**pod, "spec": spec | same}
+        pod = conform(kinds.POD, pod, sibling, findings)
+        self._siblings[family] = spec or {}, pod
+        return pod
+
+    def _keep(self, kind: Kind, obj: Json, place: str) -> None:
+        objects, key = self.dump.objects[kind], key_of(obj)
+        if (other := objects.get(key)) and _version(other) >= _version(obj):
+            if _version(other) == _version(obj) and _substance(other) != _substance(obj):
+                first = self._places[kind, key]
+                raise InputError(f"{place}: {kind.name} {quote(key)} differs from the one in {first}")
+            return
+        objects[key], self._places[kind, key] = obj, place
+
+
+def _decoded(item: Item) -> Any:
+    value = item.value
+    try:
+        pod = _POD_DECODER.decode(value) if isinstance(value, msgspec.Raw) else msgspec.convert(value, _Pod)
+    except msgspec.ValidationError:  # Another kind, or a pod whose fault the schema words better.
+        pod = None
+    if not (pod and pod.metadata and (pod.kind or item.implied.get("kind")) == "Pod"):
+        return msgspec.json.decode(value) if isinstance(value, msgspec.Raw) else value
+    status = _fields(pod.status or _PodStatus())
+    conditions = [each for each in status.get("conditions", ()) if each.get("type") in _READ_CONDITIONS]
+    status["conditions"] = conditions
+    if len(conditions) == 1 and (conditions[0].get("type"), conditions[0].get("status")) == ("Ready", "True"):
+        # Of a healthy pod's containers only restarts matter, for which pod is deleted first.
+        restarted = [each for each in status.get("containerStatuses", ()) if each.get("restartCount")]
+        status = replace(status, containerStatuses=restarted, initContainerStatuses=None)
+    return _fields(pod) | {"metadata": _fields(pod.metadata), "status": status}
+
+
+def _fields(struct: Any) -> Json:
+    pairs = zip(struct.__struct_encode_fields__, msgspec.structs.astuple(struct), strict=True)
+    return {name: value for name, value in pairs if value is not None}
+
+
+def _is_vital(field: str) -> bool:
+    """Whether nothing can be made of an object that lacks this."""
+    return field.endswith(("spec", "spec.containers", "spec.selector", "spec.template"))
+
+
+def _version(obj: Json) -> int:
+    text = obj["metadata"].get("resourceVersion", "")
+    return int(text) if text.isdecimal() and len(text) < 30 else 0
+
+
+def _substance(obj: Json) -> tuple[Any, ...]:
+    return replace(obj, metadata=None), obj["metadata"].get("labels"), controller_of(obj)

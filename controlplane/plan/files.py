@@ -1,0 +1,169 @@
+"""Find the items of a dump in files, folders and standard input, however they were saved."""
+
+import codecs
+import contextlib
+import gzip
+import io
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, cast
+
+import attrs
+import msgspec
+
+from controlplane.manifests.reading import SUFFIXES, objects_in
+from controlplane.objects.documents import Document, numbered_documents
+from controlplane.objects.errors import InputError, quote
+from controlplane.objects.meta import Json
+
+DUMP_BYTES_MAX = 2 * 2**30  # in one file, unpacked
+LOOSE_JSON_BYTES_MAX = 8 * 2**20  # Up to here, what only begins like JSON gets a second chance as YAML.
+CHUNK_BYTES = 2**20
+CUT_SHORT = "the dump is cut short"
+_LOGS = re.compile(rb"==== START logs for container \S+ of pod \S+ ====\r?\n")
+
+
+@attrs.frozen
+class Item:
+    value: Json | msgspec.Raw  # JSON stays text until its kind is known: most of a dump is never needed.
+    place: str
+    implied: Json  # the kind and version that the items of a PodList leave out
+
+
+class _Head(msgspec.Struct, rename="camel"):
+    api_version: Any = None
+    kind: Any = None
+    metadata: Any = None
+    items: list[msgspec.Raw] | msgspec.UnsetType | None = msgspec.UNSET
+
+
+def items_in(name: str) -> Iterator[Item]:
+    """A folder stands for every YAML and JSON file below it, and `-` for standard input."""
+    if not name:
+        raise InputError('"" is not the name of a file')
+    paths = [name]
+    if name != "-" and Path(name).is_dir():
+        below = sorted(path for path in Path(name).rglob("*") if _is_data(path.relative_to(name)))
+        paths = [str(path) for path in below if not path.is_dir()]
+    found = False
+    for path in paths:
+        source = "standard input" if path == "-" else path
+        data = _without_logs(_read(path, source), source)
+        documents = _json_lists(data, source) or _yaml_lists(bytes(data), source)
+        _require_last_list([kind for kind, _ in documents], source)
+        found = found or bool(documents)
+        for _, items in documents:
+            yield from items
+    if not found:
+        raise InputError(f"{'standard input' if name == '-' else name}: no objects in it")
+
+
+def _is_data(path: Path) -> bool:
+    hidden = any(part.startswith(".") for part in path.parts)
+    return not hidden and path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
+
+
+def _read(path: str, source: str) -> bytearray:
+    """As UTF-8, with no byte order mark."""
+    data = bytearray()
+    try:
+        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as opened:
+            file = io.BufferedReader(cast(io.RawIOBase, opened))
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            chunk = stream.read(CHUNK_BYTES)
+            wide = chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            decoder = codecs.getincrementaldecoder("utf-16")()
+            chunk = chunk.removeprefix(codecs.BOM_UTF8)
+            while chunk:
+                data += decoder.decode(chunk).encode() if wide else chunk
+                if len(data) > DUMP_BYTES_MAX:
+                    raise InputError(f"{source}: larger than the limit of {DUMP_BYTES_MAX // 2**30} GiB")
+                chunk = stream.read(CHUNK_BYTES)
+            decoder.decode(b"", final=True)
+            file.detach()
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        raise InputError(f"{source}: the dump is damaged or cut short: {error}") from None
+    except OSError as error:
+        raise InputError(f"{source}: cannot read it: {error.strerror}") from None
+    return data
+
+
+def _without_logs(data: bytearray, source: str) -> bytearray:
+    """`kubectl cluster-info dump` prints each container's log between its lists."""
+    kept, at, search_from = bytearray(), 0, 0
+    while start := _LOGS.search(data, search_from):
+        search_from = start.end()
+        if start.start() and data[start.start() - 1] != ord("\n"):  # It is inside some value.
+            continue
+        closing = start[0].rstrip().replace(b"START", b"END", 1)
+        if (end := data.find(closing, start.end())) < 0:
+            raise InputError(f"{source}: {CUT_SHORT}, within a container's log")
+        kept += data[at : start.start()] + b"\n" * data.count(b"\n", start.start(), end)
+        at = search_from = end + len(closing)
+    return kept + data[at:] if at else data
+
+
+def _json_lists(data: bytearray, source: str) -> list[tuple[Any, Iterator[Item]]]:
+    """Each document's kind and items, or nothing if the data is not JSON."""
+    if not re.match(rb"\s*\{", data):
+        return []
+    try:
+        heads = msgspec.json.Decoder(_Head).decode_lines(data)
+        singles = not all(map(_is_list, heads))
+        wholes = msgspec.json.Decoder(msgspec.Raw).decode_lines(data) if singles else []
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        if "truncated" in str(error):
+            raise InputError(f"{source}: {CUT_SHORT}: its JSON does not end") from None
+        if len(data) > LOOSE_JSON_BYTES_MAX:
+            raise InputError(f"{source}: {error}") from None
+        return []
+
+    def items(number: int, head: _Head) -> Iterator[Item]:
+        place = f"{source}: document {number}"
+        if not _is_list(head):
+            yield Item(wholes[number - 1], place, {})
+            return
+        _require_one_page(head.metadata, place)
+        implied = {"apiVersion": head.api_version, "kind": head.kind.removesuffix("List")}
+        for index, raw in enumerate(head.items or ()):
+            yield Item(raw, f"{place}, items[{index}]", implied)
+
+    return [(head.kind, items(number, head)) for number, head in enumerate(heads, 1)]
+
+
+def _is_list(head: _Head) -> bool:
+    return isinstance(head.kind, str) and head.kind.endswith("List") and head.items is not msgspec.UNSET
+
+
+def _yaml_lists(data: bytes, source: str) -> list[tuple[Any, Iterator[Item]]]:
+    """YAML that is cut short is often still YAML, so look for the other signs."""
+    documents = numbered_documents(data, source)
+    if documents and isinstance(last := documents[-1].value, dict):
+        if "items" in last and not str(last.get("kind")).endswith("List"):
+            raise InputError(f'{source}: {CUT_SHORT}: it lacks the "kind: List" that follows the items')
+        closed = "items" in last and list(last).index("kind") > list(last).index("items")
+        printed = re.search(rb"\n +(uid|resourceVersion): ", data)  # A program ends its last line.
+        if printed and not closed and not data.endswith(b"\n"):
+            raise InputError(f"{source}: {CUT_SHORT}: it stops in the middle of a line")
+
+    def items(document: Document) -> Iterator[Item]:
+        place = f"{source}: {document.place}"
+        if isinstance(document.value, dict):
+            _require_one_page(document.value.get("metadata"), place)
+        return (Item(each.obj, each.place, {}) for each in objects_in(document.value, place))
+
+    return [(each.value.get("kind") if isinstance(each.value, dict) else "", items(each)) for each in documents]
+
+
+def _require_one_page(metadata: Any, place: str) -> None:
+    if isinstance(metadata, dict) and (token := metadata.get("continue")):
+        raise InputError(f"{place}: {CUT_SHORT}: it is one page of a list; metadata.continue is {quote(token)}")
+
+
+def _require_last_list(kinds: list[Any], source: str) -> None:
+    """`kubectl cluster-info dump` begins with these two, and ends each namespace with its pods."""
+    if kinds[:2] == ["NodeList", "EventList"] and kinds[-1] != "PodList":
+        raise InputError(f"{source}: {CUT_SHORT}: it ends with a {kinds[-1]}, not a PodList")

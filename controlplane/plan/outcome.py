@@ -1,0 +1,265 @@
+"""What a simulation comes to: the difference between the dump and the cluster at its end."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+
+import attrs
+
+from controlplane.autoscaler import machines
+from controlplane.autoscaler.view import is_daemon
+from controlplane.controllers.children import labels_of
+from controlplane.controllers.job_tally import holds
+from controlplane.controllers.pods import active, ready, terminal
+from controlplane.objects import kinds
+from controlplane.objects.errors import Forbidden
+from controlplane.objects.meta import Json, condition_of, controller_of, dig, key_of, make_key
+from controlplane.objects.resources import parse_resources
+from controlplane.objects.rules.pod_admission import GATED
+from controlplane.objects.selectors import label_selector
+from controlplane.objects.views import Pod, Views
+from controlplane.plan.as_is import Snapshot
+from controlplane.plan.doubts import Doubts, missing_owner
+from controlplane.plan.dump import WORKLOADS, kind_of
+from controlplane.plan.simulation import Question, Simulation
+from controlplane.plan.stores import is_uncounted
+from controlplane.scheduler.diagnosis import diagnose
+from controlplane.scheduler.plugin import PluginError
+
+UNSETTLED = "the cluster was still changing when the run reached its limit"
+NAMED_MAX = 3
+
+
+@attrs.frozen(order=True)
+class Fate:
+    pod: str
+    workload: str  # such as `Deployment default/web`; for a bare pod, `Pod default/name`
+    detail: str = ""  # the node, the reason, the preemptor or the cause
+    remark: str = ""
+
+
+@attrs.frozen(order=True)
+class BrokenBudget:
+    name: str
+    loses: int  # healthy pods
+    allows: int
+
+
+@attrs.frozen
+class Capacity:
+    nodes: int
+    requested: Counter[str]
+    allocatable: Counter[str]
+
+
+@attrs.define
+class Outcome:
+    before: Capacity
+    after: Capacity
+    placed: list[Fate] = attrs.Factory(list)
+    pending: list[Fate] = attrs.Factory(list)
+    preempted: list[Fate] = attrs.Factory(list)
+    lost: list[Fate] = attrs.Factory(list)
+    unknown: list[Fate] = attrs.Factory(list)
+    removed: list[Fate] = attrs.Factory(list)  # by their controllers, or with their nodes
+    new_nodes: dict[str, str] = attrs.Factory(dict)  # each one's group
+    lost_nodes: list[str] = attrs.Factory(list)
+    broken_budgets: list[BrokenBudget] = attrs.Factory(list)
+    skipped: Counter[str] = attrs.Factory(Counter)
+    notes: list[str] = attrs.Factory(list)
+
+    @property
+    def exit_code(self) -> int:
+        return 3 if self.unknown else 1 if self.pending else 0
+
+    def to_json(self) -> Json:
+        def rows(fates: list[Fate], detail: str) -> list[Json]:
+            return [{"pod": each.pod, detail: each.detail, "workload": each.workload} for each in fates]
+
+        return {
+            "placed": rows(self.placed, "node"),
+            "pending": rows(self.pending, "reason"),
+            "preempted": rows(self.preempted, "by"),
+            "newNodes": [{"name": name, "group": group} for name, group in self.new_nodes.items()],
+            "lost": rows(self.lost, "why"),
+            "unknown": rows(self.unknown, "why"),
+            "removed": rows(self.removed, "node"),
+            "brokenBudgets": list(map(attrs.asdict, self.broken_budgets)),
+            "skipped": dict(sorted(self.skipped.items())),
+            "notes": self.notes,
+        }
+
+
+def plan(snapshot: Snapshot, question: Question, report: Callable[[str], None] = lambda text: None) -> Outcome:
+    """Raises InputError."""
+    simulation = Simulation(snapshot, question, report)
+    simulation.run()
+    return _Reading(simulation).outcome()
+
+
+def some(names: Iterable[str], most: int = NAMED_MAX) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+class _Reading:
+    def __init__(self, simulation: Simulation) -> None:
+        self._run, self._snapshot, self._database = simulation, simulation.snapshot, simulation.database
+        self._table, self._views = simulation.core.cache.table, Views()
+        self._doubts = Doubts(self._snapshot, self._database, simulation.core.pipelines)
+        self._dumped = {pod["metadata"]["uid"]: pod for pod in self._snapshot.objects[kinds.POD].values()}
+        self._now = {pod["metadata"]["uid"]: pod for pod in self._database.each(kinds.POD.resource)}
+        self._nodes = {key_of(node): node for node in self._database.each(kinds.NODE.resource)}
+        self._reasons: dict[Hashable, str] = {}
+
+    def outcome(self) -> Outcome:
+        run, dumped_nodes = self._run, self._snapshot.objects[kinds.NODE]
+        out = Outcome(self._capacity(dumped_nodes, self._dumped), self._capacity(self._nodes, self._now))
+        for uid, raw in self._now.items():
+            if active(raw) and not dig(self._dumped, uid, "spec", "nodeName"):
+                self._judge_new(self._views.pod(raw), out)
+        for uid, raw in self._dumped.items():
+            if active(raw) and "nodeName" in raw["spec"] and not (uid in self._now and active(self._now[uid])):
+                self._judge_gone(self._views.pod(raw), out)
+        self._judge_unmade(out)
+        for fates in (out.placed, out.pending, out.preempted, out.lost, out.unknown, out.removed):
+            fates.sort()
+        groups = {name: machines.group_of(node) for name, node in self._nodes.items()}
+        out.new_nodes = {name: group for name, group in groups.items() if group}
+        out.lost_nodes = sorted(run.lost_nodes)
+        out.broken_budgets = sorted(self._broken_budgets())
+        out.skipped = self._snapshot.dump.skipped + run.applied.skipped
+        out.notes = [*run.applied.notes, *self._unfinished(), *self._caveats()]
+        return out
+
+    def _judge_new(self, pod: Pod, out: Outcome) -> None:
+        if is_daemon(pod) and _pinned_to(pod) & self._run.lost_nodes:
+            return
+        if why := self._doubts.about(pod) or ("" if self._run.settled or pod.node else UNSETTLED):
+            out.unknown.append(self._fate(pod.raw, why))
+        elif pod.node:
+            out.placed.append(self._fate(pod.raw, pod.node))
+        elif "not modelled" in (reason := self._reason(pod)) or reason.startswith("running "):
+            out.unknown.append(self._fate(pod.raw, reason))
+        else:
+            scale_up = self._run.events.no_scale_up.get(pod.uid)
+            out.pending.append(self._fate(pod.raw, reason, f"no new node: {scale_up}" if scale_up else ""))
+
+    def _reason(self, pod: Pod) -> str:
+        """The pod's own condition may count nodes as they were some time ago, so ask again."""
+        if pod.spec.gated:
+            return GATED["message"]
+        pipeline = self._run.core.pipelines[pod.spec.scheduler_name]
+        if (likeness := pipeline.likeness(pod, pod.nominated and pod.uid)) not in self._reasons:
+            self._table.unplace(pod.uid)
+            self._run.core.cache.lift(pod.uid)
+            try:
+                feasible, refusals = pipeline.filter(pod, self._table)
+            except PluginError as error:
+                return str(error)
+            if feasible.any():  # A permit plugin or a volume holds it back.
+                said: str = condition_of(pod.raw, "PodScheduled").get("message", "it waits to be bound")
+                return said
+            self._reasons[likeness] = diagnose(pipeline, refusals, self._table.present).message.removesuffix(".")
+        return self._reasons[likeness]
+
+    def _judge_gone(self, pod: Pod, out: Outcome) -> None:
+        reference, owner = controller_of(pod.raw), self._snapshot.owner_of(pod.raw)
+        no_heir = missing_owner(reference) if reference and not owner else ""
+        no_heir = no_heir if reference else "it has no controller"
+        if owner and kind_of(owner) is kinds.JOB:
+            job = self._database.get(kinds.JOB, key_of(owner))
+            no_heir = "its Job fails" if holds(job, "Failed") or holds(job, "FailureTarget") else ""
+        if preemption := self._run.events.preempted.get(pod.uid):
+            remark = no_heir and f"not replaced here: {no_heir}"
+            out.preempted.append(self._fate(pod.raw, self._run.keys[preemption[1]], remark))
+        elif pod.uid not in self._run.evicted or is_daemon(pod) or not no_heir:
+            out.removed.append(self._fate(pod.raw, pod.node))
+        else:
+            (out.unknown if reference and not owner else out.lost).append(self._fate(pod.raw, no_heir))
+
+    def _judge_unmade(self, out: Outcome) -> None:
+        """Pods that admission or a kubelet refused, and those of kinds that we cannot run."""
+        for pod, error in self._database.refused.values():
+            meta = pod["metadata"]
+            prefix, workload = meta.get("generateName", ""), self._workload(pod)
+            name = meta["name"] if kind_of(controller_of(pod)) is kinds.STATEFUL_SET else f"{prefix}*"
+            why = f"it cannot be created: {error.message.replace(meta.get('name', name), name)}"
+            fate = Fate(make_key(meta["namespace"], name), workload, why)
+            (out.pending if isinstance(error, Forbidden) else out.unknown).append(fate)
+        for pod in self._run.rejected.values():
+            why = f"the kubelet of {pod['spec']['nodeName']} refuses it: {pod['status'].get('message')}"
+            out.pending.append(self._fate(pod, why))
+        for obj in self._run.applied.opaque:
+            key = f"{obj['metadata'].get('namespace') or 'default'}/{obj['metadata'].get('name')}"
+            why = f"{obj['kind']} is a kind that is not modelled, and it seems to run pods"
+            out.unknown.append(Fate(f"{key}-*", f"{obj['kind']} {key}", why))
+        if not (self._run.settled or out.unknown):
+            out.unknown.append(Fate("*/*", "Pod */*", UNSETTLED))
+
+    def _fate(self, pod: Json, detail: str, remark: str = "") -> Fate:
+        return Fate(key_of(pod), self._workload(pod), detail, remark)
+
+    def _workload(self, pod: Json) -> str:
+        namespace, owner = pod["metadata"]["namespace"], controller_of(pod)
+        if not owner or owner["kind"] == "Node":
+            return f"Pod {key_of(pod)}"
+        if kind_of(owner) is kinds.REPLICA_SET:
+            key, sets = make_key(namespace, owner["name"]), kinds.REPLICA_SET
+            replica_set = self._database.find(sets.resource, key) or self._snapshot.objects[sets].get(key)
+            owner = (replica_set and controller_of(replica_set)) or owner
+        return f"{owner['kind']} {namespace}/{owner['name']}"
+
+    def _capacity(self, nodes: Mapping[str, Json], pods: Mapping[str, Json]) -> Capacity:
+        capacity, placed = Capacity(len(nodes), Counter(), Counter()), self._table.placed
+        for node in nodes.values():
+            capacity.allocatable.update(parse_resources(dig(node, "status", "allocatable", default={})))
+        specs = Counter(
+            (placed.pod(uid) if uid in placed.rows else self._views.pod(pod)).spec
+            for uid, pod in pods.items()
+            if pod["spec"].get("nodeName") in nodes and not terminal(pod)
+        )
+        for spec, count in specs.items():
+            capacity.requested.update({"pods": count} | {k: v * count for k, v in spec.requests.items()})
+        return capacity
+
+    def _broken_budgets(self) -> Iterator[BrokenBudget]:
+        """Those that lose more healthy pods than they allow, to the loss of nodes or to preemption."""
+        hit: dict[str, list[Json]] = defaultdict(list)
+        for uid in {*self._run.evicted, *self._run.events.preempted} & self._dumped.keys():
+            if ready(pod := self._dumped[uid]):
+                hit[pod["metadata"]["namespace"]].append(pod)
+        for budget in self._run.budgets:
+            selector = label_selector(budget["spec"].get("selector"))
+            loses = sum(selector.matches(labels_of(pod)) for pod in hit[budget["metadata"]["namespace"]])
+            if loses > (allows := dig(budget, "status", "disruptionsAllowed", default=0)):
+                yield BrokenBudget(key_of(budget), loses, allows)
+
+    def _unfinished(self) -> Iterator[str]:
+        """The pods that a stalled rollout has yet to make are in no list, because they do not exist."""
+        for kind in WORKLOADS:
+            for obj in self._database.each(kind.resource):
+                spec, status = obj["spec"], obj.get("status", {})
+                wanted = spec.get("replicas", status.get("desiredNumberScheduled", 0))
+                updated = status.get("updatedReplicas", status.get("updatedNumberScheduled", 0))
+                rolls = kind in (kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.DAEMON_SET)
+                if rolls and updated < wanted and self._run.dormancy.is_awake(kind, key_of(obj)):
+                    yield f"{kind.name} {key_of(obj)} stops with {updated} of {wanted} pods made from its template."
+
+    def _caveats(self) -> Iterator[str]:
+        dump, nodes = self._snapshot.dump, self._snapshot.objects[kinds.NODE]
+        named = {pod["spec"].get("nodeName", "") for pod in self._dumped.values() if not terminal(pod)}
+        for text, names in (
+            ("These node groups match --without-nodes, so they do not grow", self._run.lost_groups),
+            ("Some pods of these are not in the dump, so free room may be less", self._run.dormancy.short_of_pods()),
+            ("Some pods are on nodes that are not in the dump", sorted(named - nodes.keys() - {""})),
+            ("These budgets could not be counted, so they allow nothing", map(key_of, filter(is_uncounted, self._run.budgets))),
+            ("Fields that Kubernetes 1.34 lacks were ignored", sorted(dump.unknown_fields)),
+            ("Kubernetes 1.34 would not have stored", sorted(dump.faults)),
+        ):
+            if listed := some(names):
+                yield f"{text}: {listed}."
+
+
+def _pinned_to(pod: Pod) -> set[str]:
+    terms = pod.spec.node_affinity.required or ()
+    return {name for term in terms for each in term.fields.requirements for name in each.values}

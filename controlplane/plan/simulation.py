@@ -1,0 +1,194 @@
+"""Run the real actors on a virtual clock, until nothing changes."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import cast
+
+import attrs
+import trio
+import trio.testing
+
+from controlplane.actors.context import Actor, Builder, Context
+from controlplane.actors.determinism import seeded_task_order
+from controlplane.actors.events import Recorder
+from controlplane.cluster import Cluster
+from controlplane.config import Config, Faults
+from controlplane.controllers.actor import Controllers
+from controlplane.controllers.children import labels_of, terminating
+from controlplane.controllers.pods import terminal
+from controlplane.manifests.reading import Manifest
+from controlplane.metrics import Metrics
+from controlplane.objects import kinds
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, condition_of, controller_of, dig
+from controlplane.plan import changes
+from controlplane.plan.as_is import Snapshot
+from controlplane.plan.dormancy import RUNNING, Dormancy
+from controlplane.plan.dump import WORKLOADS
+from controlplane.plan.stores import ControllersStore, KubeletStore, PlanDatabase
+from controlplane.scheduler.actor import Scheduler
+from controlplane.scheduler.core import Core
+from controlplane.scheduler.profile import Profile
+from controlplane.store.memory import MemoryStore
+from controlplane.store.protocol import Change, Store
+
+QUIET_S = 1800.0  # longer than any backoff, and than a permit plugin's usual wait
+# A run that writes more than this, and this for each object that there is, is going round in circles.
+WRITES_MAX, WRITES_PER_OBJECT_MAX = 5000, 100
+WRITES_PER_REPORT = 500
+BUDGETS = "disruption-controller"
+
+
+@attrs.frozen
+class Question:
+    manifests: Sequence[Manifest] = ()
+    without_nodes: str | None = None
+    config: Config = attrs.Factory(Config)
+    profiles: Sequence[Profile] = ()
+
+
+class Events(Recorder):
+    """Keeps the few that an answer needs, and stores none."""
+
+    def __init__(self) -> None:
+        self.preempted: dict[str, tuple[Json, str]] = {}  # by UID: the victim, and its preemptor's UID
+        self.no_scale_up: dict[str, str] = {}  # why, by UID
+
+    def record(self, obj: Json, component: str, reason: str, message: str, *, warning: bool = False) -> None:
+        if reason == "Preempted":
+            self.preempted[obj["metadata"]["uid"]] = obj, message.split()[3]
+        elif reason == "NotTriggerScaleUp":
+            self.no_scale_up[obj["metadata"]["uid"]] = message.partition(": ")[2]
+
+
+class Simulation:
+    """Once `run` has returned, its attributes are all that happened."""
+
+    core: Core
+
+    def __init__(self, snapshot: Snapshot, question: Question, report: Callable[[str], None]) -> None:
+        self.snapshot, self.events, self.dormancy = snapshot, Events(), Dormancy(snapshot)
+        self.settled = True
+        self.keys: dict[str, str] = {}  # of every pod that was written, by UID
+        self.evicted: dict[str, Json] = {}  # by UID: pods that lost their node, or that a taint drove off it
+        self.rejected: dict[str, Json] = {}  # by owner's UID, or its own: the last pod that a kubelet refused
+        self.budgets: list[Json] = []  # as they stood before any pod was lost
+        self._question, self._report = question, report
+        self._clock = trio.testing.MockClock(autojump_threshold=0)
+        self._writes, self._changed_at, self._scope = 0, 0.0, trio.CancelScope()
+
+        text, config = question.without_nodes, question.config
+        selector = None if text is None else changes.node_selector(text, snapshot)
+        nodes = snapshot.objects[kinds.NODE]
+        self.lost_nodes = {key for key in nodes if selector and selector.matches(labels_of(nodes[key]))}
+        groups, self.lost_groups = changes.room_to_grow(config.node_groups, snapshot, selector)
+        self._config = attrs.evolve(config, node_groups=groups, faults=Faults())
+        self.database = PlanDatabase(snapshot, self._now, config.feature_gates)
+        self.database.listeners += [self.dormancy.notice, self._notice]
+        self.applied = changes.apply_all(self.database, snapshot, question.manifests)
+
+    def run(self) -> None:
+        with seeded_task_order(0):
+            trio.run(self._run, clock=self._clock)
+
+    def _now(self) -> float:
+        return self.snapshot.now + self._clock.current_time()
+
+    def _has(self, kind: Kind) -> bool:
+        return bool(self.database.tables[kind.resource].objects)
+
+    async def _run(self) -> None:
+        store, budgets = MemoryStore(self.database), kinds.POD_DISRUPTION_BUDGET.resource
+        if any(map(_needs_counting, self.database.each(budgets))):
+            await self._settle(store, ["controllers"], [BUDGETS], 1)
+        self.budgets = list(self.database.each(budgets))
+        changes.remove_nodes(self.database, self.lost_nodes)
+        actors = ["scheduler", "binder", "kubelet", "controllers"]
+        actors += ["autoscaler"] if self._config.node_groups else []
+        await self._settle(store, actors, list(filter(self._has_work, RUNNING)), self._quiet_s())
+
+    def _has_work(self, controller: str) -> bool:
+        """Each one reads every pod, so leave out those whose kind neither exists nor can come to."""
+        own = RUNNING[controller]
+        if own == (kinds.POD,):
+            return bool(self.dormancy.retainted)
+        if own == (kinds.REPLICA_SET,):
+            own = kinds.REPLICA_SET, kinds.DEPLOYMENT
+        return len(own) == 0 or kinds.PERSISTENT_VOLUME in own or any(map(self._has, own))
+
+    def _quiet_s(self) -> float:
+        """How long the cluster can be still, and yet have more to do."""
+        scaler, groups = self._config.autoscaler, self._config.node_groups
+        workloads = (obj for kind in WORKLOADS for obj in self.database.each(kind.resource))
+        ready_s: int = max((obj["spec"].get("minReadySeconds", 0) for obj in workloads), default=0)
+        boots_s = sum(each.boot_time_s + scaler.max_node_provision_time_s for each in groups)
+        return QUIET_S + ready_s + boots_s + 2 * scaler.scan_interval_s
+
+    async def _settle(
+        self, store: MemoryStore, actors: Collection[str], controllers: Collection[str], quiet_s: float
+    ) -> None:
+        def wrap(name: str, context: Context, build: Builder) -> Actor:
+            context = attrs.evolve(context, recorder=self.events)
+            if name == "controllers":
+                context = attrs.evolve(context, store=cast(Store, ControllersStore(store)))
+                return Controllers(context, self._config, self.dormancy.catalog(controllers))
+            if name == "kubelet":
+                context = attrs.evolve(context, store=cast(Store, KubeletStore(store, self.snapshot)))
+            if isinstance(actor := build(context), Scheduler):
+                self.core = actor.core
+            return actor
+
+        cluster = Cluster(
+            store,
+            self._config,
+            Metrics(),
+            seed=0,
+            now=self._now,
+            actors=actors,
+            restart=False,
+            profiles=self._question.profiles,
+            wrap=wrap,
+        )
+        async with trio.open_nursery() as nursery:
+            await nursery.start(cluster.run)
+            self._changed_at, self._scope = trio.current_time(), nursery.cancel_scope
+            while trio.current_time() < (end := self._changed_at + quiet_s):
+                await trio.sleep_until(end)
+            nursery.cancel_scope.cancel()
+
+    def _notice(self, kind: Kind, change: Change) -> None:
+        obj, old = change.obj, change.old
+        # A status or a hint may be rewritten for ever, as when a group keeps failing to deliver.
+        if change.type != "MODIFIED" or dig(obj, "spec") != dig(old, "spec"):
+            self._changed_at = self._clock.current_time()
+        if kind is kinds.POD:
+            self._notice_pod(obj, old)
+        self._writes += 1
+        if self._writes % WRITES_PER_REPORT == 0:
+            objects = sum(len(self.database.tables[each.resource].objects) for each in (kinds.POD, kinds.NODE))
+            self._report(f"simulated {self._writes:,} changes, to {len(self.keys):,} pods")
+            if self._writes > WRITES_MAX + WRITES_PER_OBJECT_MAX * (objects + self._dumped_pods):
+                self.settled = False
+                self._scope.cancel()
+
+    @property
+    def _dumped_pods(self) -> int:
+        return len(self.snapshot.objects[kinds.POD])
+
+    def _notice_pod(self, pod: Json, old: Json | None) -> None:
+        uid = pod["metadata"]["uid"]
+        self.keys[uid] = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+        if not old or terminal(old) or terminating(old):
+            return
+        reason = condition_of(pod, "DisruptionTarget").get("reason")
+        if reason in (changes.NODE_GONE["reason"], "DeletionByTaintManager"):
+            self.evicted.setdefault(uid, old)
+        elif terminal(pod) and not terminating(pod):
+            # Its replacement would fare the same, for ever.
+            self.rejected[owner := controller_of(pod).get("uid", uid)] = pod
+            self.dormancy.retire(owner)
+
+
+def _needs_counting(budget: Json) -> bool:
+    status = budget.get("status", {})
+    counted = status.get("expectedPods") or status.get("currentHealthy") or status.get("disruptionsAllowed")
+    return not counted or status.get("observedGeneration", 1) < budget["metadata"]["generation"]

@@ -1,0 +1,131 @@
+"""The database of a plan, and the views of it that keep actors from rewriting what was dumped."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import Any, NoReturn
+
+from controlplane.autoscaler import marks
+from controlplane.controllers.children import annotations_of, terminating
+from controlplane.objects import kinds
+from controlplane.objects.errors import AlreadyExists, ApiError
+from controlplane.objects.gates import Gates
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, condition_of, controller_of, dig, key_of, make_key, replace_in
+from controlplane.plan.as_is import Snapshot, is_starting, untimed_pod
+from controlplane.plan.dump import STORED
+from controlplane.store.database import PLAIN, Database, Options
+from controlplane.store.memory import MemoryStore
+from controlplane.store.protocol import Change, Store
+
+SET_ASIDE = "unknown.controlplane.local"  # a scheduler that does not exist
+_CLASSES = (("priorityClassName", kinds.PRIORITY_CLASS), ("runtimeClassName", kinds.RUNTIME_CLASS))
+
+
+class PlanDatabase(Database):
+    def __init__(self, snapshot: Snapshot, now: Callable[[], float], gates: Gates) -> None:
+        super().__init__(now, Random("plan"), gates)
+        self.set_aside: dict[str, str] = {}  # why, by the UID of a pod that no scheduler will see
+        self.refused: dict[str, tuple[Json, ApiError]] = {}  # the last pod of each owner, unless it was made
+        for kind in STORED:
+            for obj in snapshot.objects[kind].values():
+                self.load(kind.resource, obj)
+
+    def create(self, kind: Kind, obj: Json, options: Options = PLAIN) -> Json:
+        if kind is kinds.NODE:  # A plan says which nodes are added, even if they are needed only for a time.
+            obj = replace_in(obj, "metadata", annotations={**annotations_of(obj), marks.DISABLED: "true"})
+        if kind is not kinds.POD or options.dry_run:
+            return super().create(kind, obj, options)
+        owner, (pod, why) = controller_of(obj).get("uid", ""), self._without_missing_classes(untimed_pod(obj))
+        try:
+            pod = super().create(kind, pod, options)
+        except ApiError as error:
+            rival = isinstance(error, AlreadyExists) and self.find(kind.resource, key_of(obj))
+            if not (rival and (terminating(rival) or controller_of(rival).get("uid") == owner)):
+                self.refused[owner] = obj, error
+            raise
+        self.refused.pop(owner, None)
+        if why:
+            self.set_aside[pod["metadata"]["uid"]] = why
+        self._free_claim_names(pod)
+        return pod
+
+    def _without_missing_classes(self, pod: Json) -> tuple[Json, str]:
+        """Admission would refuse the pod. But the class may well exist, so make it, and leave it undecided."""
+        why = ""
+        for field, kind in _CLASSES:
+            name = pod["spec"].get(field) if isinstance(pod.get("spec"), dict) else None
+            if name and isinstance(name, str) and not self.find(kind.resource, name):
+                why = f"its {kind.name} {name} is not in the dump"
+                dropped = dict.fromkeys((field, "priority", "preemptionPolicy", "overhead", "nodeName"))
+                pod = replace_in(pod, "spec", **dropped, schedulerName=SET_ASIDE)
+        return pod, why
+
+    def _free_claim_names(self, pod: Json) -> None:
+        """No garbage collector runs, so remove the ephemeral claims of an earlier pod of this name."""
+        meta, kind = pod["metadata"], kinds.PERSISTENT_VOLUME_CLAIM
+        for volume in pod["spec"].get("volumes", ()):
+            key = make_key(meta["namespace"], f"{meta['name']}-{volume['name']}")
+            claim = self.find(kind.resource, key) if "ephemeral" in volume else None
+            if claim and controller_of(claim).get("name") == meta["name"]:
+                self.delete(kind, key, {})
+                if self.find(kind.resource, key):
+                    self.patch(kind, key, {"metadata": {"finalizers": None}}, "application/merge-patch+json")
+
+
+class _Wrapper:
+    def __init__(self, store: MemoryStore) -> None:
+        self._store: Store = store
+        self._database = store.database
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
+
+
+class KubeletStore(_Wrapper):
+    """A dumped pod stays as ready, or as broken, as it was, until it is deleted.
+
+    The kubelet does not even list it, unless it must judge a pod that names the same node itself.
+    """
+
+    def __init__(self, store: MemoryStore, snapshot: Snapshot) -> None:
+        super().__init__(store)
+        pods = snapshot.objects[kinds.POD].values()
+        self._frozen = {p["metadata"]["uid"] for p in pods if "nodeName" in p["spec"] and not is_starting(p)}
+        dumped = {pod["metadata"]["uid"] for pod in pods}
+        self._named = {
+            dig(obj, "spec", "template", "spec", "nodeName") or obj["spec"].get("nodeName")
+            for kind in STORED
+            for obj in self._database.each(kind.resource)
+            if "spec" in obj and obj["metadata"]["uid"] not in dumped
+        }
+
+    def _is_frozen(self, pod: Json) -> bool:
+        return pod["metadata"]["uid"] in self._frozen and not terminating(pod)
+
+    def _shows(self, obj: Json) -> bool:
+        return not self._is_frozen(obj) or obj["spec"]["nodeName"] in self._named
+
+    async def list(self, kind: Kind, namespace: str = "") -> tuple[Sequence[Json], int]:
+        objects, version = await self._store.list(kind, namespace)
+        return list(filter(self._shows, objects)), version
+
+    async def watch(self, kind: Kind, since: int, deliver: Callable[[Change], None]) -> NoReturn:
+        await self._store.watch(kind, since, lambda each: deliver(each) if self._shows(each.obj) else None)
+
+    async def update(self, kind: Kind, obj: Json, subresource: str = "") -> Json:
+        return obj if self._is_frozen(obj) else await self._store.update(kind, obj, subresource)
+
+
+class ControllersStore(_Wrapper):
+    """A budget whose pods' owners are not in the dump keeps the counts that it came with."""
+
+    async def update(self, kind: Kind, obj: Json, subresource: str = "") -> Json:
+        if kind is kinds.POD_DISRUPTION_BUDGET and is_uncounted(obj):
+            stored = self._database.get(kind, key_of(obj))
+            if stored["status"].get("expectedPods"):
+                return stored
+        return await self._store.update(kind, obj, subresource)
+
+
+def is_uncounted(budget: Json) -> bool:
+    return condition_of(budget, "DisruptionAllowed").get("reason") == "SyncFailed"
