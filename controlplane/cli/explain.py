@@ -12,7 +12,7 @@ from controlplane.cli.plan import Progress, dump_options, load
 @click.command()
 @click.argument("pod", metavar="[NAMESPACE/]POD")
 @dump_options
-def explain(pod: str, dumps: tuple[str, ...], scheduler_config: Path | None, output: str) -> None:
+def explain(pod: str, dumps: tuple[str, ...], kubeconfig: Path | None, context: str | None, scheduler_config: Path | None, output: str) -> None:
     """Show what each node of a dump has against a pod, or how well it suits it."""
     gc.disable()  # Loading makes many objects and no cycles.
     from controlplane.plan import text
@@ -20,5 +20,5 @@ def explain(pod: str, dumps: tuple[str, ...], scheduler_config: Path | None, out
     from controlplane.scheduler.config import default_profiles, load_profiles
 
     profiles = load_profiles(scheduler_config) if scheduler_config else default_profiles()
-    result = explain_pod(load(dumps, Progress()), pod, profiles)
+    result = explain_pod(load(dumps, kubeconfig, context, Progress()), pod, profiles)
     click.echo(json.dumps(result.to_json()) if output == "json" else text.explanation_text(result))

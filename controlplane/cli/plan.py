@@ -4,7 +4,7 @@ import gc
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,8 @@ def dump_options(command: Callable[..., None]) -> Any:
     for option in (
         click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format."),
         click.option("--scheduler-config", type=FILE, help="A KubeSchedulerConfiguration.  [default: upstream's]"),
+        click.option("--context", metavar="NAME", help="Of --kubeconfig.  [default: its current one]"),
+        click.option("--kubeconfig", type=FILE, help="List a running cluster, in place of --cluster."),
         click.option(
             "--cluster",
             "dumps",
@@ -46,18 +48,25 @@ class Progress:
             click.echo(f"{now - self._began:.0f}s: {text}", err=True)
 
 
-def load(dumps: tuple[str, ...], progress: Progress) -> "Snapshot":
+def load(dumps: tuple[str, ...], kubeconfig: Path | None, context: str | None, progress: Progress) -> "Snapshot":
     from controlplane.cli import process
     from controlplane.objects import kinds
     from controlplane.objects.errors import InputError
     from controlplane.plan.as_is import Snapshot
     from controlplane.plan.dump import read_dump
-    from controlplane.plan.files import items_in
+    from controlplane.plan.files import Item, items_in
 
-    if not dumps:
-        raise click.UsageError("Missing option '--cluster'.")
-    process.set_up_logging(quiet=True)
-    snapshot = Snapshot(read_dump((item for name in dumps for item in items_in(name)), progress))
+    if bool(dumps) == bool(kubeconfig):
+        raise click.UsageError("Give either --cluster or --kubeconfig.")
+    if context and not kubeconfig:
+        raise click.UsageError("--context needs --kubeconfig.")
+    process.set_up_simulation()
+    items: Iterable[Item] = (item for name in dumps for item in items_in(name))
+    if kubeconfig:
+        from controlplane.plan.live import listed_items
+
+        items = listed_items(kubeconfig, context, progress)
+    snapshot = Snapshot(read_dump(items, progress))
     if kinds.NODE in snapshot.absent and any("nodeName" in p["spec"] for p in snapshot.objects[kinds.POD].values()):
         raise InputError("--cluster: the dump has pods that are on nodes, but no Nodes; dump those too")
     gc.freeze()
@@ -80,6 +89,8 @@ def load(dumps: tuple[str, ...], progress: Progress) -> "Snapshot":
 @click.option("--config", type=FILE, help="The node groups that may grow.  [default: none]")
 def plan(
     dumps: tuple[str, ...],
+    kubeconfig: Path | None,
+    context: str | None,
     scheduler_config: Path | None,
     output: str,
     manifests: tuple[str, ...],
@@ -107,7 +118,7 @@ def plan(
         load_profiles(scheduler_config) if scheduler_config else (),
     )
     progress = Progress()
-    result = outcome.plan(load(dumps, progress), question, progress)
+    result = outcome.plan(load(dumps, kubeconfig, context, progress), question, progress)
     click.echo(json.dumps(result.to_json()) if output == "json" else text.plan_text(result))
     gc.freeze()  # The interpreter's last collection would walk the whole cluster.
     sys.exit(result.exit_code)

@@ -32,8 +32,8 @@ STORED = tuple(
     ))
 )  # fmt: skip
 # No actor reads these two. The plan does.
-POD_AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
-QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
+POD_AUTOSCALER = kinds.HORIZONTAL_POD_AUTOSCALER
+QUOTA = next(kind for kind in kinds.BUILT_IN if kind.name == "ResourceQuota")
 KINDS = (*STORED, POD_AUTOSCALER, QUOTA)
 TOKEN_VOLUME = "kube-api-access-"
 ITEMS_PER_REPORT = 2000
