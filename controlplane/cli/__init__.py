@@ -7,6 +7,8 @@ import click
 
 from controlplane import __version__
 from controlplane.cli.attach import attach
+from controlplane.cli.explain import explain
+from controlplane.cli.plan import plan
 from controlplane.cli.serve import serve
 from controlplane.cli.soak import soak
 
@@ -38,3 +40,5 @@ def main() -> None:
 main.add_command(serve)
 main.add_command(attach)
 main.add_command(soak)
+main.add_command(plan)
+main.add_command(explain)

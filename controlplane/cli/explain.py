@@ -12,7 +12,14 @@ from controlplane.cli.plan import Progress, dump_options, load
 @click.command()
 @click.argument("pod", metavar="[NAMESPACE/]POD")
 @dump_options
-def explain(pod: str, dumps: tuple[str, ...], kubeconfig: Path | None, context: str | None, scheduler_config: Path | None, output: str) -> None:
+def explain(
+    pod: str,
+    dumps: tuple[str, ...],
+    kubeconfig: Path | None,
+    context: str | None,
+    scheduler_config: Path | None,
+    output: str,
+) -> None:
     """Show what each node of a dump has against a pod, or how well it suits it."""
     gc.disable()  # Loading makes many objects and no cycles.
     from controlplane.plan import text

@@ -20,8 +20,12 @@ PROGRESS_EVERY_S = 5.0
 
 def dump_options(command: Callable[..., None]) -> Any:
     for option in (
-        click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format."),
-        click.option("--scheduler-config", type=FILE, help="A KubeSchedulerConfiguration.  [default: upstream's]"),
+        click.option(
+            "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format."
+        ),
+        click.option(
+            "--scheduler-config", type=FILE, help="A KubeSchedulerConfiguration.  [default: upstream's]"
+        ),
         click.option("--context", metavar="NAME", help="Of --kubeconfig.  [default: its current one]"),
         click.option("--kubeconfig", type=FILE, help="List a running cluster, in place of --cluster."),
         click.option(
@@ -48,7 +52,9 @@ class Progress:
             click.echo(f"{now - self._began:.0f}s: {text}", err=True)
 
 
-def load(dumps: tuple[str, ...], kubeconfig: Path | None, context: str | None, progress: Progress) -> "Snapshot":
+def load(
+    dumps: tuple[str, ...], kubeconfig: Path | None, context: str | None, progress: Progress
+) -> "Snapshot":
     from controlplane.cli import process
     from controlplane.objects import kinds
     from controlplane.objects.errors import InputError
@@ -67,7 +73,9 @@ def load(dumps: tuple[str, ...], kubeconfig: Path | None, context: str | None, p
 
         items = listed_items(kubeconfig, context, progress)
     snapshot = Snapshot(read_dump(items, progress))
-    if kinds.NODE in snapshot.absent and any("nodeName" in p["spec"] for p in snapshot.objects[kinds.POD].values()):
+    if kinds.NODE in snapshot.absent and any(
+        "nodeName" in p["spec"] for p in snapshot.objects[kinds.POD].values()
+    ):
         raise InputError("--cluster: the dump has pods that are on nodes, but no Nodes; dump those too")
     gc.freeze()
     gc.set_threshold(*process.GC_THRESHOLDS)

@@ -18,7 +18,17 @@ from controlplane.objects.annotations import KUBELET, KUBELET_STOPPED
 from controlplane.objects.conform import Findings, conform
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import EMPTY, Json, condition_of, controller_of, dig, key_of, make_key, replace, replace_in
+from controlplane.objects.meta import (
+    EMPTY,
+    Json,
+    condition_of,
+    controller_of,
+    dig,
+    key_of,
+    make_key,
+    replace,
+    replace_in,
+)
 from controlplane.objects.rules.cluster import NAME_LABEL
 from controlplane.objects.rules.pods import SCRIPT_PREFIX
 from controlplane.objects.rules.workloads import TEMPLATE_GENERATION
@@ -87,7 +97,9 @@ class Snapshot:
         return obj
 
     def _imply(self, kind: Kind, metadata: Json, **body: Any) -> Json:
-        obj = self._add(kind, {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **body})
+        obj = self._add(
+            kind, {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **body}
+        )
         self._link(kind, obj)
         return obj
 
@@ -116,7 +128,9 @@ class Snapshot:
             spec = pod["spec"]
             if (name := spec.get("priorityClassName")) and name not in classes and "priority" in spec:
                 policy = spec.get("preemptionPolicy", "PreemptLowerPriority")
-                self._imply(kinds.PRIORITY_CLASS, {"name": name}, value=spec["priority"], preemptionPolicy=policy)
+                self._imply(
+                    kinds.PRIORITY_CLASS, {"name": name}, value=spec["priority"], preemptionPolicy=policy
+                )
 
     def _node(self, node: Json) -> Json:
         """No provider owns it, so none removes it. If it is not ready, no kubelet revives it."""
@@ -126,13 +140,17 @@ class Snapshot:
             taints = node["spec"].get("taints", [])
             if not any(each["key"] in _UNREADY_TAINTS.values() for each in taints):
                 node = replace_in(node, "spec", taints=[*taints, {"key": taint, "effect": "NoSchedule"}])
-            node = replace_in(node, "metadata", annotations={**annotations_of(node), KUBELET: KUBELET_STOPPED})
+            node = replace_in(
+                node, "metadata", annotations={**annotations_of(node), KUBELET: KUBELET_STOPPED}
+            )
         return node
 
     def _pod(self, pod: Json) -> Json:
         """Fill in what a server and a kubelet would have, for a dump that was typed."""
         pod, spec, status = untimed_pod(pod), pod["spec"], pod["status"]
-        if "priority" not in spec and (class_ := self.objects[kinds.PRIORITY_CLASS].get(spec.get("priorityClassName"))):
+        if "priority" not in spec and (
+            class_ := self.objects[kinds.PRIORITY_CLASS].get(spec.get("priorityClassName"))
+        ):
             policy = spec.get("preemptionPolicy") or class_.get("preemptionPolicy")
             pod = replace_in(pod, "spec", priority=class_["value"], preemptionPolicy=policy)
         phase = status.get("phase") or ("Running" if "nodeName" in spec else "Pending")
@@ -159,11 +177,18 @@ class Snapshot:
                 continue
             pods, selector = [self.objects[kind][key] for key in keys], deployment["spec"]["selector"]
             template = {"metadata": {"labels": labels_of(pod)}, "spec": replace(pod["spec"], nodeName=None)}
-            metadata = {"namespace": namespace, "name": reference["name"], "uid": uid, "labels": labels_of(pod)}
+            metadata = {
+                "namespace": namespace,
+                "name": reference["name"],
+                "uid": uid,
+                "labels": labels_of(pod),
+            }
             metadata |= {"creationTimestamp": min(map(by_age, pods))[0]}
             spec = {
                 "replicas": sum(map(active, pods)),
-                "selector": replace(selector, matchLabels={**selector.get("matchLabels", EMPTY), HASH: digest}),
+                "selector": replace(
+                    selector, matchLabels={**selector.get("matchLabels", EMPTY), HASH: digest}
+                ),
                 "template": template,
             }
             metadata["ownerReferences"] = [reference_to(deployment)]
@@ -178,13 +203,15 @@ class Snapshot:
                 each["status"] = {**each["status"], "availableReplicas": sum(map(ready, pods))}
 
         def with_template(replica_set: Json) -> Json:
-            labels = replace(labels_of(template), **{HASH: labels_of(replica_set["spec"]["template"]).get(HASH)})
+            labels = replace(
+                labels_of(template), **{HASH: labels_of(replica_set["spec"]["template"]).get(HASH)}
+            )
             return replace(replica_set["spec"], template=replace_in(template, "metadata", labels=labels))
 
-        if sets and observed(deployment) and not deployment["spec"].get("paused"):
-            if all(each["spec"] != with_template(each) for each in sets):
-                newest = max(sets, key=lambda each: (noted(each, REVISION) or 0, by_age(each)))
-                newest["spec"] = with_template(newest)
+        acted_on = sets and observed(deployment) and not deployment["spec"].get("paused")
+        if acted_on and all(each["spec"] != with_template(each) for each in sets):
+            newest = max(sets, key=lambda each: (noted(each, REVISION) or 0, by_age(each)))
+            newest["spec"] = with_template(newest)
 
     def _align_revisions(self, kind: Kind, owner: Json) -> None:
         """Likewise its newest revision has its template. If none was dumped, the pods tell its name."""

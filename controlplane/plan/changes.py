@@ -121,7 +121,9 @@ def _namespaces_for(database: Database, manifests: list[Manifest]) -> Iterator[M
             yield Manifest({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}, each.place)
 
 
-def _keep_replicas(database: Database, snapshot: Snapshot, kind: Kind, key: str, scaler: Json) -> Iterator[str]:
+def _keep_replicas(
+    database: Database, snapshot: Snapshot, kind: Kind, key: str, scaler: Json
+) -> Iterator[str]:
     """The load has not changed, so the HorizontalPodAutoscaler will want as many pods as it did."""
     live = database.find(kind.resource, key) if kind in STORED else None
     if not (live and (asked := dig(live, "spec", "replicas"))):  # At zero, it does nothing.
@@ -130,7 +132,7 @@ def _keep_replicas(database: Database, snapshot: Snapshot, kind: Kind, key: str,
     count = max(min(max(asked, had), scaler["spec"]["maxReplicas"]), scaler["spec"].get("minReplicas", 1), 1)
     if count != asked:
         database.update(kind, key, replace_in(live, "spec", replicas=count))
-        yield f"{kind.name} {key} is planned at {count} replicas, not {asked}: a HorizontalPodAutoscaler sets them."
+        yield f"{kind.name} {key} has {count} replicas, not {asked}, for its HorizontalPodAutoscaler."
 
 
 def _require_few_pods(database: Database, snapshot: Snapshot, manifests: list[Manifest]) -> None:
@@ -169,7 +171,9 @@ def remove_nodes(database: Database, names: set[str]) -> None:
         if pod["spec"].get("nodeName") in names:
             if not terminal(pod):
                 failed = with_condition(pod, NODE_GONE, timestamp(database.now()))
-                database.update(kinds.POD, key_of(pod), replace_in(failed, "status", phase="Failed"), "status")
+                database.update(
+                    kinds.POD, key_of(pod), replace_in(failed, "status", phase="Failed"), "status"
+                )
             database.delete(kinds.POD, key_of(pod), {"gracePeriodSeconds": 0})
 
 

@@ -127,7 +127,10 @@ class Dormancy:
             for kind in WORKLOADS
             for obj in self._snapshot.objects[kind].values()
             if self._dumped_pods(kind, obj)
-            < max(dig(obj, "status", name, default=0) for name in ("replicas", "currentNumberScheduled", "active"))
+            < max(
+                dig(obj, "status", name, default=0)
+                for name in ("replicas", "currentNumberScheduled", "active")
+            )
             and not (kind is kinds.REPLICA_SET and self._snapshot.owner_of(obj))
         ]
 

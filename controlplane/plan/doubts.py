@@ -19,7 +19,7 @@ from controlplane.objects.views import Pod
 from controlplane.plan.as_is import Snapshot
 from controlplane.plan.dump import QUOTA, WORKLOADS, kind_of
 from controlplane.plan.stores import PlanDatabase
-from controlplane.scheduler.plugins.fit import _human as human
+from controlplane.scheduler.plugins.fit import human
 from controlplane.scheduler.storage import claims_of
 from controlplane.store.database import Options
 
@@ -93,9 +93,9 @@ class Doubts:
                 return f"{kind.name} {key} has pods in the dump but is not in it, so its rollout is not known"
             return ""
         owners = self._snapshot.children(kinds.REPLICA_SET, dumped) if kind is kinds.DEPLOYMENT else [dumped]
-        if kind is kinds.STATEFUL_SET and kinds.PERSISTENT_VOLUME_CLAIM in self._snapshot.absent:
-            if dumped["spec"].get("volumeClaimTemplates") and self._snapshot.children(kinds.POD, dumped):
-                return "the dump has no PersistentVolumeClaims, so where its volumes are is not known"
+        claims = dumped["spec"].get("volumeClaimTemplates") and self._snapshot.children(kinds.POD, dumped)
+        if claims and kinds.PERSISTENT_VOLUME_CLAIM in self._snapshot.absent:
+            return "the dump has no PersistentVolumeClaims, so where its volumes are is not known"
         return next(filter(None, map(self._mutation, owners)), "")
 
     @functools.cached_property

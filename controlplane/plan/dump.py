@@ -150,7 +150,9 @@ class _Reader:
             if kind := kind_of(obj):
                 self._keep(kind, self._conformed(kind, obj, found.place), found.place)
             elif is_misspelt(obj):
-                raise InputError(f"{found.place}: kind: {quote(obj['apiVersion'])} has no {quote(obj['kind'])}")
+                raise InputError(
+                    f"{found.place}: kind: {quote(obj['apiVersion'])} has no {quote(obj['kind'])}"
+                )
             else:
                 self.dump.skipped[obj["kind"]] += 1
 
@@ -179,7 +181,9 @@ class _Reader:
         family = f"{meta['namespace']}/{meta.get('generateName')}"
         written, sibling = self._siblings.get(family, ({}, {}))
         if isinstance(spec, dict):
-            same = {name: sibling["spec"].get(name) for name, part in written.items() if spec.get(name) == part}
+            same = {
+                name: sibling["spec"].get(name) for name, part in written.items() if spec.get(name) == part
+            }
             pod = {**pod, "spec": spec | same}
         pod = conform(kinds.POD, pod, sibling, findings)
         self._siblings[family] = spec or {}, pod

@@ -44,7 +44,8 @@ class Explanation:
             "boundTo": self.pod.node or None,
             "unknown": self.unknown or None,
             "smallestChange": remedy and {"node": remedy.node, "edits": [e.text for e in remedy.edits]},
-            "preemption": preemption and {"node": preemption.node, "victims": [v.key for v in preemption.victims]},
+            "preemption": preemption
+            and {"node": preemption.node, "victims": [v.key for v in preemption.victims]},
         }
 
 
@@ -105,7 +106,10 @@ def _look_for_room(result: Explanation, pipeline: Pipeline, table: Table) -> Non
     remedies = [remedy(pipeline, pod, table, name) for name in list(tried)[:NODES_TRIED_MAX]]
     costs = {each.node: each.cost for each in remedies if each}
     result.remedy = min(filter(None, remedies), key=lambda each: (each.cost, each.node), default=None)
-    result.nearest = sorted(ranked, key=lambda each: (each.name not in costs, costs.get(each.name, 0), each.name in costs and each.name))
+    result.nearest = sorted(
+        ranked,
+        key=lambda each: (each.name not in costs, costs.get(each.name, 0), each.name in costs and each.name),
+    )
     if not (pod.node or pod.spec.gated):
         outcome = _finish(decide(pipeline, pod, table, pod.nominated, False, Random(0)))
         result.preemption = outcome.candidate if isinstance(outcome, Failure) else None

@@ -155,12 +155,16 @@ def _yaml_lists(data: bytes, source: str) -> list[tuple[Any, Iterator[Item]]]:
             _require_one_page(document.value.get("metadata"), place)
         return (Item(each.obj, each.place, {}) for each in objects_in(document.value, place))
 
-    return [(each.value.get("kind") if isinstance(each.value, dict) else "", items(each)) for each in documents]
+    return [
+        (each.value.get("kind") if isinstance(each.value, dict) else "", items(each)) for each in documents
+    ]
 
 
 def _require_one_page(metadata: Any, place: str) -> None:
     if isinstance(metadata, dict) and (token := metadata.get("continue")):
-        raise InputError(f"{place}: {CUT_SHORT}: it is one page of a list; metadata.continue is {quote(token)}")
+        raise InputError(
+            f"{place}: {CUT_SHORT}: it is one page of a list; metadata.continue is {quote(token)}"
+        )
 
 
 def _require_last_list(kinds: list[Any], source: str) -> None:

@@ -89,7 +89,9 @@ class Outcome:
         }
 
 
-def plan(snapshot: Snapshot, question: Question, report: Callable[[str], None] = lambda text: None) -> Outcome:
+def plan(
+    snapshot: Snapshot, question: Question, report: Callable[[str], None] = lambda text: None
+) -> Outcome:
     """Raises InputError."""
     simulation = Simulation(snapshot, question, report)
     simulation.run()
@@ -118,7 +120,11 @@ class _Reading:
             if active(raw) and not dig(self._dumped, uid, "spec", "nodeName"):
                 self._judge_new(self._views.pod(raw), out)
         for uid, raw in self._dumped.items():
-            if active(raw) and "nodeName" in raw["spec"] and not (uid in self._now and active(self._now[uid])):
+            if (
+                active(raw)
+                and "nodeName" in raw["spec"]
+                and not (uid in self._now and active(self._now[uid]))
+            ):
                 self._judge_gone(self._views.pod(raw), out)
         self._judge_unmade(out)
         for fates in (out.placed, out.pending, out.preempted, out.lost, out.unknown, out.removed):
@@ -159,7 +165,9 @@ class _Reading:
             if feasible.any():  # A permit plugin or a volume holds it back.
                 said: str = condition_of(pod.raw, "PodScheduled").get("message", "it waits to be bound")
                 return said
-            self._reasons[likeness] = diagnose(pipeline, refusals, self._table.present).message.removesuffix(".")
+            self._reasons[likeness] = diagnose(pipeline, refusals, self._table.present).message.removesuffix(
+                "."
+            )
         return self._reasons[likeness]
 
     def _judge_gone(self, pod: Pod, out: Outcome) -> None:
@@ -243,16 +251,22 @@ class _Reading:
                 updated = status.get("updatedReplicas", status.get("updatedNumberScheduled", 0))
                 rolls = kind in (kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.DAEMON_SET)
                 if rolls and updated < wanted and self._run.dormancy.is_awake(kind, key_of(obj)):
-                    yield f"{kind.name} {key_of(obj)} stops with {updated} of {wanted} pods made from its template."
+                    yield f"{kind.name} {key_of(obj)} stalls with {updated} of {wanted} up-to-date pods."
 
     def _caveats(self) -> Iterator[str]:
         dump, nodes = self._snapshot.dump, self._snapshot.objects[kinds.NODE]
         named = {pod["spec"].get("nodeName", "") for pod in self._dumped.values() if not terminal(pod)}
         for text, names in (
             ("These node groups match --without-nodes, so they do not grow", self._run.lost_groups),
-            ("Some pods of these are not in the dump, so free room may be less", self._run.dormancy.short_of_pods()),
+            (
+                "Some pods of these are not in the dump, so free room may be less",
+                self._run.dormancy.short_of_pods(),
+            ),
             ("Some pods are on nodes that are not in the dump", sorted(named - nodes.keys() - {""})),
-            ("These budgets could not be counted, so they allow nothing", map(key_of, filter(is_uncounted, self._run.budgets))),
+            (
+                "These budgets could not be counted, so they allow nothing",
+                map(key_of, filter(is_uncounted, self._run.budgets)),
+            ),
             ("Fields that Kubernetes 1.34 lacks were ignored", sorted(dump.unknown_fields)),
             ("Kubernetes 1.34 would not have stored", sorted(dump.faults)),
         ):

@@ -9,7 +9,7 @@ from controlplane.autoscaler.view import NOT_READY_TAINTS, is_daemon
 from controlplane.objects.placement import Toleration, untolerated
 from controlplane.objects.selectors import Selector
 from controlplane.objects.views import Node, Pod, PodSpec
-from controlplane.scheduler.plugins.fit import _human as human
+from controlplane.scheduler.plugins.fit import human
 from controlplane.scheduler.plugins.taints import CORDON, REPELLING
 from controlplane.scheduler.profile import Pipeline
 from controlplane.scheduler.table import Table
@@ -79,7 +79,9 @@ def _node_edits(spec: PodSpec, node: Node) -> Iterator[Edit]:
         return attrs.evolve(node, taints=tuple(each for each in node.taints if each.key not in keys))
 
     if node.unschedulable or CORDON in node.taints:
-        yield Edit("uncordon the node", 1, node=lambda n: attrs.evolve(untainted(n, CORDON.key), unschedulable=False))
+        yield Edit(
+            "uncordon the node", 1, node=lambda n: attrs.evolve(untainted(n, CORDON.key), unschedulable=False)
+        )
     if any(taint.key in NOT_READY_TAINTS for taint in node.taints):
         yield Edit("make the node Ready", 3, node=lambda n: untainted(n, *NOT_READY_TAINTS))
     for taint in untolerated(node.taints, spec.tolerations, *REPELLING):
@@ -108,14 +110,20 @@ def _rule_edits(spec: PodSpec, node: Node) -> Iterator[Edit]:
         yield Edit(f"drop {each.key} from its nodeSelector", 1, unselected(each.key))
     if spec.node_affinity.required is not None:
         pinned = any(term.fields.requirements for term in spec.node_affinity.required)
-        yield Edit("drop its required node affinity", 10 if pinned else 1, lambda s: affinity(s, required=None))
+        yield Edit(
+            "drop its required node affinity", 10 if pinned else 1, lambda s: affinity(s, required=None)
+        )
     for term in spec.pod_terms:
         if not term.weight:
             what = "affinity" if term.attracts else "anti-affinity"
-            yield Edit(f"make its pod {what} over {term.topology_key} preferred", 1, without("pod_terms", term))
+            yield Edit(
+                f"make its pod {what} over {term.topology_key} preferred", 1, without("pod_terms", term)
+            )
     for spread in spec.spreads:
         if spread.hard:
-            yield Edit(f"make its spread over {spread.topology_key} ScheduleAnyway", 1, without("spreads", spread))
+            yield Edit(
+                f"make its spread over {spread.topology_key} ScheduleAnyway", 1, without("spreads", spread)
+            )
     for port in spec.ports:
         yield Edit(f"give up the host port {port.port}/{port.protocol}", 1, without("ports", port))
 

@@ -35,6 +35,7 @@ QUIET_S = 1800.0  # longer than any backoff, and than a permit plugin's usual wa
 # A run that writes more than this, and this for each object that there is, is going round in circles.
 WRITES_MAX, WRITES_PER_OBJECT_MAX = 5000, 100
 WRITES_PER_REPORT = 500
+HEAD_START_S = 30.5  # longer than the scheduler's backoff
 BUDGETS = "disruption-controller"
 
 
@@ -58,6 +59,18 @@ class Events(Recorder):
             self.preempted[obj["metadata"]["uid"]] = obj, message.split()[3]
         elif reason == "NotTriggerScaleUp":
             self.no_scale_up[obj["metadata"]["uid"]] = message.partition(": ")[2]
+
+
+@attrs.frozen
+class _Late:
+    """A rollout here takes no time. An autoscaler that looked in the midst of it would buy nodes in vain."""
+
+    _actor: Actor
+
+    async def run(self, task_status: trio.TaskStatus[None]) -> None:
+        task_status.started()
+        await trio.sleep(HEAD_START_S)
+        await self._actor.run(trio.TASK_STATUS_IGNORED)
 
 
 class Simulation:
@@ -133,6 +146,8 @@ class Simulation:
                 return Controllers(context, self._config, self.dormancy.catalog(controllers))
             if name == "kubelet":
                 context = attrs.evolve(context, store=cast(Store, KubeletStore(store, self.snapshot)))
+            if name == "autoscaler":
+                return _Late(build(context))
             if isinstance(actor := build(context), Scheduler):
                 self.core = actor.core
             return actor
@@ -164,7 +179,9 @@ class Simulation:
             self._notice_pod(obj, old)
         self._writes += 1
         if self._writes % WRITES_PER_REPORT == 0:
-            objects = sum(len(self.database.tables[each.resource].objects) for each in (kinds.POD, kinds.NODE))
+            objects = sum(
+                len(self.database.tables[each.resource].objects) for each in (kinds.POD, kinds.NODE)
+            )
             self._report(f"simulated {self._writes:,} changes, to {len(self.keys):,} pods")
             if self._writes > WRITES_MAX + WRITES_PER_OBJECT_MAX * (objects + self._dumped_pods):
                 self.settled = False

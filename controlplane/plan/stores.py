@@ -50,7 +50,7 @@ class PlanDatabase(Database):
         return pod
 
     def _without_missing_classes(self, pod: Json) -> tuple[Json, str]:
-        """Admission would refuse the pod. But the class may well exist, so make it, and leave it undecided."""
+        """Admission would refuse the pod. But the class may well exist, so make the pod and set it aside."""
         why = ""
         for field, kind in _CLASSES:
             name = pod["spec"].get(field) if isinstance(pod.get("spec"), dict) else None

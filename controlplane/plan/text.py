@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from controlplane.plan.explanation import Explanation
 from controlplane.plan.outcome import Capacity, Fate, Outcome, some
 from controlplane.scheduler.explain import Verdict
-from controlplane.scheduler.plugins.fit import _human as human
+from controlplane.scheduler.plugins.fit import human
 
 ROWS_MAX = 30
 BEST_MAX = 5
@@ -16,7 +16,10 @@ LINE_CHARS_MAX = 1000
 
 
 def plan_text(outcome: Outcome) -> str:
-    broken = [f"{e.name} loses {_count(e.loses, 'healthy pod')}, and allows {e.allows}" for e in outcome.broken_budgets]
+    broken = [
+        f"{e.name} loses {_count(e.loses, 'healthy pod')}, and allows {e.allows}"
+        for e in outcome.broken_budgets
+    ]
     skipped = some((f"{count:,} {kind}" for kind, count in sorted(outcome.skipped.items())), 6)
     return _joined(
         _workloads(outcome),
@@ -33,17 +36,24 @@ def plan_text(outcome: Outcome) -> str:
 
 
 def _workloads(outcome: Outcome) -> list[str]:
-    columns = {name: getattr(outcome, name) for name in ("placed", "pending", "unknown", "preempted", "lost", "removed")}
+    columns = {
+        name: getattr(outcome, name)
+        for name in ("placed", "pending", "unknown", "preempted", "lost", "removed")
+    }
     counts = {name: Counter(each.workload for each in fates) for name, fates in columns.items() if fates}
     nodes: dict[str, Counter[str]] = defaultdict(Counter)
     for each in outcome.placed:
         nodes[each.workload][each.detail] += 1
-    troubled = {each.workload for each in (*outcome.pending, *outcome.unknown, *outcome.preempted, *outcome.lost)}
+    troubled = {
+        each.workload for each in (*outcome.pending, *outcome.unknown, *outcome.preempted, *outcome.lost)
+    }
     names = sorted({name for each in counts.values() for name in each}, key=lambda n: (n not in troubled, n))
     rows = [["WORKLOAD", *map(str.upper, counts), "NODES" if nodes else ""]]
     for name in names:
         where = (node if n == 1 else f"{node} ({n})" for node, n in sorted(nodes.get(name, {}).items()))
-        rows.append([name, *(f"{each[name]:,}" if each[name] else "-" for each in counts.values()), some(where)])
+        rows.append(
+            [name, *(f"{each[name]:,}" if each[name] else "-" for each in counts.values()), some(where)]
+        )
     return _cut(_table(rows)) if names else []
 
 
@@ -61,7 +71,9 @@ def _who(fates: Sequence[Fate]) -> str:
     by_workload: dict[str, list[str]] = defaultdict(list)
     for each in fates:
         by_workload[each.workload].append(each.pod)
-    return some(pods[0] if len(pods) == 1 else f"{len(pods):,} pods of {name}" for name, pods in by_workload.items())
+    return some(
+        pods[0] if len(pods) == 1 else f"{len(pods):,} pods of {name}" for name, pods in by_workload.items()
+    )
 
 
 def _preemptions(fates: Sequence[Fate]) -> list[str]:
@@ -78,7 +90,9 @@ def _capacity(before: Capacity, after: Capacity) -> Iterator[list[str]]:
         return f"{human(name, used)} of {human(name, total)}" + (f" ({used / total:.0%})" if total else "")
 
     yield ["REQUESTED", "BEFORE", "AFTER"]
-    for name in dict.fromkeys(("cpu", "memory", *sorted((before.requested + after.requested).keys() - {"pods"}), "pods")):
+    for name in dict.fromkeys(
+        ("cpu", "memory", *sorted((before.requested + after.requested).keys() - {"pods"}), "pods")
+    ):
         yield [name, cell(before, name), cell(after, name)]
     yield ["nodes", f"{before.nodes:,}", f"{after.nodes:,}"]
 
@@ -103,12 +117,16 @@ def explanation_text(result: Explanation) -> str:
         head.append(f"No scheduler tries it until its scheduling gates are removed: {gates}.")
     if pod.terminal or pod.terminating:
         head.append("It has finished." if pod.terminal else "It is being deleted.")
-    misses = result.nearest[:MISSES_MAX] + [e for e in verdicts if e.name == pod.node and e.rejections and fitting]
+    misses = result.nearest[:MISSES_MAX] + [
+        e for e in verdicts if e.name == pod.node and e.rejections and fitting
+    ]
     return _joined(
         head,
         _cut(_table(_rejections(verdicts))),
         _table(_scores(fitting, pod.node)),
-        _section("Its own node would now refuse it" if fitting else "Nearest misses", _table(_misses(misses))),
+        _section(
+            "Its own node would now refuse it" if fitting else "Nearest misses", _table(_misses(misses))
+        ),
         _advice(result) if verdicts and not fitting else [],
     )
 
@@ -141,7 +159,7 @@ def _misses(verdicts: Sequence[Verdict]) -> Iterator[list[str]]:
 
 def _advice(result: Explanation) -> Iterator[str]:
     if found := result.preemption:
-        yield f"The scheduler can make room on {found.node} by preempting {some(e.key for e in found.victims)}."
+        yield f"It can get room on {found.node} by preempting {some(e.key for e in found.victims)}."
     if remedy := result.remedy:
         yield f"Smallest change, tried and found to fit on {remedy.node}:"
         yield from _cut([f"  {edit.text}" for edit in remedy.edits])

@@ -170,11 +170,11 @@ def _capacity(table: Table, name: str) -> tuple[Vector, Vector, Vector]:
 
 
 def _shortfall(name: str, wanted: int, free: Vector, total: Vector, row: int) -> str:
-    wants, has, of = (_human(name, amount) for amount in (wanted, max(int(free[row]), 0), int(total[row])))
+    wants, has, of = (human(name, amount) for amount in (wanted, max(int(free[row]), 0), int(total[row])))
     return f"wants {wants} {name}, {has} of {of} free"
 
 
-def _human(name: str, amount: int) -> str:
+def human(name: str, amount: int) -> str:
     if name == "cpu":
         return f"{amount / 1000:.12g}"
     if "/" not in name and name != "pods":  # Bytes.
