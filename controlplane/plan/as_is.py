@@ -14,7 +14,14 @@ from controlplane.controllers.pods import active, ready
 from controlplane.controllers.revisions import REVISION_HASH, template_of
 from controlplane.controllers.rollout import REVISION, noted
 from controlplane.objects import kinds, quantity
-from controlplane.objects.annotations import KUBELET, KUBELET_STOPPED
+from controlplane.objects.annotations import (
+    EXIT_CODE,
+    KUBELET,
+    KUBELET_STOPPED,
+    RUN_FOR,
+    START_DELAY,
+    STOP_DELAY,
+)
 from controlplane.objects.conform import Findings, conform
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
@@ -30,7 +37,6 @@ from controlplane.objects.meta import (
     replace_in,
 )
 from controlplane.objects.rules.cluster import NAME_LABEL
-from controlplane.objects.rules.pods import SCRIPT_PREFIX
 from controlplane.objects.rules.workloads import TEMPLATE_GENERATION
 from controlplane.objects.storage import BIND_COMPLETED
 from controlplane.objects.times import parse_timestamp
@@ -39,6 +45,7 @@ from controlplane.plan.dump import STORED, Dump, kind_of
 UNDATED = "2025-01-01T00:00:00Z"  # the age of an object that gives none
 LATEST = "9000-01-01T00:00:00Z"  # The clock must have room to run.
 STARTING = ("ContainerCreating", "PodInitializing")
+SCRIPTS = (START_DELAY, RUN_FOR, EXIT_CODE, STOP_DELAY)
 _UNREADY_TAINTS = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.io/unreachable"}
 
 
@@ -265,7 +272,7 @@ def is_starting(pod: Json) -> bool:
 def untimed_pod(pod: Json) -> Json:
     """In a plan, a pod runs until something removes it: it has no script and no deadline."""
     annotations = annotations_of(pod)
-    if scripts := [key for key in annotations if key.startswith(SCRIPT_PREFIX)]:
+    if scripts := [key for key in annotations if key.startswith(SCRIPTS)]:
         pod = replace_in(pod, "metadata", annotations=replace(annotations, **dict.fromkeys(scripts)))
     return untimed_job(pod)
 
