@@ -1,7 +1,6 @@
 """Mutants. Each puts one mistake from Kubernetes' history back, to show that the soak finds it."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -9,7 +8,6 @@ from unittest import mock
 import attrs
 import trio
 
-from controlplane.autoscaler import actor as autoscaler_actor
 from controlplane.autoscaler import marks
 from controlplane.autoscaler.removal import Remover
 from controlplane.autoscaler.view import View
@@ -18,7 +16,7 @@ from controlplane.controllers.pod_gc import PodGc
 from controlplane.kubelet.actor import Kubelet
 from controlplane.kubelet.cache import PodCache
 from controlplane.objects.errors import Unknown
-from controlplane.objects.meta import condition_of, dig, key_of
+from controlplane.objects.meta import condition_of, dig
 from controlplane.objects.rules import pods
 from controlplane.scheduler.actor import Scheduler
 from controlplane.scheduler.cache import Cache
@@ -102,7 +100,7 @@ def _(original: Override, self: Core, assumption: Any, now: float) -> None:
     def expire() -> None:
         request = assumption.request
         if request.in_doubt and not request.closed:
-            self.remove_pod(request.pod.uid)
+            self._unassume(request.pod.uid, "the assumption expired", True, trio.current_time())
 
     _later(30, expire)
 
@@ -172,7 +170,7 @@ def _(original: Override, self: Core, request: Any) -> None:
 
 @_bug("event-during-attempt", "fits-gets-bound", Queue, "park")
 def _(original: Override, self: Queue, entry: Any, *rest: Any) -> None:
-    """An attempt takes a second, and what happens in it is not replayed."""
+    """An attempt takes a moment, and what happens in it is not replayed."""
 
     def park() -> None:
         if entry in self.entries.values():
@@ -180,7 +178,7 @@ def _(original: Override, self: Queue, entry: Any, *rest: Any) -> None:
             entry.stirred = False
             original(self, entry, *rest)
 
-    _later(1, park)
+    _later(0.2, park)
 
 
 @_bug("new-node-taint-hides-add", "fits-gets-bound", Cache, "set_node")
@@ -264,7 +262,7 @@ async def _(original: Override, self: Scheduler, victim: Any, preemptor: Any, no
         queue._listen(cohort, ())
     try:
         await original(self, victim, preemptor, node)
-        await trio.sleep(1)
+        await trio.sleep(0.2)
     finally:
         if cohort and cohort.parked and not cohort.topics:
             queue._listen(cohort, topics)
@@ -320,12 +318,23 @@ def _(original: Override, self: View, name: str, raw: Any) -> None:
         self.started.add(name)
 
 
-@_bug("restart-strands-tainted-node", "no-leftovers", autoscaler_actor.Autoscaler, "_on_node")
-def _(original: Override, self: Any, old: Any, new: Any) -> None:
-    """A node that is found cordoned at the start is taken for somebody else's, and left alone."""
-    found = functools.partial(vars(self).setdefault, "found_cordoned", set())
-    if new and not old and marks.annotation(new, marks.REMOVAL):
-        found().add(key_of(new))
-    if new and key_of(new) in found():
-        new = {**new, "metadata": {**new["metadata"], "labels": {}, "annotations": {marks.DISABLED: "true"}}}
-    original(self, old, new)
+@_bug("restart-strands-tainted-node", "no-leftovers", Remover, "_tidied")
+def _(original: Override, self: Remover, name: str) -> Any:
+    """A cordon that this life did not set is taken for somebody else's, and its node is left alone."""
+    node = self._view.nodes.get(name)
+    marked_at = node and marks.annotation(node.raw, marks.REMOVAL)
+    if marked_at and float(marked_at) < vars(self).setdefault("born_at", self._context.now()):
+        return None
+    return original(self, name)
+
+
+@_bug("restart-strands-tainted-node", "no-leftovers", Remover, "start")
+def _(original: Override, self: Remover, nursery: trio.Nursery, removals: Any) -> None:
+    """Nor is it removed."""
+    born_at = vars(self).setdefault("born_at", self._context.now())
+    own = [
+        each
+        for each in removals
+        if float(marks.annotation(self._view.nodes[each.node.name].raw, marks.REMOVAL) or born_at) >= born_at
+    ]
+    original(self, nursery, own)

@@ -45,7 +45,6 @@ from controlplane.store.protocol import Change
 
 EPOCH = 1_767_225_600  # 2026-01-01T00:00:00Z
 STORM_S = (200, 800)
-PROBE_S = 2  # for each ten nodes
 QUIET_S = 2000  # With no write for this long, and for the autoscaler's timers, the cluster has settled.
 SETTLE_QUIETS_MAX = 8
 STEPS_PER_INSTANT_MAX = 200_000  # Past this, something spins and the clock will never move.
@@ -167,6 +166,7 @@ class _Run(trio.abc.Instrument):
 
     def _scheduler(self, who: str) -> SchedulerWitness:
         self._schedulers.append(SchedulerWitness(who, self._truth, self._trace, self._agrees))
+        self._nursery.start_soon(self._schedulers[-1].keep_probing)
         return self._schedulers[-1]
 
     def _cluster(
@@ -213,21 +213,12 @@ class _Run(trio.abc.Instrument):
             length_s, began = min(random.randint(*STORM_S), left_s), trio.current_time()
             self._chaos.raging = True
             try:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._probe)
-                    await workload.storm(length_s)
-                    nursery.cancel_scope.cancel()
+                await workload.storm(length_s)
             finally:
                 self._storm_s += min(length_s, round(trio.current_time() - began, 3))
             self._chaos.raging = False
             await self._calm()
             self._stormed(length_s)
-
-    async def _probe(self) -> None:
-        while True:
-            await trio.sleep(PROBE_S * max(1, len(self._truth.nodes) // 10))
-            for scheduler in self._schedulers:
-                scheduler.probe()
 
     async def _calm(self) -> None:
         timers = self._scenario.config.autoscaler
@@ -235,13 +226,16 @@ class _Run(trio.abc.Instrument):
         quiet_s += timers.scan_interval_s + self._scenario.config.faults.bind_delay_s
         self._written_at = trio.current_time()
         give_up_at = trio.current_time() + SETTLE_QUIETS_MAX * quiet_s
+        bound = [uid for uid, pod in self._truth.pods.items() if pod.node]
         while trio.current_time() < self._written_at + quiet_s:
             if trio.current_time() > give_up_at:
+                convergence.check_running(self._truth, bound, self._trace)
                 self._trace.violate(
                     "settles", f"writes go on {SETTLE_QUIETS_MAX * quiet_s:.0f}s after the last fault"
                 )
             await trio.sleep_until(self._written_at + quiet_s)
         convergence.check_views(self._database, self._lives, self._trace)
+        convergence.check_running(self._truth, self._truth.pods, self._trace)
         convergence.check_pods(self._truth, self._schedulers, self._agrees, self._trace)
         convergence.check_nodes(self._truth, self._trace)
         self._judge.settled()

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from random import Random
 
 import attrs
@@ -24,15 +24,16 @@ FAULTS: Mapping[str, Fault] = {
     "write-refused": Fault((0.01, 0.15)),
     "write-unknown": Fault((0.01, 0.2), (0.05, 15)),
     "write-late": Fault((0.02, 0.3), (0.5, 30)),
-    "restart": Fault((0.01, 0.08), (0.01, 20)),
-    "pod-churn": Fault((0.03, 0.15), (0.01, 3)),
+    "restart": Fault((0.005, 0.04), (0.01, 20)),
+    "pod-churn": Fault((0.03, 0.15)),
     "node-churn": Fault((0.005, 0.03), (1, 120)),
-    "outside-write": Fault((0.02, 0.15), (0.01, 3)),
+    "outside-write": Fault((0.02, 0.15)),
     "second-scheduler": Fault((0.1, 0.4)),
     "slow-runtime": Fault((0.05, 0.4), (0.1, 10)),
-    "slow-boot": Fault((0.5, 1), (5, 120)),
+    "slow-boot": Fault((0.5, 1), (1, 120)),
 }
 CHANCE_ON = 0.6
+BOOSTED_MAX = 0.5  # Rare opportunities are taken more often, but never always.
 
 
 def log_uniform(random: Random, low: float, high: float) -> float:
@@ -54,11 +55,15 @@ class Chaos:
         self.rates = rates
         self.trace = trace
         self.raging = False
+        # Told who has a write held up, to which key and for how long. That is when meddling does most harm.
+        self.on_held: Callable[[str, str, float], None] = lambda who, key, length_s: None
         self.fired = Counter[str]()
         self.random = {name: Random(f"{seed}/{name}") for name in FAULTS}
 
     def strikes(self, name: str, boost: float = 1) -> bool:
-        struck = self.raging and name in self.rates and self.random[name].random() < self.rates[name] * boost
+        if not (self.raging and (rate := self.rates.get(name))):
+            return False
+        struck = self.random[name].random() < max(rate, min(rate * boost, BOOSTED_MAX))
         if struck:
             self.fired[name] += 1
         return struck
@@ -66,9 +71,9 @@ class Chaos:
     def length_s(self, name: str) -> float:
         return log_uniform(self.random[name], *FAULTS[name].lengths_s)
 
-    def delay_s(self, name: str, who: str, what: str, *subjects: str) -> float:
+    def delay_s(self, name: str, who: str, what: str, *subjects: str, boost: float = 1) -> float:
         """How long this fault holds something up, which is usually not at all."""
-        if not self.strikes(name):
+        if not self.strikes(name, boost):
             return 0
         length_s = self.length_s(name)
         self.trace.note(who, f"[{name}] {what}, {length_s:.2f}s", *subjects)

@@ -1,4 +1,4 @@
-"""Faults that come from clients and operators. Each strikes soon after some change, near what changed."""
+"""Faults that come from clients and operators. Each strikes near an object that is being written."""
 
 import contextlib
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ from controlplane.objects import kinds
 from controlplane.objects.annotations import KUBELET, KUBELET_STOPPED
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, dig, key_of, replace_in
+from controlplane.objects.meta import Json, controller_of, dig, key_of, replace_in
 from controlplane.objects.patches import STRATEGIC
-from controlplane.soak.faults.chaos import Chaos
+from controlplane.soak.faults.chaos import Chaos, log_uniform
 from controlplane.soak.faults.lives import Lives
 from controlplane.soak.faults.store import READY, unready
 from controlplane.soak.trace import WRITER
@@ -21,6 +21,8 @@ from controlplane.store.database import Database
 from controlplane.store.protocol import Change
 
 NODE_BOOST = 5  # Nodes change far less often than pods.
+UNPLACED_BOOST = 5  # Most races are about a pod that has no node yet.
+REACTION_S = (0.01, 3)
 
 
 class Meddler:
@@ -46,27 +48,38 @@ class Meddler:
             "node-churn": self._churn_node,
             "outside-write": self._write_outside,
         }
+        chaos.on_held = self._held
 
     def changed(self, kind: Kind, change: Change) -> None:
-        if (
-            kind in (kinds.POD, kinds.NODE) and WRITER.get() not in self._actions
-        ):  # It must not feed on itself.
-            for fault in self._actions:
-                if self._chaos.strikes(fault, NODE_BOOST if kind is kinds.NODE else 1):
-                    self._nursery.start_soon(self._strike, fault, change.obj, WRITER.get())
+        writer = WRITER.get()
+        if kind in (kinds.POD, kinds.NODE) and writer not in self._actions:  # It must not feed on itself.
+            self._aim(change.obj, writer, NODE_BOOST if kind is kinds.NODE else 1, 0)
 
-    async def _strike(self, fault: str, near: Json, writer: str) -> None:
+    def _held(self, writer: str, key: str, length_s: float) -> None:
+        if near := self._database.find("pods", key) or self._database.find("nodes", key):
+            self._aim(near, writer, 1 if near["spec"].get("nodeName") else UNPLACED_BOOST, length_s)
+
+    def _aim(self, near: Json, writer: str, boost: float, within_s: float) -> None:
+        for fault in self._actions:
+            if self._chaos.strikes(fault, boost):
+                self._nursery.start_soon(self._strike, fault, near, writer, within_s)
+
+    async def _strike(self, fault: str, near: Json, writer: str, within_s: float) -> None:
         WRITER.set(fault)
         random = self._chaos.random[fault]
         if random.random() < 0.7:
-            await trio.sleep(self._chaos.length_s("pod-churn"))
+            await trio.sleep(within_s * random.random() / 2 or log_uniform(random, *REACTION_S))
         with contextlib.suppress(ApiError):  # It aims blindly, so it often misses.
             await self._actions[fault](random, near, writer)
 
     async def _restart(self, random: Random, near: Json, writer: str) -> None:
-        """Half of the time, whoever has just written dies."""
-        writers = [each for each in self._lives if each.who == writer]
-        random.choice(writers if writers and random.random() < 0.5 else self._lives).kill()
+        """Mostly, whoever has just written dies. A scheduler and its binder often die together."""
+        everyone = [each.who for each in self._lives]
+        who = writer if writer in everyone and random.random() < 0.7 else random.choice(everyone)
+        partner = who.replace("binder", "scheduler") if random.random() < 0.7 else who
+        for each in self._lives:
+            if each.who in (who, partner):
+                each.kill()
 
     def _pod(self, random: Random, near: Json, *, unbound: bool = False) -> Json | None:
         pod = self._database.find("pods", key_of(near)) if near["kind"] == "Pod" else None
@@ -87,7 +100,7 @@ class Meddler:
 
     async def _churn_pod(self, random: Random, near: Json, writer: str) -> None:
         database, pod = self._database, self._pod(random, near)
-        action = random.choice(("create", "delete", "force", "reuse", "touch", "touch"))
+        action = random.choice(("create", "delete", "force", "reuse", "reuse", "touch", "touch"))
         if action == "create" or not pod:
             self._workload.add_pod(random)
         elif action == "touch":
@@ -95,7 +108,7 @@ class Meddler:
             database.patch(kinds.POD, key_of(pod), note, STRATEGIC)
         else:
             database.delete(kinds.POD, key_of(pod), {} if action == "delete" else {"gracePeriodSeconds": 0})
-            if action == "reuse" and "ownerReferences" not in pod["metadata"]:
+            if action == "reuse" and controller_of(pod).get("kind") != "StatefulSet":  # It reuses its own.
                 self._workload.add_pod(random, name=pod["metadata"]["name"])
 
     async def _write_outside(self, random: Random, near: Json, writer: str) -> None:

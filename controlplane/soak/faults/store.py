@@ -17,6 +17,9 @@ from controlplane.soak.trace import WRITER
 from controlplane.store.memory import CHANGES_PER_TURN, MemoryStore
 from controlplane.store.protocol import Change
 
+BIND_BOOST = 3  # A pod has many writes and one binding.
+REGISTRATION_WAIT_S = 300
+
 T = TypeVar("T")
 
 
@@ -98,16 +101,26 @@ class FaultyStore:
         in_flight: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
     ) -> T:
         chaos, what = self._chaos, f"{verb} of {key}"
-        await self._hold("pause", f"before its {what}", key)
+
+        def held_s(fault: str, how: str) -> float:
+            delay_s = chaos.delay_s(
+                fault, self._who, f"{what} {how}", key, boost=BIND_BOOST if verb == "bind" else 1
+            )
+            if delay_s:
+                chaos.on_held(self._who, key, delay_s)
+            return delay_s
+
+        if delay_s := held_s("pause", "is about to be sent"):
+            await trio.sleep(delay_s)
         if chaos.strikes("write-refused"):
             chaos.trace.note(self._who, f"[write-refused] {what}", key)
             raise ApiError("the write was refused")
-        if delay_s := chaos.delay_s("write-unknown", self._who, f"{what} times out", key):
+        if delay_s := held_s("write-unknown", "times out"):
             if (fate := chaos.random["write-unknown"].choice(("now", "later", "never"))) != "never":
                 self._send(land, in_flight, delay_s if fate == "later" else 0)
             await trio.sleep(delay_s / 10)
             raise Unknown("the write timed out")
-        if delay_s := chaos.delay_s("write-late", self._who, f"{what} is held up", key):
+        if delay_s := held_s("write-late", "is held up"):
             answer = await self._send(land, in_flight, delay_s).receive()
             if isinstance(answer, ApiError):
                 raise answer
@@ -146,13 +159,20 @@ class BootingStore(FaultyStore):
 
     async def create(self, kind: Kind, obj: Json) -> Json:
         name = key_of(obj)
-        if not await self._hold("slow-boot", f"registers {name} late", name):
+        await self._hold("slow-boot", f"registers {name} late", name)
+        if not self._chaos.strikes("slow-boot"):
             return await super().create(kind, obj)
         self._network.start_soon(self._become_ready, name, self._chaos.length_s("slow-boot"))
         return await super().create(kind, unready(obj))
 
     async def _become_ready(self, name: str, after_s: float) -> None:
-        await trio.sleep(after_s + 30)  # Its registration may be late too.
+        version = self._store.database.version
+        with trio.move_on_after(REGISTRATION_WAIT_S):  # Its write may be late too, or never land.
+            while not self._store.database.find("nodes", name):
+                await self._store.changed(kinds.NODE, version)
+                version = self._store.database.version
+        await trio.sleep(after_s)
+        WRITER.set("kubelet")
         with contextlib.suppress(ApiError):
             await self._store.patch(kinds.NODE, name, READY, "status")
 

@@ -30,6 +30,17 @@ def check_views(database: Database, lives: Iterable[Lives], trace: Trace) -> Non
                 )
 
 
+def check_running(truth: Truth, uids: Iterable[str], trace: Trace) -> None:
+    for pod in filter(None, map(truth.pods.get, uids)):
+        if not (pod.live and pod.node):
+            continue
+        if pod.node not in truth.nodes:
+            detail = f"{pod.key} is bound to {pod.node}, which has gone"
+            trace.violate("bound-gets-run", detail, pod.key, pod.node)
+        elif dig(pod.raw, "status", "phase") != "Running" and not pod.terminating:
+            trace.violate("bound-gets-run", f"{pod.key} is bound to {pod.node}, and has not started", pod.key)
+
+
 def check_pods(
     truth: Truth,
     schedulers: Sequence[SchedulerWitness],
@@ -38,16 +49,6 @@ def check_pods(
 ) -> None:
     placed = {node: truth.bound_to(node) for node in truth.nodes}
     held = {node: truth.nominated_to(node) for node in truth.nodes}
-    for pod in truth.pods.values():
-        if pod.live and pod.node:
-            if pod.node not in truth.nodes:
-                trace.violate(
-                    "bound-gets-run", f"{pod.key} is bound to {pod.node}, which has gone", pod.key, pod.node
-                )
-            elif dig(pod.raw, "status", "phase") != "Running" and not pod.terminating:
-                trace.violate(
-                    "bound-gets-run", f"{pod.key} is bound to {pod.node}, and has not started", pod.key
-                )
     for scheduler in schedulers:
         scheduler.settled([*truth.nodes, *scheduler.actor.core.cache.table.rows])
         for uid, node in scheduler.assumptions.node.items():

@@ -29,8 +29,7 @@ class AutoscalerWitness(Viewer):
         self._scheduler = scheduler
         self._truth = truth
         self._trace = trace
-        self._upcoming: dict[str, float] = {}  # when each was requested
-        self._taken: set[str] = set()  # of those, the ones that somebody has put a pod on already
+        self._upcoming: dict[str, float] = {}  # when each was requested, until it is usable, used or gone
         self._empty: dict[str, float] = {}  # usable nodes with no pods: since when
         self._stopped_pending = (0.0, 0)  # an instant, and how many pods did
 
@@ -43,6 +42,10 @@ class AutoscalerWitness(Viewer):
             self._stopped_pending = trio.current_time(), self._just_pending() + 1
         return []
 
+    def saw_node(self, name: str, raw: Json | None) -> None:
+        if not (raw and _starting(raw)):
+            self._upcoming.pop(name, None)
+
     def _just_pending(self) -> int:
         """A scan takes no time, but others run in the same instant. So it may not have seen these go."""
         at, count = self._stopped_pending
@@ -51,11 +54,9 @@ class AutoscalerWitness(Viewer):
     def settled(self, nodes: Sequence[str]) -> None:
         for name in filter(None, nodes):
             node = self.view.nodes.get(name)
-            if not node or not _starting(node):
-                self._upcoming.pop(name, None)
             vacant = all(pod.daemon for pod in self.view.bound_to(name))
-            if not vacant and name in self._upcoming:
-                self._taken.add(name)
+            if not vacant:
+                self._upcoming.pop(name, None)
             if node and _usable(node) and vacant:
                 self._empty.setdefault(name, trio.current_time())
             else:
@@ -65,11 +66,10 @@ class AutoscalerWitness(Viewer):
         now, group = trio.current_time(), self._groups[instances[name].group]
         self._trace.note("autoscaler", f"asks for {name}", name)
         self._upcoming = {each: at for each, at in self._upcoming.items() if each in instances} | {name: now}
-        self._taken &= self._upcoming.keys()
         upcoming = [
             each
             for each, at in self._upcoming.items()
-            if now - at < UPCOMING_FOR_S and each not in self._taken
+            if now - at < UPCOMING_FOR_S and not instances[each].terminating
         ]
         empty = [
             each

@@ -3,17 +3,22 @@
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn
+
+import trio
 
 from controlplane.actors.context import Actor
-from controlplane.objects.meta import EMPTY
+from controlplane.objects.meta import EMPTY, Json
 from controlplane.objects.views import Pod
 from controlplane.scheduler.actor import Scheduler
 from controlplane.soak.invariants.model import Tenant, open_node, shortage
 from controlplane.soak.invariants.stored import Truth
 from controlplane.soak.invariants.witness import Viewer, Witness
 from controlplane.soak.trace import Trace
+from controlplane.store.doorbell import Doorbell
 
 PROBED_MAX = 6  # parked pods in one probe
+PROBE_S = 0.3  # after a change, and then between the two probes that a verdict takes
 
 
 class Places:
@@ -78,6 +83,7 @@ class SchedulerWitness(Viewer):
         self._truth = truth
         self._trace = trace
         self._agrees = agrees
+        self._stirred = Doorbell()  # rung when room may have been freed
 
     def born(self, actor: Actor) -> None:
         assert isinstance(actor, Scheduler)
@@ -100,6 +106,7 @@ class SchedulerWitness(Viewer):
     def forgot(self, pod: Pod, node: str) -> None:
         self._trace.note(self.who, f"forgets {pod.key} on {node}", pod.key, node)
         self.assumptions.set(pod.uid, "")
+        self._stirred.ring()
 
     def nominated(self, pod: Pod, node: str) -> None:
         old = self.nominations.set(pod.uid, node)
@@ -109,6 +116,7 @@ class SchedulerWitness(Viewer):
             self._is_pending(pod, "nominated")
         if old:
             self._withdrawn.setdefault(pod.uid, set()).add(old)
+            self._stirred.ring()
 
     def _is_pending(self, pod: Pod, verb: str) -> bool:
         if pod.uid not in self.view.pending:
@@ -144,12 +152,17 @@ class SchedulerWitness(Viewer):
     # What the scheduler is told
 
     def saw_pod(self, uid: str, old: Tenant | None, new: Tenant | None) -> list[str]:
+        if old and (not new or (old.node, old.nominated, old.live) != (new.node, new.nominated, new.live)):
+            self._stirred.ring()
         if not (new and new.pending):
             self._withdrawn.pop(uid, None)
             return [self.assumptions.set(uid, ""), self.nominations.set(uid, "")]
         if old and old.nominated != new.nominated and old.nominated == self.nominations.node.get(uid):
             self._withdrawn.setdefault(uid, set()).add(self.nominations.set(uid, ""))
         return []
+
+    def saw_node(self, name: str, raw: Json | None) -> None:
+        self._stirred.ring()
 
     def placed_on(self, node: str) -> list[Tenant]:
         return self.view.bound_to(node) + [self.view.pods[uid] for uid in self.assumptions.on(node)]
@@ -177,7 +190,17 @@ class SchedulerWitness(Viewer):
 
     # Lost wake-ups
 
-    def probe(self) -> None:
+    async def keep_probing(self) -> NoReturn:
+        while True:
+            await self._stirred.wait()
+            await trio.sleep(PROBE_S)
+            self._probe()
+            while self._suspects:
+                await trio.sleep(PROBE_S)
+                self._probe()
+            await trio.sleep(len(self.view.nodes) // 20 * 10)  # A probe reads every node, so space them out.
+
+    def _probe(self) -> None:
         """A pod that is parked though it fits, at two probes in a row, waits for a wake-up that was lost.
 
         Waiting for the cluster to settle would miss most of these, as any later change may rescue the pod.
@@ -201,11 +224,19 @@ class SchedulerWitness(Viewer):
         ):
             pod = view.pods[uid]
             if (node := open_node(pod, view.nodes, placed, held)) and self._agrees(self.actor, uid, node):
-                self._suspects[uid] = parked[uid]
-                if suspects.get(uid) == parked[uid]:
-                    self._trace.violate(
-                        "fits-gets-bound", f"{pod.key} is parked, and fits on {node}", pod.key, node
-                    )
+                invariant, detail = "fits-gets-bound", f"{pod.key} is parked, and fits on {node}"
+            elif (node := self.nominations.node.get(uid, "")) and all(
+                other.priority >= pod.priority for other in self.placed_on(node)
+            ):
+                invariant, detail = (
+                    "no-leftovers",
+                    f"{pod.key} is parked, and nominated to {node}, which has no victim",
+                )
+            else:
+                continue
+            self._suspects[uid] = parked[uid]
+            if suspects.get(uid) == parked[uid]:
+                self._trace.violate(invariant, detail, pod.key, node)
 
     def _parked(self, pod: Tenant) -> int | None:
         """The pod's turn in the queue, if only an event can bring its next attempt."""

@@ -76,6 +76,7 @@ class Viewer(Witness):
     def _see(self, kind: Kind, key: str, raw: Json | None) -> list[str]:
         if kind is kinds.NODE:
             self.view.set_node(key, raw)
+            self.saw_node(key, raw)
             return [key]
         old, new = self.view.set_pod(key, raw)
         return self.saw_pod(key, old, new) + [each.node or each.nominated for each in (old, new) if each]
@@ -83,6 +84,8 @@ class Viewer(Witness):
     def saw_pod(self, uid: str, old: Tenant | None, new: Tenant | None) -> list[str]:
         """The actor is about to learn this. Returns any further nodes that it touches."""
         return []
+
+    def saw_node(self, name: str, raw: Json | None) -> None: ...
 
     def settled(self, nodes: Sequence[str]) -> None:
         """The actor has taken in a change that touches these nodes."""
