@@ -97,13 +97,20 @@ class Children:
         """The owner's children, once it has released those it no longer selects and adopted orphans."""
         selector, meta = selector_of(owner), owner["metadata"]
         children = list(self.of(owner).values())
-        selected = await each_in_turns(children, functools.partial(_selects, selector, meta["namespace"]))
+        selected = await each_in_turns(children, functools.partial(selects, selector, meta["namespace"]))
         kept = [child for child, wanted in zip(children, selected, strict=True) if wanted]
         if terminating(owner):
             return kept
         for child, wanted in zip(children, selected, strict=True) if len(kept) < len(children) else ():
             if not wanted:
-                await self._set_owner(child, {"$patch": "delete", "uid": meta["uid"]}, client)
+                await self.release(owner, child, client)
+        return kept + await self.adopt(owner, client)
+
+    async def release(self, owner: Json, child: Json, client: Client) -> None:
+        await self._set_owner(child, {"$patch": "delete", "uid": owner["metadata"]["uid"]}, client)
+
+    async def adopt(self, owner: Json, client: Client) -> list[Json]:
+        selector = selector_of(owner)
         orphans = await each_in_turns(
             self._orphans[_sought(owner)].values(),
             lambda orphan: orphan if self.may_adopt(owner, selector, orphan) else None,
@@ -111,10 +118,9 @@ class Children:
         if any(orphans):
             # A deletion that orphans its children may be why these are free, and not be in the cache yet.
             fresh = await client.get(self.owners.kind, key_of(owner))
-            if not fresh or fresh["metadata"]["uid"] != meta["uid"] or terminating(fresh):
+            if not fresh or fresh["metadata"]["uid"] != owner["metadata"]["uid"] or terminating(fresh):
                 raise Conflict(f"{key_of(owner)} has just been deleted")
-            kept += [await self._set_owner(each, reference_to(owner), client) for each in orphans if each]
-        return kept
+        return [await self._set_owner(each, reference_to(owner), client) for each in orphans if each]
 
     def may_adopt(self, owner: Json, selector: Selector, orphan: Json) -> bool:
         return not terminating(orphan) and selector.matches(labels_of(orphan))
@@ -141,7 +147,7 @@ class Children:
                     self._frame.wake(key)
 
 
-def _selects(selector: Selector, namespace: str, child: Json) -> bool:
+def selects(selector: Selector, namespace: str, child: Json) -> bool:
     return child["metadata"]["namespace"] == namespace and selector.matches(labels_of(child))
 
 

@@ -60,6 +60,10 @@ class Client:
             except AlreadyExists:
                 if not generated:
                     raise
+            except ApiError as error:
+                if generated:  # Name the prefix, as upstream does, so that the events of retries are one.
+                    error.message = error.message.replace(obj["metadata"]["name"], meta["generateName"])
+                raise
 
     async def update(self, kind: Kind, obj: Json, subresource: str = "") -> Json:
         """Raises Conflict unless `obj` was built on the latest version."""

@@ -1,5 +1,6 @@
 """CronJobs: a Job at each scheduled time."""
 
+from collections.abc import Container
 from datetime import UTC, datetime
 
 from controlplane.controllers.children import annotations_of, labels_of, new_child, terminating
@@ -27,13 +28,13 @@ class CronJobs:
         if not (owner := self._cron_jobs.objects.get(key)):
             return
         jobs = list(self._families[owner["metadata"]["uid"]].values())
-        running = [job for job in jobs if not ending_of(job)]
         status = dict(owner["status"])
         successes = (
             dig(job, "status", "completionTime", default="") for job in jobs if holds(job, "Complete")
         )
         status["lastSuccessfulTime"] = max([status.get("lastSuccessfulTime", ""), *successes]) or None
         listed = {each.get("uid"): each for each in status.get("active", ())}
+        running = self._running(owner, jobs, listed)
         if due := self._due(owner):
             running = await self._start(owner, due, running, status, client)
         status["active"] = [listed.get(job["metadata"]["uid"]) or _reference(job) for job in running]
@@ -42,7 +43,22 @@ class CronJobs:
             if job["metadata"]["uid"] in listed and (ending := ending_of(job)):
                 message = f"Saw completed job: {job['metadata']['name']}, condition: {ending['type']}"
                 self._frame.record(owner, "SawCompletedJob", message)
+        present = {job["metadata"]["uid"] for job in jobs}
+        for uid, reference in listed.items():
+            if uid not in present:
+                self._frame.record(owner, "MissingJob", f"Active job went missing: {reference.get('name')}")
         await self._prune(owner, jobs, client)
+
+    def _running(self, owner: Json, jobs: list[Json], listed: Container[str]) -> list[Json]:
+        """Not those of `kubectl create job --from`, which no concurrency policy concerns."""
+        running = []
+        for job in (job for job in jobs if not ending_of(job)):
+            if job["metadata"]["uid"] in listed or SCHEDULED_AT in annotations_of(job):
+                running.append(job)
+            else:
+                message = f"Saw a job that the controller did not create or forgot: {job['metadata']['name']}"
+                self._frame.record(owner, "UnexpectedJob", message, warning=True)
+        return running
 
     def _due(self, owner: Json) -> int | None:
         """The latest scheduled time that has not been served and still may be. Wakes the key for the next."""

@@ -22,6 +22,8 @@ class Status:
         self._deadline_s: int = deployment["spec"]["progressDeadlineSeconds"]
         conditions: list[Json] = deployment["status"].get("conditions", [])
         self._conditions: dict[str, Json] = {each["type"]: each for each in conditions}
+        if self._deadline_s == INT32_MAX:  # That means no deadline, and no word of progress.
+            self._conditions.pop(PROGRESSING, None)
         self.fields: Json = dict(deployment["status"])
 
     @property
@@ -44,9 +46,7 @@ class Status:
         return self.fields | {"conditions": list(self._conditions.values())}
 
     def note_progress(self, status: str, reason: str, message: str, *, again: bool = False) -> None:
-        if self._deadline_s == INT32_MAX:
-            self._conditions.pop(PROGRESSING, None)
-        else:
+        if self._deadline_s != INT32_MAX:
             self._set(PROGRESSING, status, reason, message, again)
 
     def note_pause(self) -> None:

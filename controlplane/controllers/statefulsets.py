@@ -12,7 +12,7 @@ from controlplane.controllers.pods import Availability, Pods, new_pod, phase_of,
 from controlplane.controllers.revisions import REVISION_HASH, Revisions, template_of
 from controlplane.objects.errors import ApiError, Conflict
 from controlplane.objects.kinds import PERSISTENT_VOLUME_CLAIM, STATEFUL_SET
-from controlplane.objects.meta import EMPTY, Json, dig, key_of, make_key, replace_in
+from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of, make_key, replace_in
 from controlplane.objects.selectors import Selector
 
 POD_NAME = "statefulset.kubernetes.io/pod-name"
@@ -58,21 +58,30 @@ class StatefulSets:
         ordinals, strategy = _ordinals(owner), owner["spec"]["updateStrategy"]
         ordered = owner["spec"]["podManagementPolicy"] != "Parallel"
         first_updated = ordinals.start + dig(strategy, "rollingUpdate", "partition", default=0)
+        first_new = first_updated
+        if strategy["type"] == "RollingUpdate" and "rollingUpdate" not in strategy:
+            # With no partition at all, a pod that the update has not reached comes back as it was.
+            first_new += sum(await each_in_turns(pods.values(), lambda pod: _has(pod, current)))
         troubled: Iterator[int] = (ordinal for ordinal in ordinals if ordinal not in healthy)
         surplus = sorted((ordinal for ordinal in pods if ordinal not in ordinals), reverse=True)
         if ordered:
             troubled = itertools.islice(troubled, 1)
         ended: list[Json] = []
+        pending: list[Json] = []
 
         def missing() -> Iterator[Json]:
             for ordinal in troubled:
                 if (pod := pods.get(ordinal)) is None:
-                    yield _member(owner, ordinal, current if ordinal < first_updated else update)
+                    yield _member(owner, ordinal, current if ordinal < first_new else update)
                 elif terminal(pod) and not terminating(pod):
                     ended.append(pod)
+                elif phase_of(pod) == "Pending" and not terminating(pod):
+                    pending.append(pod)
 
         await self._pods.create(owner, missing(), client, wanted=len(ordinals))
         await self._pods.delete(owner, ended, client)
+        for each in pending:  # Deleting the claim is how one frees a pod that it keeps pending.
+            await self._pods.make_claims(owner, each, client)
         if ordered and len(healthy.difference(surplus)) < len(ordinals):
             return
         if ordered and surplus:
@@ -127,11 +136,24 @@ class _Members(Pods):
     def __init__(self, frame: Frame) -> None:
         super().__init__(frame, STATEFUL_SET)
         self._claims = frame.caches[PERSISTENT_VOLUME_CLAIM]
+        self._users = self.cache.index(_claims_of_member)
+        self._claims.listeners.append(self._claim_changed)
+
+    def _claim_changed(self, old: Json | None, new: Json | None) -> None:
+        for pod in self._users[key_of(old)].values() if old and not new else ():
+            self._frame.wake(make_key(pod["metadata"]["namespace"], controller_of(pod)["name"]))
 
     def may_adopt(self, owner: Json, selector: Selector, orphan: Json) -> bool:
         return _ordinal(owner, orphan) is not None and super().may_adopt(owner, selector, orphan)
 
     async def make(self, owner: Json, pod: Json, client: Client) -> Json:
+        if leaving := await self.make_claims(owner, pod, client):
+            raise Conflict(f"pvc {leaving[0]} is being deleted")
+        return await super().make(owner, pod, client)
+
+    async def make_claims(self, owner: Json, pod: Json, client: Client) -> list[str]:
+        """Those that the pod lacks. Returns the names of those that are on their way out."""
+        leaving = []
         for template in owner["spec"].get("volumeClaimTemplates", ()):
             name, namespace = _claim_name(template, _name(pod)), owner["metadata"]["namespace"]
             if (claim := self._claims.objects.get(make_key(namespace, name))) is None:
@@ -141,8 +163,8 @@ class _Members(Pods):
                 message = f"create Claim {name} Pod {_name(pod)} in StatefulSet {_name(owner)} success"
                 self._frame.record(owner, "SuccessfulCreate", message)
             elif terminating(claim) or any(each["kind"] == "Pod" for each in _owners(claim)):
-                raise Conflict(f"pvc {name} is being deleted")
-        return await super().make(owner, pod, client)
+                leaving.append(name)
+        return leaving
 
     async def hand_over_claims(self, owner: Json, pods: dict[int, Json], client: Client) -> None:
         """The retention policy works through owners: a claim goes when its set, or its surplus pod, does."""
@@ -190,6 +212,12 @@ def _claim_name(template: Json, pod_name: str) -> str:
     return f"{_name(template)}-{pod_name}"
 
 
+def _claims_of_member(pod: Json) -> list[str]:
+    volumes = pod["spec"].get("volumes", ()) if controller_of(pod).get("kind") == STATEFUL_SET.name else ()
+    names = (dig(each, "persistentVolumeClaim", "claimName") for each in volumes)
+    return [make_key(pod["metadata"]["namespace"], name) for name in names if name]
+
+
 def _ordinals(owner: Json) -> range:
     start = dig(owner, "spec", "ordinals", "start", default=0)
     return range(start, start + owner["spec"]["replicas"])
@@ -202,6 +230,10 @@ def _ordinal(owner: Json, pod: Json) -> int | None:
 
 def _revision_of(pod: Json) -> str:
     return labels_of(pod).get(REVISION_HASH, "")
+
+
+def _has(pod: Json, revision: Json) -> bool:
+    return _revision_of(pod) == _name(revision) and not terminating(pod)
 
 
 def _up(pod: Json) -> bool:
