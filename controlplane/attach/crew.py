@@ -109,8 +109,9 @@ class Crew:
             finally:
                 self._warm = False
             # The watches may not have shown the last leader's last bindings, whose room is not free.
-            for informer in informers:
-                await informer.refresh()
+            async with trio.open_nursery() as nursery:
+                for informer in informers:
+                    nursery.start_soon(informer.refresh)
             vars(muted).update(vars(context.metrics))
 
         fields = attrs.asdict(attrs.evolve(context, metrics=muted), recurse=False)

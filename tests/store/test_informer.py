@@ -34,3 +34,21 @@ async def test_a_relist_gives_only_the_differences_and_a_new_uid_is_a_new_object
         ("reborn", False, True),
     ]
     assert informer.version == world.database.version
+
+
+async def test_a_refresh_waits_for_a_list_that_began_after_it(autojump_clock, nursery):
+    class SlowLists(FaultyStore):
+        async def list(self, kind):
+            listed = await self.store.list(kind)
+            await trio.sleep(10)
+            return listed
+
+    world, informer = World(), Informer(kinds.POD)
+    store = SlowLists(world.store)
+    store.pause(kinds.POD)
+    nursery.start_soon(informer.run, store)
+    for name in ("during-a-list", "during-a-watch"):
+        await trio.sleep(1)
+        world.create(pod(name))
+        await informer.refresh()
+        assert f"default/{name}" in informer.objects

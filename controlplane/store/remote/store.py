@@ -9,6 +9,7 @@ from random import Random
 from typing import Literal, NoReturn, TypeVar
 
 import msgspec
+import structlog
 import trio
 
 from controlplane.objects import kinds
@@ -104,9 +105,9 @@ class RemoteStore:
             event = self._decode(line, _Event)
             if event.type == "ERROR":
                 raise error_of(msgspec.convert(event.object, Status), write=False)
-            since, self._failures[kind] = version_of(event.object), 0
+            obj = self._tidied(kind, event.object)
+            since, self._failures[kind] = version_of(obj), 0
             if event.type != "BOOKMARK":
-                obj = self._tidied(kind, event.object)
                 deliver(Change(event.type, key_of(obj), since, obj, None, b""))
 
         while True:
@@ -114,9 +115,14 @@ class RemoteStore:
             query = f"watch=true&allowWatchBookmarks=true&resourceVersion={since}&timeoutSeconds={lasts_s}"
             try:
                 await self._client.stream(f"{_path(kind)}?{query}", lasts_s + WATCH_SLACK_S, on_line)
-            except (Unavailable, TooManyRequests) as error:
+            except ApiError as error:
+                self._failures[kind] += 1
+                if not isinstance(error, Unavailable | TooManyRequests):
+                    raise
+                if self._failures[kind] == 1:
+                    structlog.get_logger().info("watch_interrupted", kind=kind.name, error=error.message)
                 await trio.sleep(_retry_after_s(error))
-            finally:
+            else:  # A server that ends each watch at once must not be asked in a tight loop either.
                 lasted = trio.current_time() - began >= WATCH_S[0] / 2
                 self._failures[kind] = 0 if lasted else self._failures[kind] + 1
             await self._back_off(kind)
@@ -157,13 +163,19 @@ class RemoteStore:
         await self._send(Request("POST", _path(kinds.POD, namespace, name, "eviction"), body))
 
     async def _object(self, kind: Kind, request: Request) -> Json:
-        return self._tidied(kind, self._decode(await self._call(request), Json, write=request.writes))
+        answer = await self._call(request)
+        try:
+            return self._tidied(kind, self._decode(answer, Json))
+        except Unavailable as error:
+            raise (Unknown(error.message) if request.writes else error) from None
 
     async def _call(self, request: Request) -> bytes:
         for tries in range(1, THROTTLED_TRIES_MAX):
             try:
                 return await self._send(request)
-            except TooManyRequests as error:
+            except (TooManyRequests, Unavailable) as error:
+                if isinstance(error, Unavailable) and not _retry_after_s(error):
+                    raise
                 await trio.sleep(_retry_after_s(error) + self._backoff_s(tries))
         return await self._send(request)
 
@@ -176,17 +188,23 @@ class RemoteStore:
             0.5, 1
         )
 
-    def _decode(self, data: bytes, type_: type[T], *, write: bool = False) -> T:
+    def _decode(self, data: bytes, type_: type[T]) -> T:
         try:
             return msgspec.json.decode(data, type=type_, strict=False)
         except (ValueError, msgspec.DecodeError, RecursionError):
-            problem = f"{quote(self._client.server)} did not answer as a Kubernetes API server does"
-            raise (Unknown if write else Unavailable)(problem) from None
+            raise self._garbled() from None
 
     def _tidied(self, kind: Kind, obj: Json) -> Json:
+        try:
+            version_of(obj)
+        except (KeyError, TypeError, ValueError):
+            raise self._garbled() from None
         obj["apiVersion"], obj["kind"] = kind.api_version, kind.name  # A list's items lack them.
         obj["metadata"].pop("managedFields", None)
         return self._sharing.share(obj)
+
+    def _garbled(self) -> Unavailable:
+        return Unavailable(f"{quote(self._client.server)} did not answer as a Kubernetes API server does")
 
 
 def _retry_after_s(error: ApiError) -> float:
