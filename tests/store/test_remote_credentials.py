@@ -56,7 +56,8 @@ def plugin(tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(
             f"#!{sys.executable} -S\nimport json, os, sys\n"
-            f"def issue(**status): print(json.dumps(dict(apiVersion={V1!r}, kind='ExecCredential', status=status)))\n"
+            "def issue(**status):\n"
+            f"    print(json.dumps(dict(apiVersion={V1!r}, kind='ExecCredential', status=status)))\n"
             f"{code}\n"
         )
         path.chmod(0o700)
