@@ -20,12 +20,13 @@ class Column:
     cell: Callable[[Json, float], Any]  # given the object and the time
     type: str = "string"
     wide: bool = False  # shown only with `-o wide`
+    more: Mapping[str, Any] = EMPTY  # of its definition
 
     @property
     def definition(self) -> Json:
         format_ = "name" if self.name == "Name" else ""
         head = {"name": self.name, "type": self.type, "format": format_}
-        return head | {"description": "", "priority": int(self.wide)}
+        return head | {"description": "", "priority": int(self.wide), **self.more}
 
 
 def at(name: str, path: str, otherwise: Any = "", **options: Any) -> Column:
@@ -54,6 +55,7 @@ def _node_info(name: str, field: str) -> Column:
 
 NAME = at("Name", "metadata.name")
 AGE = Column("Age", lambda obj, now: cells.since(obj["metadata"].get("creationTimestamp"), now))
+CREATED_AT = at("Created At", "metadata.creationTimestamp", type="date")
 VOLUME_CLASSES = (
     by("StorageClass", cells.storage_class_of),
     at("VolumeAttributesClass", "spec.volumeAttributesClassName", UNSET),
@@ -146,8 +148,6 @@ COLUMNS: Mapping[Kind, Sequence[Column]] = {
         AGE,
         at("PreemptionPolicy", "preemptionPolicy"),
     ),
-    kinds.LIMIT_RANGE: (NAME, at("Created At", "metadata.creationTimestamp", type="date")),
-    kinds.RUNTIME_CLASS: (NAME, at("Handler", "handler"), AGE),
     kinds.LEASE: (NAME, at("Holder", "spec.holderIdentity"), AGE),
     kinds.STORAGE_CLASS: (
         by("Name", cells.storage_class_name),
@@ -169,7 +169,7 @@ COLUMNS: Mapping[Kind, Sequence[Column]] = {
         count("Allowed Disruptions", "status.disruptionsAllowed"),
         AGE,
     ),
-    kinds.LIMIT_RANGE: (NAME, at("Created At", "metadata.creationTimestamp", type="date")),
+    kinds.LIMIT_RANGE: (NAME, CREATED_AT),
     kinds.RUNTIME_CLASS: (NAME, at("Handler", "handler"), AGE),
     kinds.REPLICATION_CONTROLLER: (
         NAME,
@@ -228,7 +228,3 @@ COLUMNS: Mapping[Kind, Sequence[Column]] = {
         SELECTOR,
     ),
 }
-
-
-def columns_of(kind: Kind) -> Sequence[Column]:
-    return COLUMNS.get(kind, (NAME, AGE))

@@ -18,6 +18,7 @@ POLICIES = ("Foreground", "Background", "Orphan")
 RETURNED_WHEN_GONE = frozenset({
     "csidrivers", "csinodes", "namespaces", "persistentvolumeclaims", "persistentvolumes", "pods",
     "podtemplates", "resourcequotas", "serviceaccounts", "services", "storageclasses", "volumeattachments",
+    "deviceclasses", "resourceclaims", "resourceclaimtemplates", "resourceslices", "volumeattributesclasses",
 })  # fmt: skip
 
 
@@ -25,7 +26,7 @@ async def delete(call: Call) -> Reply:
     form, (how, options) = choose_form(call), _delete_options(call)
     await call.store.writable()
     obj, gone = call.store.database.delete(call.kind, call.key, how, options)
-    if gone and call.kind.plural not in RETURNED_WHEN_GONE:
+    if gone and (call.kind.custom or call.kind.plural not in RETURNED_WHEN_GONE):
         details = {"name": call.name, "group": call.kind.group or None, "kind": call.kind.plural}
         return json_reply(success(details=replace({"uid": obj["metadata"]["uid"]}, **details)))
     return json_reply(form.single(obj), 202 if not gone and how.get("orphanDependents") is False else 200)
@@ -39,7 +40,7 @@ async def delete_collection(call: Call) -> Reply:
         await call.store.writable()
         with contextlib.suppress(NotFound):
             call.store.database.delete(call.kind, key_of(obj), how, options)
-    return list_reply(form, metadata, objects)
+    return list_reply(call, form, metadata, objects)
 
 
 async def evict(call: Call) -> Reply:

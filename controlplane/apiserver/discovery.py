@@ -1,6 +1,7 @@
 """The documents that tell a client what is served. Each is built from the table of kinds when asked for."""
 
 import platform
+import re
 import sys
 from collections.abc import Iterable
 
@@ -41,12 +42,13 @@ class Resource:
     api_version: str = ""  # where it is not the parent's own
     extras: Json = attrs.Factory(dict)
     subresources: "list[Resource]" = attrs.Factory(list)
+    singular: str = ""
 
 
 def describe(request: Request, path: list[str], kinds: Iterable[Kind]) -> Reply:
     """The document at a path that names no object. Raises NotFound."""
     groups: Groups = {}
-    for kind in kinds:
+    for kind in sorted(kinds, key=_preference):
         groups.setdefault(kind.group, {}).setdefault(kind.api_version.rpartition("/")[2], []).append(kind)
     served = {_api_path(each[0]): each for versions in groups.values() for each in versions.values()}
     named = [name for name in groups if name]
@@ -79,6 +81,17 @@ def describe(request: Request, path: list[str], kinds: Iterable[Kind]) -> Reply:
     raise no_such_path()
 
 
+def _preference(kind: Kind) -> tuple[object, ...]:
+    """Built-in kinds in the order of their table. Then v2, v1, v2beta1, v1alpha1, and other names last."""
+    if not kind.custom:
+        return (0,)
+    if not (
+        match := re.fullmatch(r"v([0-9]+)(?:(beta|alpha)([0-9]+))?", name := kind.custom.version["name"])
+    ):
+        return (2, kind.group, name)
+    return (1, (None, "beta", "alpha").index(match[2]), -int(match[1]), -int(match[3] or 0), kind.group)
+
+
 def _api_path(kind: Kind) -> str:
     return f"{'apis' if kind.group else 'api'}/{kind.api_version}"
 
@@ -93,9 +106,12 @@ def _resources(kinds: list[Kind]) -> list[Resource]:
             if name in kind.subresources
         ]
         extras = {name: value for name, value in extras.items() if value}
-        resources.append(Resource(kind.plural, kind.name, kind.namespaced, verbs_of(kind), "", extras, parts))
+        singular = kind.custom.names["singular"] if kind.custom else kind.name.lower()
+        resources.append(
+            Resource(kind.plural, kind.name, kind.namespaced, verbs_of(kind), "", extras, parts, singular)
+        )
         if "binding" in kind.subresources:
-            resources.append(Resource("bindings", "Binding", True, ["create"]))
+            resources.append(Resource("bindings", "Binding", True, ["create"], singular="binding"))
     return sorted(resources, key=lambda resource: resource.name)
 
 
@@ -117,7 +133,7 @@ def _resource_list(kinds: list[Kind]) -> Json:
 
     lines = []
     for resource in _resources(kinds):
-        lines.append(line(resource.name, resource.kind.lower(), resource) | resource.extras)
+        lines.append(line(resource.name, resource.singular, resource) | resource.extras)
         lines += (line(f"{resource.name}/{part.name}", "", part) for part in resource.subresources)
     head = {"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": kinds[0].api_version}
     return head | {"resources": lines}
@@ -130,7 +146,7 @@ def _aggregated(groups: Groups, names: list[str]) -> Reply:
     def line(of: Resource, api_version: str) -> Json:
         return {
             "resource": of.name,
-            "singularResource": of.kind.lower(),
+            "singularResource": of.singular,
             "scope": "Namespaced" if of.namespaced else "Cluster",
             **common(of, api_version),
             **of.extras,

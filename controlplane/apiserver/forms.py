@@ -2,14 +2,14 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
 from controlplane.apiserver.call import Call
-from controlplane.apiserver.columns import columns_of
 from controlplane.apiserver.messages import JSON
 from controlplane.apiserver.refusals import NotAcceptable
+from controlplane.apiserver.stored_columns import columns_of
 from controlplane.objects.errors import BadRequest, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
@@ -23,8 +23,9 @@ class Whole:
 
     items_field = "items"
 
-    def __init__(self, api_version: str, kind_name: str) -> None:
+    def __init__(self, api_version: str, kind_name: str, list_name: str = "") -> None:
         self._api_version = api_version
+        self._list_name = list_name or f"{kind_name}List"
         self._kind_name = kind_name
 
     def item(self, obj: Json) -> Json:
@@ -37,12 +38,12 @@ class Whole:
 
     def envelope(self, metadata: Json) -> Json:
         """A list, less its items."""
-        return {"kind": f"{self._kind_name}List", "apiVersion": self._api_version, "metadata": metadata}
+        return {"kind": self._list_name, "apiVersion": self._api_version, "metadata": metadata}
 
     def bookmark(self, metadata: Json) -> Json:
         return {"kind": self._kind_name, "apiVersion": self._api_version, "metadata": metadata}
 
-    def encode_list(self, metadata: Json, objects: Sequence[Json]) -> Iterator[bytes]:
+    def encode_list(self, metadata: Json, objects: Iterable[Json]) -> Iterator[bytes]:
         """The list's JSON, an object at a time."""
         yield b'%b,"%b":[' % (msgspec.json.encode(self.envelope(metadata))[:-1], self.items_field.encode())
         for index, obj in enumerate(objects):
@@ -69,11 +70,12 @@ class Rows(Whole):
         self._include = include
         self._metadata_only = MetadataOnly(api_version)
         self._now = now
+        self._view = None if kind.custom else kind.view  # It has the columns of the stored form.
 
     def item(self, obj: Json) -> Json:
-        now = self._now()
+        now, source = self._now(), self._view.store(obj, None) if self._view else obj
         included = self._metadata_only.item(obj) if self._include == "Metadata" else obj
-        cells = [column.cell(obj, now) for column in self._columns]
+        cells = [column.cell(source, now) for column in self._columns]
         return {"cells": cells, "object": None if self._include == "None" else included}
 
     def single(self, obj: Json) -> Json:
@@ -95,7 +97,8 @@ def choose_form(call: Call, *, many: bool = False) -> Whole:
     metadata_only = "PartialObjectMetadataList" if many else "PartialObjectMetadata"
     for group, version, name in accepted(call.request.header(b"accept")):
         if not name:
-            return Whole(call.kind.api_version, call.kind.name)
+            custom = call.kind.custom
+            return Whole(call.kind.api_version, call.kind.name, custom.names["listKind"] if custom else "")
         if group == META_GROUP and version in ("v1", "v1beta1"):
             if name == "Table":
                 include = call.query.get("includeObject") or "Metadata"

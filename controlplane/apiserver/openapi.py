@@ -4,9 +4,12 @@ import functools
 import zlib
 from collections.abc import Mapping, Sequence
 
+import msgspec
+
 from controlplane import __version__
 from controlplane.apiserver.messages import Reply, Request, json_reply
 from controlplane.objects import schema
+from controlplane.objects.custom.shape import HEAD
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
 from controlplane.objects.patches import MERGE
@@ -35,7 +38,8 @@ def index(served: Mapping[str, Sequence[Kind]]) -> Json:
     """`served` has the kinds under each path such as `api/v1`."""
 
     def link(place: str) -> Json:
-        digest = zlib.crc32(" ".join([__version__, *(kind.name for kind in served[place])]).encode())
+        kinds = [(kind.name, kind.plural, kind.namespaced, kind.custom) for kind in served[place]]
+        digest = zlib.crc32(msgspec.json.encode([__version__, kinds]))
         return {"serverRelativeURL": f"/openapi/v3/{place}?hash={digest:08X}"}
 
     return {"paths": {place: link(place) for place in served}}
@@ -46,9 +50,16 @@ def document(place: str, kinds: Sequence[Kind]) -> Json:
     for kind in kinds:
         scope = "/namespaces/{namespace}" if kind.namespaced else ""
         paths[f"/{place}{scope}/{kind.plural}/{{name}}"] = {"patch": _patch_operation(kind)}
-        if root := schema.root_type(kind.api_version, kind.name):
-            _collect(root, schemas)
-            schemas[root] = schemas[root] | {GVK: [gvk(kind.api_version, kind.name)]}
+        if kind.custom:
+            root = ".".join([*reversed(kind.group.split(".")), kind.custom.version["name"], kind.name])
+            _collect("ObjectMeta", schemas)
+            head = {name: _schema("Pod")["properties"][name] for name in HEAD}
+            schemas[root] = kind.custom.schema | {
+                "properties": kind.custom.schema.get("properties", {}) | head
+            }
+        else:
+            _collect(root := schema.root_type(kind.api_version, kind.name) or "", schemas)
+        schemas[root] = schemas[root] | {GVK: [gvk(kind.api_version, kind.name)]}
     return {"openapi": "3.0.0", "info": INFO, "paths": paths, "components": {"schemas": schemas}}
 
 

@@ -47,7 +47,7 @@ async def get(call: Call) -> Reply:
 
 
 async def list_objects(call: Call) -> Reply:
-    return list_reply(choose_form(call, many=True), *await page(call))
+    return list_reply(call, choose_form(call, many=True), *await page(call))
 
 
 async def page(call: Call) -> tuple[Json, list[Json]]:
@@ -105,7 +105,7 @@ def require_reached(call: Call, version: int) -> None:
 
 async def snapshot(call: Call, selection: Selection, start: Cursor, limit: int | None = None) -> list[Json]:
     """The selected objects in key order, as they were at the cursor's version. Raises Expired."""
-    table = call.store.database.tables[call.kind.resource]
+    table = call.store.database.table(call.kind)
     named = selection.name and (call.namespace or not call.kind.namespaced)
     if named and not start.after and start.version >= table.version:
         obj = table.objects.get(make_key(call.namespace, selection.name))
@@ -135,8 +135,8 @@ def batches(pieces: Iterable[bytes]) -> Iterator[bytes]:
         yield b"".join(batch)
 
 
-def list_reply(form: Whole, metadata: Json, objects: Sequence[Json]) -> Reply:
-    rest = batches(form.encode_list(metadata, objects))
+def list_reply(call: Call, form: Whole, metadata: Json, stored: Sequence[Json]) -> Reply:
+    rest = batches(form.encode_list(metadata, map(call.kind.shown, stored) if call.kind.view else stored))
     first, second = next(rest), next(rest, b"")
 
     async def produce(send: Send) -> None:

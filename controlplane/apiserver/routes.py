@@ -1,5 +1,6 @@
 """From a request's path to the call that it makes."""
 
+import re
 from urllib.parse import parse_qsl, unquote
 
 from controlplane.apiserver import discovery, reviews, watches
@@ -8,7 +9,7 @@ from controlplane.apiserver.messages import Reply, Request, refusal_reply
 from controlplane.apiserver.refusals import no_such_method, no_such_path
 from controlplane.apiserver.verbs import Handler, handler_of
 from controlplane.objects import kinds
-from controlplane.objects.errors import ApiError, BadRequest
+from controlplane.objects.errors import ApiError, BadRequest, Invalid, Unclassified, without_values
 from controlplane.store.memory import MemoryStore
 
 PARAMETERS_MAX = 100
@@ -34,15 +35,29 @@ async def route(store: MemoryStore, request: Request, path: list[str], query: di
             call, handler = found
             reply = await handler(call)
         else:
-            reply = discovery.describe(request, path, [*store.database.kinds.values(), reviews.ACCESS_REVIEW])
+            reply = discovery.describe(
+                request, path, (*store.database.served.values(), *reviews.KINDS.values())
+            )
             if request.method not in ("GET", "HEAD"):
                 raise no_such_method()
     except ApiError as error:
-        reply = refusal_reply(error)
+        reply = refusal_reply(
+            _discreet(error) if call and call.kind is kinds.SECRET and request.body else error
+        )
     if call and call.warnings:
         reply.headers = [*reply.headers, *call.warning_headers()]
     await store.durable(store.database.version)
     return reply
+
+
+def _discreet(error: ApiError) -> ApiError:
+    """The store never quotes a Secret's values, but the readers of bodies and patches know no kinds."""
+    unreadable = isinstance(error, BadRequest | Unclassified | Invalid) and not error.causes
+    if unreadable and not re.search(
+        r"cannot be handled as a Secret|field not declared|^the name", error.message
+    ):
+        return type(error)(without_values(error.message))
+    return error
 
 
 def resolve(
@@ -50,10 +65,6 @@ def resolve(
 ) -> tuple[Call, Handler] | None:
     """None if the path is not about objects. Raises ApiError if it is, and nothing serves it."""
     match path:
-        case ["apis", "authorization.k8s.io", "v1", reviews.ACCESS_REVIEW.plural]:
-            if request.method != "POST":
-                raise no_such_method()
-            return Call(store, request, query, reviews.ACCESS_REVIEW, "", "", ""), reviews.answer
         case ["api", version, *rest] if rest:
             return _resolve(store, request, query, "", version, rest)
         case ["apis", group, version, *rest] if group and rest:
@@ -73,15 +84,18 @@ def _resolve(
     if not group and namespace and rest == ["bindings"]:  # The pod is named in the body.
         rest = ["pods", "", "binding"]
     plural, name, subresource, *beyond = (*rest, "", "")
-    kind = store.database.kinds.get(f"{plural}.{group}" if group else plural)
+    place = f"{group}/{version}" if group else version, plural
+    kind = reviews.KINDS.get(place) or store.database.served.get(place)
     if (
         kind is None
-        or kind.api_version != (f"{group}/{version}" if group else version)
         or (namespace and not kind.namespaced)
         or (kind.namespaced and (name or subresource) and not namespace)
         or (any(beyond) and subresource != "proxy")
-        or (watching and (subresource or request.method != "GET"))
+        or (watching and (subresource or request.method != "GET" or place in reviews.KINDS))
     ):
         raise no_such_path()
     call = Call(store, request, query, kind, namespace, name, subresource)
+    if kind.custom and kind.custom.version.get("deprecated"):
+        default = f"{kind.api_version} {kind.name} is deprecated"
+        call.warnings.append(kind.custom.version.get("deprecationWarning", default))
     return call, watches.watch if watching else handler_of(call)

@@ -36,7 +36,10 @@ class FieldTest:
         return cls(path, ZEROS.get(type_name, ""), requirement)
 
     def passes(self, obj: Json) -> bool:
-        value = dig(obj, *self.path, default=self.zero)
+        try:
+            value = dig(obj, *self.path, default=self.zero)
+        except AttributeError:  # A custom object that was written under another schema.
+            value = self.zero
         return self.requirement.accepts(value if isinstance(value, str) else str(value).lower())
 
 

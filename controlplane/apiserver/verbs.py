@@ -5,12 +5,18 @@ from collections.abc import Awaitable, Callable, Mapping
 import attrs
 
 from controlplane.apiserver import applies, deletes, reads, reviews, scales, watches, writes
-from controlplane.apiserver.bodies import is_apply
+from controlplane.apiserver.bodies import APPLY, is_apply
 from controlplane.apiserver.call import Call
 from controlplane.apiserver.messages import Reply
-from controlplane.apiserver.refusals import MethodNotAllowed, no_such_method, no_such_path
+from controlplane.apiserver.refusals import (
+    MethodNotAllowed,
+    UnsupportedMediaType,
+    no_such_method,
+    no_such_path,
+)
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
+from controlplane.objects.patches import JSON_PATCH, MERGE, STRATEGIC
 
 Handler = Callable[[Call], Awaitable[Reply]]
 VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
@@ -53,6 +59,7 @@ OBJECT: Mapping[str, Handler] = {
 }
 # A kind has those that its row names.
 SUBRESOURCES: Mapping[str, Subresource] = {
+    "approval": Subresource({"GET": reads.get, "PUT": writes.update, "PATCH": _patch}),
     "binding": Subresource({"POST": writes.bind}, "Binding"),
     "eviction": Subresource({"POST": deletes.evict}, "Eviction", "policy/v1"),
     "finalize": Subresource({"PUT": writes.update}),
@@ -62,10 +69,11 @@ SUBRESOURCES: Mapping[str, Subresource] = {
     "status": Subresource({"GET": reads.get, "PUT": writes.update, "PATCH": _patch}),
 }
 NEED_A_REAL_NODE = ("log", "exec", "attach", "portforward", "proxy")
+NOT_SERVED = ("pods/ephemeralcontainers", "pods/resize", "serviceaccounts/token")
 
 
 def verbs_of(kind: Kind) -> list[str]:
-    if kind is reviews.ACCESS_REVIEW:
+    if kind in reviews.KINDS.values():
         return ["create"]
     verbs = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"]
     return [verb for verb in verbs if not (verb == "deletecollection" and kind is kinds.NAMESPACE)]
@@ -74,12 +82,19 @@ def verbs_of(kind: Kind) -> list[str]:
 def handler_of(call: Call) -> Handler:
     """Raises NotFound or MethodNotAllowed if there is none."""
     kind, method = call.kind, call.request.method
-    if call.subresource in kind.subresources:
+    if kind.custom and call.request.header(b"content-type").startswith(STRATEGIC):
+        why = f"accepted media types include: {JSON_PATCH}, {MERGE}, {APPLY}"
+        raise UnsupportedMediaType(f"the body of the request was in an unknown format - {why}")
+    if (kind.api_version, kind.plural) in reviews.KINDS:
+        handlers: Mapping[str, Handler] = {} if call.name else {"POST": reviews.review}
+    elif call.subresource in kind.subresources:
         handlers = SUBRESOURCES[call.subresource].handlers
     elif call.subresource in NEED_A_REAL_NODE:
         call.store.database.get(kind, call.key)
         what = f"{kind.plural}/{call.subresource}"
         raise MethodNotAllowed(f"{what} is not supported: controlplane simulates nodes and containers")
+    elif call.subresource and (what := f"{kind.resource}/{call.subresource}") in NOT_SERVED:
+        raise MethodNotAllowed(f"{what} is not supported by controlplane")
     elif call.subresource:
         raise no_such_path()
     elif call.name:

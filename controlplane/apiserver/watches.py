@@ -15,6 +15,7 @@ from controlplane.apiserver.selection import Selection
 from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import Json, replace_in
 from controlplane.store.protocol import Change
+from controlplane.store.table import Table
 
 BOOKMARK_EVERY_S = 60.0
 INITIAL_EVENTS_END = {"k8s.io/initial-events-end": "true"}
@@ -39,6 +40,7 @@ async def watch(call: Call) -> Reply:
         call,
         choose_form(call),
         Selection.of(call),
+        call.store.database.table(call.kind),
         since=max(version or 0, current) if initial else version or current,
         initial=initial,
         bookmarks=call.flag("allowWatchBookmarks"),
@@ -52,6 +54,7 @@ class Watcher:
     call: Call
     form: Whole
     selection: Selection
+    table: Table
     since: int  # The client has been sent, or spared, every change up to here.
     initial: bool
     bookmarks: bool
@@ -62,26 +65,35 @@ class Watcher:
             require_reached(self.call, self.since)
             if self.initial:
                 await self._send_initial(send)
-            while trio.current_time() < self.ends_at:
+            while trio.current_time() < self.ends_at and not self._outdated():
                 await self._send_changes(send, min(self.ends_at, trio.current_time() + BOOKMARK_EVERY_S))
                 await self._send_bookmark(send)
         except ApiError as error:
             await self.call.store.durable(self.call.store.database.version)
             await send(_line("ERROR", error.status()))
 
+    def _outdated(self) -> bool:
+        """Once a definition has changed or gone, its watches end, after the changes that came before."""
+        kind, database = self.call.kind, self.call.store.database
+        if not kind.custom or database.served.get((kind.api_version, kind.plural)) is kind:
+            return False
+        return database.tables.get(kind.resource) is self.table or self.table.version <= self.since
+
+    def _single(self, stored: Json) -> Json:
+        return self.form.single(self.call.kind.shown(stored))
+
     async def _send_initial(self, send: Send) -> None:
         objects = await snapshot(self.call, self.selection, Cursor(self.since))
         await self.call.store.durable(self.since)
-        for batch in batches(_line("ADDED", self.form.single(obj)) for obj in objects):
+        for batch in batches(_line("ADDED", self._single(obj)) for obj in objects):
             await send(batch)
         if self.bookmarks:
             end = {"resourceVersion": str(self.since), "annotations": INITIAL_EVENTS_END}
             await send(_line("BOOKMARK", self.form.bookmark(end)))
 
     async def _send_changes(self, send: Send, until: float) -> None:
-        store, kind = self.call.store, self.call.kind
-        table = store.database.tables[kind.resource]
-        while trio.current_time() < until:
+        store, kind, table = self.call.store, self.call.kind, self.table
+        while trio.current_time() < until and not self._outdated():
             with trio.move_on_at(until):  # Only the wait: a cancelled send would cut a line in two.
                 await store.changed(kind, self.since)
             if batch := self._batch(table.changes(self.since, self.selection.objects_per_turn)):
@@ -91,7 +103,7 @@ class Watcher:
     async def _send_bookmark(self, send: Send) -> None:
         if self.bookmarks:
             database = self.call.store.database
-            if database.tables[self.call.kind.resource].version <= self.since:
+            if self.table.version <= self.since and not self._outdated():
                 self.since = database.version
             await self.call.store.durable(self.since)
             await send(_line("BOOKMARK", self.form.bookmark({"resourceVersion": str(self.since)})))
@@ -120,8 +132,8 @@ class Watcher:
             type_ = "DELETED"
         else:
             last_seen = replace_in(old, "metadata", resourceVersion=str(change.version))
-            return _line("DELETED", self.form.single(last_seen))
-        shown = self.form.single(change.obj)
+            return _line("DELETED", self._single(last_seen))
+        shown = self._single(change.obj)
         return _line(type_, msgspec.Raw(change.encoded) if shown is change.obj else shown)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from controlplane.controllers.accounts import DefaultAccounts
 from controlplane.controllers.claims import ClaimProtection, EphemeralClaims
 from controlplane.controllers.cronjobs import CronJobs
 from controlplane.controllers.daemonsets import DaemonSets
@@ -38,6 +39,7 @@ CONTROLLERS: Mapping[str, Callable[[Frame], Controller]] = {
     "default-storage-class": DefaultClass,
     "garbage-collector-controller": GarbageCollector,
     "namespace-controller": NamespaceDeletion,
+    "serviceaccount-controller": DefaultAccounts,
     "disruption-controller": Disruption,
     "pod-garbage-collector-controller": PodGc,
     "node-controller": NodeHealth,

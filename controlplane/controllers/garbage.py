@@ -12,11 +12,11 @@ from typing import Literal
 from controlplane.controllers.caches import Cache
 from controlplane.controllers.client import Client
 from controlplane.controllers.frame import Frame, each_in_turns
-from controlplane.controllers.served import Served, owner_key
+from controlplane.controllers.served import Served, address_of, owner_key, row_of, served_now
 from controlplane.objects.checks.metadata import FOREGROUND, ORPHAN
 from controlplane.objects.errors import ApiError, NotFound
 from controlplane.objects.kind import Kind
-from controlplane.objects.kinds import EVENT
+from controlplane.objects.kinds import CUSTOM_RESOURCE_DEFINITION, EVENT
 from controlplane.objects.meta import EMPTY, Json, key_of, replace_in
 
 RECHECK_S = 1.0  # for what a fresh read showed and a cache may never show
@@ -35,8 +35,30 @@ class GarbageCollector:
         self._absent: dict[str, tuple[str, str, str]] = {}  # by UID, while it has dependents: its address
         self._finishing: dict[str, str] = {}  # by UID: the item of an owner that has our finalizer
         self._releasable: dict[str, dict[str, None]] = {}  # by namespace: items
+        self._strangers: dict[tuple[str, str], dict[str, None]] = {}  # by an unserved owner's kind: items
         for kind in self._served.all():
             self._follow(kind)
+        frame.caches[CUSTOM_RESOURCE_DEFINITION].listeners.append(self._defined)
+
+    def _defined(self, old: Json | None, new: Json | None) -> None:
+        before, after = old and row_of(old), new and row_of(new)
+        if before and after and before.api_version == after.api_version:
+            return
+        if before:
+            self._served.remove(before)
+            # With its definition gone, so is each object, whatever the cache has seen.
+            for obj in self._caches.pop(before.resource).objects.values():
+                if after:
+                    self._relink(before, obj, _owners(obj), ())
+                    self._finishing.pop(obj["metadata"]["uid"], None)
+                else:
+                    self._changed(before, obj, None)
+            self._frame.caches.stop(before)
+        if after:
+            self._served.add(after)
+            self._follow(after)
+            for item in self._strangers.pop((after.group, after.name), EMPTY):
+                self._frame.wake(item)
 
     def _follow(self, kind: Kind) -> None:
         if kind is not EVENT:  # As upstream, events neither own nor are collected.
@@ -64,7 +86,14 @@ class GarbageCollector:
     def _relink(self, kind: Kind, obj: Json, before: Sequence[Json], after: Sequence[Json]) -> None:
         item, namespace = f"{kind.resource} {key_of(obj)}", obj["metadata"].get("namespace", "")
         blocking = {owner["uid"] for owner in after if owner.get("blockOwnerDeletion")}
+        for owner in before if self._strangers else ():
+            if (waiting := self._strangers.get(address_of(owner))) is not None:
+                waiting.pop(item, None)
+                if not waiting:
+                    del self._strangers[address_of(owner)]
         for owner in after:
+            if not self._served.kind_of(owner):
+                self._strangers.setdefault(address_of(owner), {})[item] = None
             self._dependents.setdefault(owner["uid"], {})[item] = owner["uid"] in blocking
             if self._known(owner, namespace) != "present":
                 self._frame.wake(item)
@@ -102,7 +131,7 @@ class GarbageCollector:
 
     def _known(self, owner: Json, namespace: str) -> Verdict | None:
         """What can be said of an owner without a read. One that cannot be looked up counts as present."""
-        address = owner["apiVersion"].rpartition("/")[0], owner["kind"]
+        address = address_of(owner)
         if self._absent.get(owner["uid"]) in (
             (*address, owner["name"]),
             (*address, f"{namespace}/{owner['name']}"),
@@ -174,7 +203,9 @@ class GarbageCollector:
     async def _settle_dependents(self, namespace: str, duties: Mapping[str, str], client: Client) -> set[str]:
         """Orphan those of the owners that orphan. Returns the UIDs of the others that must still wait."""
         blocked = set()
-        for kind in [cache.kind for cache in self._caches.values() if cache.kind.namespaced or not namespace]:
+        for kind in await served_now(client):
+            if kind is EVENT or (namespace and not kind.namespaced):
+                continue
             objects = await client.list_in(kind, namespace)
             concerned = await each_in_turns(
                 objects, lambda obj: any(o["uid"] in duties for o in _owners(obj))

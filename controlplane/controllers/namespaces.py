@@ -7,10 +7,10 @@ from collections import Counter
 
 from controlplane.controllers.client import Client
 from controlplane.controllers.frame import Frame
-from controlplane.controllers.served import Served
+from controlplane.controllers.served import served_now
 from controlplane.objects.errors import Conflict
 from controlplane.objects.kind import Kind
-from controlplane.objects.kinds import NAMESPACE, POD
+from controlplane.objects.kinds import CUSTOM_RESOURCE_DEFINITION, NAMESPACE, POD
 from controlplane.objects.meta import Json, dig, replace_in, with_condition
 from controlplane.objects.times import timestamp
 
@@ -35,8 +35,8 @@ CONDITIONS = {
 class NamespaceDeletion:
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
-        self._served = Served()
         self._namespaces = frame.follow(NAMESPACE)
+        frame.caches[CUSTOM_RESOURCE_DEFINITION].listeners.append(self._definition_changed)
 
     async def sync(self, key: str, client: Client) -> None:
         namespace = self._namespaces.objects.get(key)
@@ -48,7 +48,7 @@ class NamespaceDeletion:
             raise Conflict(f"namespace {key} has changed")
         # Pods go first, so that they never run without the policies and settings around them.
         left = {POD: await self._clear(POD, key, client)}
-        for kind in () if left[POD] else self._served.all():
+        for kind in () if left[POD] else await served_now(client):
             if kind.namespaced and kind is not POD:
                 left[kind] = await self._clear(kind, key, client)
         reported = _with_conditions(namespace, left, timestamp(self._frame.context.now()))
@@ -67,7 +67,11 @@ class NamespaceDeletion:
                 await client.delete(kind, obj, propagationPolicy="Background")
             objects = await client.list_in(kind, namespace)
         if objects:
-            cache = self._frame.caches[kind]
+            # A custom kind's cache is the garbage collector's to start and stop.
+            cache = self._frame.caches.find(kind) if kind.custom else self._frame.caches[kind]
+            if cache is None:
+                self._frame.wake(namespace, RECOUNT_S)
+                return list(objects)
             if self._content_changed not in cache.listeners:
                 cache.listeners.append(self._content_changed)
             if not all(map(cache.current, objects)):  # It may have gone already, or go unseen.
@@ -78,6 +82,12 @@ class NamespaceDeletion:
         name = (new or old or {})["metadata"]["namespace"]
         if (namespace := self._namespaces.objects.get(name)) and _terminating(namespace):
             self._frame.wake(name, RECOUNT_S)
+
+    def _definition_changed(self, old: Json | None, new: Json | None) -> None:
+        """The cache that was to tell of some content may have been stopped."""
+        for name, namespace in self._namespaces.objects.items() if old else ():
+            if _terminating(namespace):
+                self._frame.wake(name, RECOUNT_S)
 
 
 def _terminating(namespace: Json) -> bool:

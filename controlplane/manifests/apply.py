@@ -23,12 +23,12 @@ EXPORTED = (
 
 def apply_manifests(database: Database, manifests: Iterable[Manifest]) -> None:
     """Raises InputError at the first bad one. Those before it are applied, so commit nothing then."""
-    seen: dict[tuple[Kind, str], Manifest] = {}
+    seen: dict[tuple[str, str], Manifest] = {}
     for manifest in sorted(manifests, key=lambda manifest: manifest.obj["kind"] not in FIRST):
         try:
             kind = _kind_of(database, manifest.obj)
             wanted = _wanted(kind, manifest.obj)
-            first = seen.setdefault((kind, key_of(wanted)), manifest)
+            first = seen.setdefault((kind.resource, key_of(wanted)), manifest)
             if first.obj != manifest.obj:
                 raise BadRequest(f"{kind.name} {quote(key_of(wanted))} is also in {first.place}")
             _apply(database, kind, wanted)
@@ -37,14 +37,14 @@ def apply_manifests(database: Database, manifests: Iterable[Manifest]) -> None:
 
 
 def _kind_of(database: Database, obj: Json) -> Kind:
-    named = [kind for kind in database.kinds.values() if kind.name == obj["kind"]]
+    named = [kind for kind in database.served.values() if kind.name == obj["kind"]]
     if not named:
-        offer = nearest(obj["kind"], (kind.name for kind in database.kinds.values()))
+        offer = nearest(obj["kind"], (kind.name for kind in database.served.values()))
         raise BadRequest(f"kind: {quote(obj['kind'])} is not served{offer}")
     for kind in named:
         if kind.api_version == obj["apiVersion"]:
             return kind
-    served = quote(named[0].api_version)
+    served = " and ".join(quote(kind.api_version) for kind in named)
     raise BadRequest(f"apiVersion: {obj['kind']} is served as {served}, not {quote(obj['apiVersion'])}")
 
 
@@ -78,10 +78,9 @@ def _apply(database: Database, kind: Kind, wanted: Json) -> None:
     marked = replace_in(
         wanted, "metadata", annotations=wanted["metadata"]["annotations"] | {LAST_APPLIED: record}
     )
-    live = database.find(kind.resource, key)
-    if live is None:
+    if not database.find(kind.resource, key):
         database.create(kind, marked, _STRICT)
-    elif (before := _last_applied(live)) != wanted:
+    elif (before := _last_applied(live := database.get(kind, key))) != wanted:
         merged = _merge(before, marked, live, schema.root_type(kind.api_version, kind.name) or "")
         stored = database.update(kind, key, merged, options=_STRICT)
         if kind is kinds.NODE:

@@ -14,14 +14,16 @@ import attrs
 from controlplane.objects import scalars, schema
 from controlplane.objects.checks import CHECKS
 from controlplane.objects.checks.faults import Checks, join
+from controlplane.objects.custom.shape import Schema, Shaping
 from controlplane.objects.defaults import DEFAULTS, FILLS
-from controlplane.objects.errors import QUOTE_CHARS_MAX, BadRequest, Cause, quote
+from controlplane.objects.errors import QUOTE_CHARS_MAX, BadRequest, Cause, quote, without_values
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json
 from controlplane.objects.schema import Field
 
 FINDINGS_MAX = 100  # of each sort, for one object
 MILLI_NANO = 10**6
+DEFINITION_TYPE, SCHEMA_TYPE = "apiextensions.v1.CustomResourceDefinition", "apiextensions.v1.JSONSchemaProps"
 
 Path = tuple["Path", str | int] | None  # Linked, so that it costs little until a fault spells it out.
 
@@ -44,7 +46,7 @@ Walker = Callable[[Any, Any, Path, Findings], Any]  # given the value, and the o
 
 class _Unreadable(Exception):
     def __init__(self, path: Path, error: ValueError) -> None:
-        super().__init__(f"{_spell(path)}: {error}" if path else str(error))
+        self.place, self.why = f"{_spell(path)}: " if path else "", str(error)
 
 
 class _TooManyFaults(Exception):
@@ -56,17 +58,25 @@ def conform(kind: Kind, obj: Json, old: Json | None, findings: Findings) -> Json
 
     Raises BadRequest if it cannot be read as its kind, and may raise Invalid once `findings` is full.
     """
-    return conform_as(kind.api_version, kind.name, obj, old, findings)
+    walk = (
+        functools.partial(_custom, kind.custom.schema) if kind.custom else _root(kind.api_version, kind.name)
+    )
+    return _walked(walk, kind.api_version, kind.name, obj, old, findings)
 
 
 def conform_as(api_version: str, kind_name: str, obj: Any, old: Json | None, findings: Findings) -> Json:
     """`conform`, for what is sent but never stored too: a Binding, an Eviction, DeleteOptions."""
+    return _walked(_root(api_version, kind_name), api_version, kind_name, obj, old, findings)
+
+
+def _walked(walk: Walker, api_version: str, kind_name: str, obj: Any, old: Any, findings: Findings) -> Json:
     try:
-        new: Json = _root(api_version, kind_name)(obj, old, None, findings)
+        new: Json = walk(obj, old, None, findings)
     except _Unreadable as error:
         version = api_version.rpartition("/")[2]
+        why = without_values(error.why) if kind_name == "Secret" else error.why
         raise BadRequest(
-            f'{kind_name} in version "{version}" cannot be handled as a {kind_name}: {error}'
+            f'{kind_name} in version "{version}" cannot be handled as a {kind_name}: {error.place}{why}'
         ) from None
     except _TooManyFaults:
         meta = obj.get("metadata")
@@ -76,6 +86,16 @@ def conform_as(api_version: str, kind_name: str, obj: Any, old: Json | None, fin
         if new.get(name, expected) != expected:
             raise BadRequest(f"{name} is {quote(new[name])}, but {quote(expected)} was expected")
         new[name] = expected  # The schema's own string, which every object can share.
+    return new
+
+
+def _custom(of: Schema, value: Any, old: Any, path: Path, findings: Findings) -> Json:
+    """A custom object. Its kind's rules check what is left of it."""
+    shaping, before = Shaping(), old["metadata"] if old else None
+    new: Json = shaping.whole(_scalar(scalars.read_any)(value, None, path, findings), of)
+    walk_metadata = _struct(DEFINITION_TYPE, "ObjectMeta")
+    new["metadata"] = walk_metadata(value.get("metadata") or {}, before, (path, "metadata"), findings)
+    findings.unknown += shaping.unknown
     return new
 
 
@@ -95,7 +115,8 @@ def _struct(root: str, type_name: str) -> Walker:
     structs = [field.name for field in by_value if schema.is_struct(field.type)]
     start = {f.name: scalars.ZEROS[f.type] for f in by_value if f.type in scalars.ZEROS and _keeps_zero(f)}
     start |= DEFAULTS.get(type_name, EMPTY)
-    fill, checks = FILLS.get(f"{root}/{type_name}") or FILLS.get(type_name), CHECKS.get(type_name)
+    fill = FILLS.get(f"{root}/{type_name}") or FILLS.get(type_name)
+    checks = CHECKS.get(f"{root}/{type_name}") or CHECKS.get(type_name)
     walkers: dict[str, tuple[Walker, bool]] = {}  # compiled at first use, as types can be recursive
 
     def compile_field(name: str) -> tuple[Walker, bool]:
@@ -159,6 +180,8 @@ def _field(root: str, field: Field) -> Walker:
     zero: Any
     if schema.is_struct(field.type):
         item, zero = _struct(root, field.type), {}
+    elif field.type in ("JSONSchemaPropsOrArray", "JSONSchemaPropsOrBool"):
+        item, zero = _schema_or(bool if field.type.endswith("Bool") else list), None
     elif (field.type, field.shape) == ("Quantity", "map"):  # A list of resources counts in thousandths.
         item, zero = (
             _scalar(lambda value: scalars.read_quantity(value, MILLI_NANO)),
@@ -167,6 +190,15 @@ def _field(root: str, field: Field) -> Walker:
     else:
         item, zero = _scalar(scalars.READERS.get(field.type, scalars.read_any)), scalars.ZEROS.get(field.type)
     return item if field.shape == "one" else (_list if field.shape == "list" else _map)(item, zero)
+
+
+def _schema_or(other: type) -> Walker:
+    def walk(value: Any, old: Any, path: Path, findings: Findings) -> Any:
+        if isinstance(value, other):
+            return value
+        return _struct(DEFINITION_TYPE, SCHEMA_TYPE)(value, old, path, findings)
+
+    return walk
 
 
 def _scalar(read: Callable[[Any], Any]) -> Walker:

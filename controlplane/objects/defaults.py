@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from controlplane.objects import quantity, workload_defaults
+from controlplane.objects import quantity, stored_defaults, workload_defaults
 from controlplane.objects.meta import EMPTY, Json, dig, replace
 from controlplane.objects.resources import peak_of
 
@@ -16,6 +16,7 @@ _SCALE_IO = {"storageMode": "ThinProvisioned", "fsType": "xfs"}
 # Values for fields that are absent or, unless they are pointers, zero.
 DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     **workload_defaults.DEFAULTS,
+    **stored_defaults.DEFAULTS,
     "PodSpec": {
         "dnsPolicy": "ClusterFirst",
         "restartPolicy": "Always",
@@ -177,6 +178,7 @@ def _limit_range_item(item: Json) -> None:
 # A row such as `Pod/Container` holds only within that kind: a pod gets more than a template does.
 FILLS: Mapping[str, Callable[[Json], None]] = {
     **workload_defaults.FILLS,
+    **stored_defaults.FILLS,
     "ObjectMeta": _metadata,
     "Pod/PodSpec": _spec_of_pod,
     "Pod/Container": _container_of_pod,

@@ -17,7 +17,7 @@ import attrs
 import msgspec
 import yaml
 
-from controlplane.objects.errors import InputError, quote
+from controlplane.objects.errors import InputError, quote, without_values
 
 INPUT_BYTES_MAX = 2**30
 DEPTH_MAX = 200
@@ -71,7 +71,9 @@ def numbered_documents(data: bytes, source: str) -> list[Document]:
     try:
         documents = _from_json(data, source) or list(_from_yaml(data))
     except yaml.MarkedYAMLError as error:
-        raise InputError(f"{source}: {_describe(error, data)}") from None
+        why = _describe(error, data)
+        secret = re.search(rb"""kind["']?\s*:\s*["']?Secret|stringData""", data)
+        raise InputError(f"{source}: {without_values(why) if secret else why}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise InputError(f"{source}: line {line}: not UTF-8 text: {error.reason}") from None

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -20,6 +21,12 @@ def nearest(name: str, valid: Iterable[str]) -> str:
     """The end of a message about an unknown name, offering the valid one that is most like it."""
     matches = difflib.get_close_matches(name[:QUOTE_CHARS_MAX], list(valid), n=1, cutoff=0)
     return f"; the nearest valid one is {quote(matches[0])}" if matches else ""
+
+
+def without_values(message: str) -> str:
+    """A message about input that may hold secrets, cut where it would begin to quote that input."""
+    said, *quoted = re.split(r"""["'{\[]|(?<=but got )""", message, maxsplit=1)
+    return f"{said}<hidden, as it may be secret>" if quoted else message
 
 
 class UserError(Exception):

@@ -1,6 +1,6 @@
 """What a row of the table of kinds holds, and the errors that name a kind."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from random import Random
 from typing import ClassVar, Protocol
 
@@ -19,6 +19,9 @@ class Reader(Protocol):
     def find(self, resource: str, key: str) -> Json | None: ...
 
     def each(self, resource: str, namespace: str = "") -> Iterable[Json]: ...
+
+    def holder(self, resource: str, value: Hashable) -> str | None:
+        """The key of the object that holds a value, as its kind's `Rules.holds` says."""
 
 
 @attrs.define
@@ -51,6 +54,14 @@ class Rules:
     def permit(self, obj: Json, write: Write) -> None:
         """Raise Forbidden for a valid object that the cluster's policies do not allow."""
 
+    def desired(self, obj: Json, kind: "Kind") -> object:
+        """The part whose changes `metadata.generation` counts."""
+        return obj.get("spec")
+
+    def holds(self, obj: Json) -> Iterable[Hashable]:
+        """Values that no other object of the kind may have, such as an address."""
+        return ()
+
     def grace_s(self, obj: Json, requested_s: int | None) -> int:
         """How long a deleted object stays, for its owner to wind it down."""
         return 0
@@ -62,6 +73,29 @@ class Rules:
     def held(self, obj: Json) -> bool:
         """Whether something must finish before the object can go."""
         return bool(obj["metadata"].get("finalizers"))
+
+
+class View(Protocol):
+    """How a row's objects are turned from and to the form in which they are stored."""
+
+    def show(self, stored: Json) -> Json: ...
+
+    def store(self, shown: Json, old: Json | None) -> Json:
+        """`old` is the stored object that this one replaces."""
+
+
+@attrs.frozen
+class Custom:
+    """What a CustomResourceDefinition says of one row."""
+
+    names: Json  # its `status.acceptedNames`
+    version: Json  # the row's item of its `spec.versions`
+    served: bool
+
+    @property
+    def schema(self) -> Json:
+        root: Json = self.version["schema"]["openAPIV3Schema"]
+        return root
 
 
 @attrs.frozen(eq=False)
@@ -78,8 +112,11 @@ class Kind:
     fields: Mapping[str, str] = attrs.field(factory=dict)  # field selector -> dotted path
     generation: bool = False  # whether metadata.generation counts changes of the spec
     ttl_s: float | None = None  # how long after its last write an object expires
+    view: View | None = None  # None: objects are served as they are stored
+    custom: Custom | None = None
     group: str = attrs.field(init=False)
-    resource: str = attrs.field(init=False)  # `pods`, `leases.coordination.k8s.io`; the journal's name
+    # `pods`, `leases.coordination.k8s.io`: the name of the table and in the journal. Rows can share one.
+    resource: str = attrs.field(kw_only=True)
 
     @group.default
     def _group(self) -> str:
@@ -88,6 +125,13 @@ class Kind:
     @resource.default
     def _resource(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    @property
+    def served(self) -> bool:
+        return not self.custom or self.custom.served
+
+    def shown(self, stored: Json) -> Json:
+        return self.view.show(stored) if self.view else stored
 
     def require(self, obj: Json, expected: Mapping[str, str]) -> None:
         """Raise Conflict unless the object has the uid and resourceVersion expected, where they are given."""

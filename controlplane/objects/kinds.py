@@ -3,10 +3,22 @@
 import re
 from typing import Any
 
-from controlplane.objects import names
+import attrs
+
+from controlplane.objects import conversions, names
+from controlplane.objects.custom.definitions import DefinitionRules
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
-from controlplane.objects.rules import cluster, pods, runtime_classes, services, volumes, workloads
+from controlplane.objects.rules import (
+    addresses,
+    cluster,
+    pods,
+    runtime_classes,
+    services,
+    stored,
+    volumes,
+    workloads,
+)
 
 EVENT_TTL_S = 3600.0
 _DESCRIPTIONS = {
@@ -176,8 +188,8 @@ RUNTIME_CLASS = Kind(
     namespaced=False,
     rules=runtime_classes.RuntimeClassRules(),
 )
-CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps", short_names=("cm",))
-SECRET = Kind("v1", "Secret", "secrets", fields=_paths("type"))
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps", rules=stored.DataRules(), short_names=("cm",))
+SECRET = Kind("v1", "Secret", "secrets", rules=stored.DataRules("type"), fields=_paths("type"))
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts", short_names=("sa",))
 HORIZONTAL_POD_AUTOSCALER = Kind(
     "autoscaling/v2",
@@ -200,6 +212,7 @@ _ANY_NAME: Json = {"name_faults": names.path_segment}
 
 def _row(api_version: str, name: str, short_name: str = "", **more: Any) -> Kind:
     plural = re.sub("(?<=s)$", "e", re.sub("y$", "ie", name.lower())) + "s"
+    more.setdefault("rules", stored.Fixed())
     return Kind(api_version, name, plural, short_names=(short_name,) if short_name else (), **more)
 
 
@@ -210,17 +223,17 @@ STORED_ONLY: tuple[Kind, ...] = (
     HORIZONTAL_POD_AUTOSCALER,
     Kind("v1", "Endpoints", "endpoints", short_names=("ep",)),
     _row("v1", "PodTemplate", **_COUNTED),
-    _row("v1", "ResourceQuota", "quota", **_STATUS),
-    _row("discovery.k8s.io/v1", "EndpointSlice", **_COUNTED),
+    _row("v1", "ResourceQuota", "quota", rules=stored.Fixed("spec.scopes"), **_STATUS),
+    _row("discovery.k8s.io/v1", "EndpointSlice", rules=stored.Fixed("addressType"), **_COUNTED),
     _row(_NETWORKING, "Ingress", "ing", **_STATUS, **_COUNTED),
-    _row(_NETWORKING, "IngressClass", **_CLUSTER, **_COUNTED),
+    _row(_NETWORKING, "IngressClass", rules=stored.Fixed("spec.controller"), **_CLUSTER, **_COUNTED),
     _row(_NETWORKING, "NetworkPolicy", "netpol", **_COUNTED),
-    _row(_NETWORKING, "IPAddress", "ip", **_CLUSTER, **_ANY_NAME),
+    _row(_NETWORKING, "IPAddress", "ip", rules=stored.Fixed("spec.parentRef"), **_CLUSTER, **_ANY_NAME),
     _row(_NETWORKING, "ServiceCIDR", **_CLUSTER, **_STATUS),
     _row(_RBAC, "Role", **_ANY_NAME),
-    _row(_RBAC, "RoleBinding", **_ANY_NAME),
+    _row(_RBAC, "RoleBinding", rules=stored.BindingRules(), **_ANY_NAME),
     _row(_RBAC, "ClusterRole", **_CLUSTER, **_ANY_NAME),
-    _row(_RBAC, "ClusterRoleBinding", **_CLUSTER, **_ANY_NAME),
+    _row(_RBAC, "ClusterRoleBinding", rules=stored.BindingRules(), **_CLUSTER, **_ANY_NAME),
     _row(_ADMISSION, "MutatingWebhookConfiguration", **_EXTENSION, **_COUNTED),
     _row(_ADMISSION, "ValidatingWebhookConfiguration", **_EXTENSION, **_COUNTED),
     _row(_ADMISSION, "ValidatingAdmissionPolicy", **_EXTENSION, **_STATUS, **_COUNTED),
@@ -231,22 +244,30 @@ STORED_ONLY: tuple[Kind, ...] = (
         "CertificateSigningRequest",
         "csr",
         fields=_paths("spec.signerName"),
+        rules=stored.SigningRequestRules(),
+        subresources=("approval", "status"),
         **_CLUSTER,
-        **_STATUS,
         **_ANY_NAME,
     ),
     _row(_FLOW_CONTROL, "FlowSchema", **_CLUSTER, **_STATUS, **_COUNTED),
     _row(_FLOW_CONTROL, "PriorityLevelConfiguration", **_CLUSTER, **_STATUS, **_COUNTED),
     _row(_RESOURCE, "DeviceClass", **_CLUSTER, **_COUNTED),
-    _row(_RESOURCE, "ResourceClaim", **_STATUS),
-    _row(_RESOURCE, "ResourceClaimTemplate"),
-    _row(_RESOURCE, "ResourceSlice", fields=_paths("spec.nodeName spec.driver"), **_CLUSTER, **_COUNTED),
-    _row(_STORAGE, "CSIStorageCapacity"),
-    _row(_STORAGE, "VolumeAttachment", **_CLUSTER, **_STATUS),
-    _row(_STORAGE, "VolumeAttributesClass", "vac", **_CLUSTER),
+    _row(_RESOURCE, "ResourceClaim", rules=stored.Fixed("spec"), **_STATUS),
+    _row(_RESOURCE, "ResourceClaimTemplate", rules=stored.Fixed("spec")),
+    _row(
+        _RESOURCE,
+        "ResourceSlice",
+        rules=stored.Fixed("spec.driver spec.nodeName spec.pool.name"),
+        fields=_paths("spec.nodeName spec.driver"),
+        **_CLUSTER,
+        **_COUNTED,
+    ),
+    _row(_STORAGE, "CSIStorageCapacity", rules=stored.Fixed("nodeTopology storageClassName")),
+    _row(_STORAGE, "VolumeAttachment", rules=stored.Fixed("spec"), **_CLUSTER, **_STATUS),
+    _row(_STORAGE, "VolumeAttributesClass", "vac", rules=stored.Fixed("driverName parameters"), **_CLUSTER),
 )
 
-BUILT_IN: tuple[Kind, ...] = (
+_STORED = (
     NAMESPACE,
     NODE,
     POD,
@@ -274,17 +295,49 @@ BUILT_IN: tuple[Kind, ...] = (
     *STORED_ONLY,
 )
 
+# Second forms of stored kinds.
+VIEWS: tuple[Kind, ...] = (
+    _row(
+        "events.k8s.io/v1",
+        "Event",
+        "ev",
+        rules=cluster.NewEventRules(),
+        fields={
+            name.replace("involvedObject", "regarding").replace("Component", "Controller"): path
+            for name, path in EVENT.fields.items()
+            if name != "source"
+        },
+        view=conversions.NewEvents(),
+        resource=EVENT.resource,
+    ),
+    attrs.evolve(HORIZONTAL_POD_AUTOSCALER, api_version="autoscaling/v1", view=conversions.OldAutoscalers()),
+)
+CUSTOM_RESOURCE_DEFINITION = Kind(
+    "apiextensions.k8s.io/v1",
+    "CustomResourceDefinition",
+    "customresourcedefinitions",
+    rules=DefinitionRules((*_STORED, *VIEWS)),
+    short_names=("crd", "crds"),
+    **_EXTENSION,
+    **_STATUS,
+    **_COUNTED,
+)
+BUILT_IN: tuple[Kind, ...] = (*_STORED, CUSTOM_RESOURCE_DEFINITION)  # one for each table
+
 
 def initial_objects() -> list[tuple[Kind, Json]]:
-    """The built-in namespaces and the system priority classes."""
+    """The built-in namespaces, the system priority classes and the `kubernetes` service."""
 
     def new(kind: Kind, name: str, **fields: object) -> tuple[Kind, Json]:
         return kind, {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name}, **fields}
 
+    labels = {"component": "apiserver", "provider": "kubernetes"}
+    api = {"clusterIP": addresses.API_ADDRESS, "ports": [{"name": "https", "port": 443}]}
     return [
         *(new(NAMESPACE, name) for name in cluster.NAMESPACES),
         *(
             new(PRIORITY_CLASS, name, value=value, description=_DESCRIPTIONS[name])
             for name, value in cluster.SYSTEM_PRIORITIES.items()
         ),
+        new(SERVICE, "", metadata={"name": "kubernetes", "namespace": "default", "labels": labels}, spec=api),
     ]

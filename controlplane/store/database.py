@@ -1,6 +1,6 @@
 """The store's synchronous core: every write passes through here, whoever makes it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from random import Random
 from typing import Any, Literal
 
@@ -9,19 +9,22 @@ import msgspec
 
 from controlplane.objects import kinds, ownership
 from controlplane.objects.conform import Findings, conform
-from controlplane.objects.errors import TooLarge, Unclassified, quote
+from controlplane.objects.errors import NotFound, TooLarge, Unclassified, quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind, Write
 from controlplane.objects.meta import EMPTY, Json, dig, key_of, replace, split_key, with_condition
 from controlplane.objects.patches import apply_patch
 from controlplane.objects.rules import eviction, lifecycle, pods
 from controlplane.objects.times import timestamp
+from controlplane.store import definitions
 from controlplane.store.protocol import Change
 from controlplane.store.sharing import Sharing
 from controlplane.store.table import Table
 
 OBJECT_BYTES_MAX = 3 * 2**20
 NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+
+ChangeType = Literal["ADDED", "MODIFIED", "DELETED"]
 
 
 @attrs.frozen
@@ -42,29 +45,51 @@ class Database:
     def __init__(self, now: Callable[[], float], random: Random, gates: Gates, version: int = 1) -> None:
         self.version = version
         self.gates = gates
-        self.kinds = {kind.resource: kind for kind in kinds.BUILT_IN}
-        self.tables = {resource: Table(version) for resource in self.kinds}
+        self.kinds = {kind.resource: kind for kind in kinds.BUILT_IN}  # the row that each table stores
+        self.served = {(kind.api_version, kind.plural): kind for kind in (*kinds.BUILT_IN, *kinds.VIEWS)}
+        self.tables = {resource: Table(version, kind.rules.holds) for resource, kind in self.kinds.items()}
         self.listeners: list[Callable[[Kind, Change], None]] = []
         self.now = now
         self._random = random
         self._sharing = Sharing()
 
     def find(self, resource: str, key: str) -> Json | None:
-        return self.tables[resource].objects.get(key)
+        table = self.tables.get(resource)
+        return table.objects.get(key) if table else None
 
     def each(self, resource: str, namespace: str = "") -> Iterable[Json]:
         return self.tables[resource].scan(namespace)
 
+    def holder(self, resource: str, value: Hashable) -> str | None:
+        return self.tables[resource].holders.get(value)
+
+    def current(self, kind: Kind) -> Kind:
+        """A custom kind's row as it is now, since its definition can change or go. Raises NotFound."""
+        if not kind.custom:
+            return kind
+        if now := self.served.get((kind.api_version, kind.plural)) or self.kinds.get(kind.resource):
+            return now
+        raise NotFound("the server could not find the requested resource")
+
+    def table(self, kind: Kind) -> Table:
+        return self.tables[self.current(kind).resource]
+
     def get(self, kind: Kind, key: str) -> Json:
         if (obj := self.find(kind.resource, key)) is None:
             raise kind.not_found(split_key(key)[1])
-        return obj
+        return self.current(kind).shown(obj) if kind.view else obj
 
     def load(self, resource: str, obj: Json) -> None:
-        """Insert an object as it is: no rules, no history and no new version."""
+        """Insert an object as it is: no rules, no history and no new version.
+
+        A custom object's definition must be loaded first.
+        """
         self.tables[resource].put(key_of(obj), self._sharing.share(obj))
+        if resource == kinds.CUSTOM_RESOURCE_DEFINITION.resource:
+            definitions.serve(self, key_of(obj), obj)
 
     def create(self, kind: Kind, obj: Json, options: Options = PLAIN) -> Json:
+        kind = self.current(kind)
         write = self._write(kind, None)
         sent_status = obj.get("status")
         obj, findings = self._conform(obj, write, options)
@@ -87,9 +112,10 @@ class Database:
         self, kind: Kind, key: str, obj: Json, subresource: str = "", options: Options = PLAIN
     ) -> Json:
         """Replace an object. Its uid and resourceVersion, where present, are preconditions."""
+        kind = self.current(kind)
         old = self.get(kind, key)
         write = self._write(kind, old, subresource)
-        if subresource == "status":
+        if subresource in ("status", "approval"):
             obj = replace(old, metadata=obj.get("metadata"), status=obj.get("status"))
         elif "status" in kind.subresources:
             obj = replace(obj, status=old.get("status"))
@@ -103,9 +129,9 @@ class Database:
             obj = ownership.after_apply(obj, old)
         else:
             obj = ownership.after_update(obj, write, options.manager)
-        if obj == old:
+        if obj == old and (not kind.custom or _same_json(obj, old)):
             return old
-        if kind.generation and obj.get("spec") != old.get("spec"):
+        if kind.generation and kind.rules.desired(obj, kind) != kind.rules.desired(old, kind):
             obj = lifecycle.next_generation(obj)
         return self._commit(kind, "DELETED" if lifecycle.due(kind, obj) else "MODIFIED", obj, old, options)
 
@@ -124,6 +150,7 @@ class Database:
 
     def delete(self, kind: Kind, key: str, how: Json, options: Options = PLAIN) -> tuple[Json, bool]:
         """Delete, or begin to. `how` is a DeleteOptions. Returns the object, and whether it is gone."""
+        kind = self.current(kind)
         old = self.get(kind, key)
         lifecycle.require_preconditions(kind, old, how.get("preconditions") or EMPTY)
         obj = lifecycle.deleting(old, how, self._write(kind, old))
@@ -177,16 +204,22 @@ class Database:
             if not self.find(kind.resource, key_of({"metadata": {**meta, "name": name}})):
                 return name
 
-    def _commit(
-        self,
-        kind: Kind,
-        type_: Literal["ADDED", "MODIFIED", "DELETED"],
-        obj: Json,
-        old: Json | None,
-        options: Options,
-    ) -> Json:
+    def _commit(self, kind: Kind, type_: ChangeType, obj: Json, old: Json | None, options: Options) -> Json:
         if options.dry_run:
             return obj
+        if kind.view:
+            old = self.find(kind.resource, key_of(obj))
+            obj = kind.view.store(obj, old)
+        elif kind is kinds.CUSTOM_RESOURCE_DEFINITION and type_ == "DELETED":
+            definitions.abandon(self, key_of(obj), self._remove)
+        return kind.shown(self._record(self.kinds[kind.resource], type_, obj, old))
+
+    def _remove(self, kind: Kind, obj: Json) -> None:
+        self._record(kind, "DELETED", obj, obj, follow=False)
+
+    def _record(
+        self, kind: Kind, type_: ChangeType, obj: Json, old: Json | None, follow: bool = True
+    ) -> Json:
         obj = {**obj, "metadata": {**obj["metadata"], "resourceVersion": str(self.version + 1)}}
         encoded = msgspec.json.encode(obj)
         if len(encoded) > OBJECT_BYTES_MAX and type_ != "DELETED":
@@ -196,4 +229,11 @@ class Database:
         self.tables[kind.resource].apply(change)
         for listener in self.listeners:
             listener(kind, change)
+        if follow and (kind.custom or kind is kinds.CUSTOM_RESOURCE_DEFINITION):
+            definitions.follow(self, kind, change)
         return obj
+
+
+def _same_json(one: Json, other: Json) -> bool:
+    """To Python `true` equals `1`, and a custom object's field may hold either."""
+    return msgspec.json.encode(one, order="sorted") == msgspec.json.encode(other, order="sorted")

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+import attrs
 import trio
 
+from controlplane.objects.errors import Expired
 from controlplane.objects.kind import Kind
+from controlplane.objects.kinds import CUSTOM_RESOURCE_DEFINITION
 from controlplane.objects.meta import Json, key_of
 from controlplane.objects.patches import STRATEGIC
 from controlplane.store.commits import Commits
@@ -22,20 +25,26 @@ class MemoryStore:
     def __init__(self, database: Database, commits: Commits | None = None) -> None:
         self.database = database
         self._commits = commits
-        self._next_change: dict[Kind, trio.Event] = {}
+        self._next_change: dict[str, trio.Event] = {}  # by resource
         self._writes = 0
         database.listeners.append(self._wake)
 
     def _wake(self, kind: Kind, change: Change) -> None:
-        if (event := self._next_change.pop(kind, None)) is not None:
+        if (event := self._next_change.pop(kind.resource, None)) is not None:
+            event.set()
+        if (
+            kind is CUSTOM_RESOURCE_DEFINITION
+            and (event := self._next_change.pop(change.key, None)) is not None
+        ):
             event.set()
 
     async def changed(self, kind: Kind, since: int) -> None:
-        """Return once the kind has a change after this version. Always yields."""
-        if self.database.tables[kind.resource].version > since:
+        """Return once the kind has a change after this version, or its definition has. Always yields."""
+        table = self.database.tables.get(kind.resource)
+        if not table or table.version > since:
             await trio.lowlevel.checkpoint()
         else:
-            await self._next_change.setdefault(kind, trio.Event()).wait()
+            await self._next_change.setdefault(kind.resource, trio.Event()).wait()
 
     async def durable(self, version: int) -> None:
         """Return once everything up to this version is on disk."""
@@ -56,14 +65,18 @@ class MemoryStore:
 
     async def list(self, kind: Kind, namespace: str = "") -> tuple[Sequence[Json], int]:
         await trio.lowlevel.checkpoint()
-        return self.database.tables[kind.resource].scan(namespace), self.database.version
+        objects, kind = self.database.table(kind).scan(namespace), self.database.current(kind)
+        return list(map(kind.shown, objects)) if kind.view else objects, self.database.version
 
     async def watch(self, kind: Kind, since: int, deliver: Callable[[Change], None]) -> NoReturn:
-        table = self.database.tables[kind.resource]
+        table = self.database.table(kind)
         while True:
             await self.changed(kind, since)
+            if self.database.tables.get(kind.resource) is not table:
+                raise Expired(f"the definition of {kind.resource} was deleted")
+            kind = self.database.current(kind)
             for change in table.changes(since, CHANGES_PER_TURN):
-                deliver(change)
+                deliver(attrs.evolve(change, obj=kind.shown(change.obj)) if kind.view else change)
                 since = change.version
 
     async def create(self, kind: Kind, obj: Json) -> Json:

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
 
 from sortedcontainers import SortedList
@@ -15,8 +15,10 @@ HISTORY_BYTES_MAX = 24 * 2**20  # of JSON, for each kind
 
 
 class Table:
-    def __init__(self, horizon: int) -> None:
+    def __init__(self, horizon: int, holds: Callable[[Json], Iterable[Hashable]] = lambda obj: ()) -> None:
         self.objects: dict[str, Json] = {}
+        self.holders: dict[Hashable, str] = {}  # by each value that `holds` gives for an object: its key
+        self._holds = holds
         self.horizon = horizon  # Every change after this version is in the history.
         self.history_bytes_max = HISTORY_BYTES_MAX
         self._keys: SortedList[str] = SortedList()
@@ -32,8 +34,14 @@ class Table:
         if key not in self.objects:
             self._keys.add(key)
         self.objects[key] = obj
+        for value in self._holds(obj):
+            self.holders.setdefault(value, key)
 
     def apply(self, change: Change) -> None:
+        if self.holders and change.old:
+            for value in self._holds(change.old):
+                if self.holders.get(value) == change.key:
+                    del self.holders[value]
         if change.type == "DELETED":
             del self.objects[change.key]
             self._keys.remove(change.key)

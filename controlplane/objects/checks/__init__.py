@@ -3,13 +3,19 @@
 from collections.abc import Mapping
 
 from controlplane.objects.checks import (
+    access,
     admission,
     cluster,
     containers,
+    data,
+    definitions,
+    devices,
     jobs,
     metadata,
+    network,
     placement,
     pods,
+    scaling,
     volumes,
     workloads,
 )
@@ -25,4 +31,10 @@ CHECKS: Mapping[str, Checks] = {
     **workloads.CHECKS,
     **jobs.CHECKS,
     **admission.CHECKS,
+    **access.CHECKS,
+    **data.CHECKS,
+    **definitions.CHECKS,
+    **devices.CHECKS,
+    **network.CHECKS,
+    **scaling.CHECKS,
 }

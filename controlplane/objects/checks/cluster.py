@@ -84,10 +84,10 @@ CHECKS = {
         selector=labels,
         ports=unique("name"),
         externalIPs=each(IP),
+        ipFamilies=each(one_of("IPv4", "IPv6")),
+        ipFamilyPolicy=one_of("PreferDualStack", "RequireDualStack", "SingleStack"),
     ),
-    "ServicePort": checks(
-        name=DNS_LABEL, port=PORT, protocol=PROTOCOL, targetPort=port_or_name, nodePort=PORT
-    ),
+    "ServicePort": checks(name=DNS_LABEL, port=PORT, protocol=PROTOCOL, targetPort=port_or_name),
     "coordination.v1.LeaseSpec": checks(
         leaseDurationSeconds=must(lambda seconds: seconds > 0, "must be greater than 0"),
         leaseTransitions=NOT_NEGATIVE,

@@ -78,6 +78,10 @@ CHECKS = {
         ownerReferences=_owners,
         finalizers=_finalizers,
     ),
+    # Definitions and their objects may name a finalizer as they like.
+    "apiextensions.v1.CustomResourceDefinition/ObjectMeta": checks(
+        labels=labels, annotations=_annotations, ownerReferences=_owners, finalizers=each(QUALIFIED_NAME)
+    ),
     "LabelSelector": checks(matchLabels=labels),
     "LabelSelectorRequirement": checks(
         "", values_suit_operator, key=QUALIFIED_NAME, values=each(LABEL_VALUE)

@@ -13,6 +13,7 @@ NAME_LABEL = "kubernetes.io/metadata.name"
 PRIORITY_CLASSES = "priorityclasses.scheduling.k8s.io"
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 USER_PRIORITY_MAX = 1_000_000_000
+NOTE_BYTES_MAX = 1024
 
 
 class NodeRules(Rules):
@@ -100,3 +101,19 @@ class EventRules(Rules):
             yield from (required(field) for field in needed if not obj.get(field))
         elif (about or "default") != obj["metadata"]["namespace"]:
             yield invalid("involvedObject.namespace", about, "does not match event.namespace")
+
+
+class NewEventRules(Rules):
+    """An event written through events.k8s.io, where only its series and metadata may change."""
+
+    def check(self, obj: Json, write: Write) -> Faults:
+        if write.old:
+            fields = sorted({*obj, *write.old} - {"metadata", "series"})
+            yield from immutable(obj, write, *fields)
+            return
+        needed = ("eventTime", "type", "reportingController", "reportingInstance", "action", "reason")
+        yield from (required(field) for field in needed if field not in obj)
+        if obj.get("type", "Normal") not in ("Normal", "Warning"):
+            yield invalid("type", obj["type"], "must be Normal or Warning")
+        if len(obj.get("note", "").encode()) > NOTE_BYTES_MAX:
+            yield invalid("note", "", f"can have at most {NOTE_BYTES_MAX} characters")

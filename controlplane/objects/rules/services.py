@@ -1,28 +1,23 @@
 """The rules of services: the fields that only some types of service have."""
 
+from collections.abc import Hashable, Iterable
+
 from controlplane.objects.checks.faults import Faults, forbidden, indexed, invalid
 from controlplane.objects.kind import Rules, Write
-from controlplane.objects.meta import Json, replace, replace_in
+from controlplane.objects.meta import EMPTY, Json, replace, replace_in
+from controlplane.objects.rules import addresses
 from controlplane.objects.rules.changes import changed
+
+_INSIDE = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy")  # An ExternalName has none.
 
 
 class ServiceRules(Rules):
     def admit(self, obj: Json, write: Write) -> Json:
-        """A change of type drops what only the old type needed, unless the same write sets it."""
-        if write.old is None or not changed(obj, write, "spec", "type"):
+        if not changed(obj, write, "spec"):
             return obj
-        spec = obj["spec"]
-        needed = {
-            "externalTrafficPolicy": _is_external(spec),
-            "internalTrafficPolicy": spec["type"] != "ExternalName",
-            "allocateLoadBalancerNodePorts": spec["type"] == "LoadBalancer",
-        }
-        dropped: Json = {f: None for f in needed if not (needed[f] or changed(obj, write, "spec", f))}
-        if spec["type"] in ("ClusterIP", "ExternalName") and "ports" in spec:
-            had = {None, *(port.get("nodePort") for port in write.old["spec"].get("ports", ()))}
-            if all(port.get("nodePort") in had for port in spec["ports"]):
-                dropped["ports"] = [replace(port, nodePort=None) for port in spec["ports"]]
-        return replace_in(obj, "spec", **dropped)
+        if write.old:
+            obj = _without_leftovers(obj, write.old, write)
+        return replace(obj, spec=addresses.allocated(obj["spec"], write))
 
     def check(self, obj: Json, write: Write) -> Faults:
         if not changed(obj, write, "spec"):
@@ -31,9 +26,36 @@ class ServiceRules(Rules):
         if "externalTrafficPolicy" in spec and not _is_external(spec):
             why = "may only be set for externally-accessible services"
             yield invalid("spec.externalTrafficPolicy", spec["externalTrafficPolicy"], why)
+        if "healthCheckNodePort" in spec and not addresses.has_health_port(spec):
+            why = "may only be set when `type` is 'LoadBalancer' and `externalTrafficPolicy` is 'Local'"
+            yield invalid("spec.healthCheckNodePort", spec["healthCheckNodePort"], why)
         for path, port in indexed(spec, "ports"):
             if "nodePort" in port and spec["type"] == "ClusterIP":
                 yield forbidden(f"spec.{path}.nodePort", "may not be used when `type` is 'ClusterIP'")
+        for field in _INSIDE:
+            if field in spec and spec["type"] == "ExternalName":
+                yield forbidden(f"spec.{field}", "may not be set for ExternalName services")
+        yield from addresses.faults(obj, write)
+
+    def holds(self, obj: Json) -> Iterable[Hashable]:
+        return addresses.held(obj.get("spec", EMPTY))
+
+
+def _without_leftovers(obj: Json, old: Json, write: Write) -> Json:
+    """A change of type drops what only the old type needed, unless the same write sets it."""
+    spec = obj["spec"]
+    needed = {
+        "externalTrafficPolicy": _is_external(spec),
+        "allocateLoadBalancerNodePorts": spec["type"] == "LoadBalancer",
+        "healthCheckNodePort": addresses.has_health_port(spec),
+        **dict.fromkeys((*_INSIDE, "internalTrafficPolicy"), spec["type"] != "ExternalName"),
+    }
+    dropped: Json = {f: None for f in needed if not (needed[f] or changed(obj, write, "spec", f))}
+    if addresses.has_node_ports(old["spec"]) and not addresses.has_node_ports(spec) and "ports" in spec:
+        had = {None, *(port.get("nodePort") for port in old["spec"].get("ports", ()))}
+        if all(port.get("nodePort") in had for port in spec["ports"]):
+            dropped["ports"] = [replace(port, nodePort=None) for port in spec["ports"]]
+    return replace_in(obj, "spec", **dropped)
 
 
 def _is_external(spec: Json) -> bool:

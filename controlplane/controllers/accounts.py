@@ -1,0 +1,30 @@
+"""Keep a ServiceAccount named `default` in each namespace."""
+
+import contextlib
+
+from controlplane.controllers.client import Client
+from controlplane.controllers.frame import Frame
+from controlplane.objects.errors import AlreadyExists, Forbidden
+from controlplane.objects.kinds import NAMESPACE, SERVICE_ACCOUNT
+from controlplane.objects.meta import Json, make_key
+
+NAME = "default"
+
+
+class DefaultAccounts:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._namespaces = frame.follow(NAMESPACE)
+        self._accounts = frame.caches[SERVICE_ACCOUNT]
+        self._accounts.listeners.append(self._changed)
+
+    def _changed(self, old: Json | None, new: Json | None) -> None:
+        if old and not new:
+            self._frame.wake(old["metadata"]["namespace"])
+
+    async def sync(self, key: str, client: Client) -> None:
+        namespace = self._namespaces.objects.get(key)
+        is_open = namespace and "deletionTimestamp" not in namespace["metadata"]
+        if is_open and make_key(key, NAME) not in self._accounts.objects:
+            with contextlib.suppress(AlreadyExists, Forbidden):  # Either way, a cache is behind.
+                await client.create(SERVICE_ACCOUNT, {"metadata": {"name": NAME, "namespace": key}})

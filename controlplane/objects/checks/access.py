@@ -1,0 +1,115 @@
+"""Checks of roles, their bindings, signing requests, webhooks and admission policies."""
+
+from controlplane.objects.checks.faults import (
+    DNS_SUBDOMAIN,
+    Check,
+    Faults,
+    between,
+    checks,
+    each,
+    indexed,
+    invalid,
+    must,
+    one_of,
+    required,
+    under,
+    unique,
+    unsupported,
+)
+from controlplane.objects.meta import Json
+from controlplane.objects.stored_defaults import RBAC_GROUP
+
+_FAILURE_POLICY = one_of("Fail", "Ignore")
+_MATCH_POLICY = one_of("Equivalent", "Exact")
+
+
+def _rule(rule: Json) -> Faults:
+    if "verbs" not in rule:
+        yield required("verbs", "verbs must contain at least one value")
+    if "nonResourceURLs" not in rule:
+        for field, noun in (("apiGroups", "api group"), ("resources", "resource")):
+            if field not in rule:
+                yield required(field, f"resource rules must supply at least one {noun}")
+    elif rule.keys() & {"apiGroups", "resources", "resourceNames"}:
+        why = "rules cannot apply to both regular resources and non-resource URLs"
+        yield invalid("nonResourceURLs", rule["nonResourceURLs"], why)
+
+
+def _namespaced_rule(rule: Json) -> Faults:
+    if urls := rule.get("nonResourceURLs"):
+        yield invalid("nonResourceURLs", urls, "namespaced rules cannot apply to non-resource URLs")
+
+
+def _subject(subject: Json) -> Faults:
+    group = {"ServiceAccount": "", "User": RBAC_GROUP, "Group": RBAC_GROUP}.get(subject["kind"])
+    if group is not None and subject.get("apiGroup", "") != group:
+        yield unsupported("apiGroup", subject.get("apiGroup"), [group])
+
+
+def _refers_to(*kinds: str) -> Check:
+    return lambda binding: under("roleRef.kind", one_of(*kinds)(binding["roleRef"]["kind"]))
+
+
+def _accounts_have_namespaces(binding: Json) -> Faults:
+    for path, subject in indexed(binding, "subjects"):
+        if subject["kind"] == "ServiceAccount" and "namespace" not in subject:
+            yield required(f"{path}.namespace")
+
+
+def _client(config: Json) -> Faults:
+    if ("url" in config) == ("service" in config):
+        yield required("", "exactly one of url or service is required")
+
+
+def _policy(spec: Json) -> Faults:
+    if "validations" not in spec and "auditAnnotations" not in spec:
+        yield required("validations", "validations or auditAnnotations must contain at least one item")
+
+
+_WEBHOOK = checks(
+    "name sideEffects admissionReviewVersions",
+    name=must(
+        lambda name: name.count(".") > 1, "should be a domain with at least three segments separated by dots"
+    ),
+    sideEffects=one_of("None", "NoneOnDryRun"),
+    failurePolicy=_FAILURE_POLICY,
+    matchPolicy=_MATCH_POLICY,
+    timeoutSeconds=between(1, 30, "the timeout value must be between 1 and 30 seconds"),
+)
+_OPERATIONS = checks(
+    "operations apiGroups apiVersions resources",
+    operations=each(one_of("*", "CONNECT", "CREATE", "DELETE", "UPDATE")),
+    scope=one_of("*", "Cluster", "Namespaced"),
+)
+_ADMISSION = {
+    "MutatingWebhookConfiguration": checks(webhooks=unique("name")),
+    "ValidatingWebhookConfiguration": checks(webhooks=unique("name")),
+    "MutatingWebhook": _WEBHOOK,
+    "ValidatingWebhook": _WEBHOOK,
+    "WebhookClientConfig": checks(
+        "",
+        _client,
+        url=must(lambda url: url.startswith("https://"), "'https' is the only allowed URL scheme"),
+    ),
+    "ServiceReference": checks("name namespace"),
+    "RuleWithOperations": _OPERATIONS,
+    "NamedRuleWithOperations": _OPERATIONS,
+    "MatchResources": checks(matchPolicy=_MATCH_POLICY),
+    "Validation": checks("expression"),
+    "ValidatingAdmissionPolicySpec": checks("matchConstraints", _policy, failurePolicy=_FAILURE_POLICY),
+    "ValidatingAdmissionPolicyBindingSpec": checks(
+        "policyName validationActions",
+        policyName=DNS_SUBDOMAIN,
+        validationActions=each(one_of("Audit", "Deny", "Warn")),
+    ),
+}
+CHECKS = {
+    "rbac.v1.PolicyRule": checks("", _rule),
+    "rbac.v1.Role": checks(rules=each(_namespaced_rule)),
+    "rbac.v1.RoleRef": checks("name", apiGroup=one_of(RBAC_GROUP)),
+    "rbac.v1.Subject": checks("name", _subject, kind=one_of("ServiceAccount", "User", "Group")),
+    "rbac.v1.RoleBinding": checks("", _refers_to("Role", "ClusterRole")),
+    "rbac.v1.ClusterRoleBinding": checks("", _refers_to("ClusterRole"), _accounts_have_namespaces),
+    "certificates.v1.CertificateSigningRequestSpec": checks("request signerName usages"),
+    **{f"admissionregistration.v1.{name}": row for name, row in _ADMISSION.items()},
+}

@@ -1,0 +1,109 @@
+"""The rows that a CustomResourceDefinition adds to the table of kinds: one for each of its versions."""
+
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import attrs
+import msgspec
+
+from controlplane.objects.checks.faults import Faults
+from controlplane.objects.custom import scaling
+from controlplane.objects.custom.definitions import DEFINITIONS, is_established
+from controlplane.objects.custom.shape import Schema, Shaping
+from controlplane.objects.kind import Custom, Kind, Rules, Write
+from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in, version_of
+
+if TYPE_CHECKING:
+    from controlplane.objects.custom.validation import Checker
+
+
+def rows_of(definition: Json) -> list[Kind]:
+    """The storage version's comes first, served or not. There are none until the names are accepted."""
+    if not is_established(definition):
+        return []
+    spec, names = definition["spec"], definition["status"]["acceptedNames"]
+    versions = {
+        f"{spec['group']}/{version['name']}": version
+        for version in sorted(spec["versions"], key=lambda version: not version["storage"])
+    }
+    schemas = {api_version: version["schema"]["openAPIV3Schema"] for api_version, version in versions.items()}
+    since = int(definition["metadata"].get("resourceVersion") or 0)
+    webhook = dig(spec, "conversion", "strategy") == "Webhook"
+    return [
+        Kind(
+            api_version,
+            names["kind"],
+            names["plural"],
+            namespaced=spec["scope"] == "Namespaced",
+            rules=CustomRules(schemas[api_version]),
+            short_names=tuple(names.get("shortNames", ())),
+            categories=tuple(names.get("categories", ())),
+            subresources=tuple(sorted(version.get("subresources", ()))),
+            fields={
+                each["jsonPath"][1:]: each["jsonPath"][1:] for each in version.get("selectableFields", ())
+            },
+            generation=True,
+            view=VersionView(api_version, next(iter(versions)), schemas, since),
+            # With no webhook called, another version would show an object's fields wrongly, or lose them.
+            custom=Custom(names, version, served=version["served"] and (version["storage"] or not webhook)),
+        )
+        for api_version, version in versions.items()
+    ]
+
+
+@attrs.frozen
+class VersionView:
+    """Versions differ only in which fields they know, and in their defaults."""
+
+    _shown: str
+    _storage: str
+    _schemas: Mapping[str, Schema]  # all three by API version
+    _since: int  # Objects written after this version of the store already fit the storage schema.
+
+    def show(self, stored: Json) -> Json:
+        written = stored["apiVersion"]
+        if written in self._schemas and version_of(stored) <= self._since:
+            stored = Shaping().whole(stored, self._schemas[written])
+        return self._convert(stored, self._shown, Shaping(defaults=False))
+
+    def store(self, shown: Json, old: Json | None) -> Json:
+        return self._convert(shown, self._storage, Shaping())
+
+    def _convert(self, obj: Json, api_version: str, shaping: Shaping) -> Json:
+        if obj["apiVersion"] == api_version:
+            return obj
+        return replace(shaping.whole(obj, self._schemas[api_version]), apiVersion=api_version)
+
+
+class CustomRules(Rules):
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+
+    @functools.cached_property
+    def _checker(self) -> "Checker":
+        from controlplane.objects.custom.validation import Checker
+
+        return Checker(self._schema)
+
+    def admit(self, obj: Json, write: Write) -> Json:
+        if write.old is None:
+            definition = write.reader.find(DEFINITIONS, write.kind.resource) or EMPTY
+            if dig(definition, "metadata", "deletionTimestamp"):
+                why = "create not allowed while custom resource definition is terminating"
+                raise write.kind.forbidden(obj["metadata"]["name"], why)
+        elif write.subresource == "status":
+            managers = obj["metadata"].get("managedFields")
+            return replace_in(
+                replace(obj, metadata=write.old["metadata"]), "metadata", managedFields=managers
+            )
+        return obj
+
+    def check(self, obj: Json, write: Write) -> Faults:
+        yield from self._checker.faults(obj, write.old)
+        if "scale" in write.kind.subresources:
+            yield from scaling.faults(write.kind, obj)
+
+    def desired(self, obj: Json, kind: Kind) -> object:
+        ignored = ("metadata", "status") if "status" in kind.subresources else ("metadata",)
+        return msgspec.json.encode({k: v for k, v in obj.items() if k not in ignored}, order="sorted")

@@ -1,0 +1,185 @@
+"""Check a value against an OpenAPI schema, and word the faults as Kubernetes does.
+
+Import this only where it is needed: the libraries take a tenth of a second to load.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jsonschema
+import msgspec
+import re2
+from jsonschema import Draft4Validator, ValidationError
+
+from controlplane.objects.checks.faults import Faults, duplicate, invalid, join, required, unsupported
+from controlplane.objects.custom import formats
+from controlplane.objects.custom.shape import EMBEDDED, INT_OR_STRING, Schema
+from controlplane.objects.errors import QUOTE_CHARS_MAX, Cause, quote
+from controlplane.objects.meta import EMPTY, Json
+
+LIST_TYPE, LIST_KEYS = "x-kubernetes-list-type", "x-kubernetes-list-map-keys"
+ERRORS_MAX = 10_000  # that are looked at, to find those that an update is to blame for
+_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
+_INTEGER_BITS = {"int32": 32, "int64": 64}
+_SHOULD = {
+    "maximum": "should be less than or equal to {}",
+    "minimum": "should be greater than or equal to {}",
+    "exclusiveMaximum": "should be less than {}",
+    "exclusiveMinimum": "should be greater than {}",
+    "multipleOf": "should be a multiple of {}",
+    "minLength": "should be at least {} chars long",
+    "minItems": "should have at least {} items",
+    "minProperties": "should have at least {} properties",
+    "pattern": "should match '{}'",
+}
+_MUST = {
+    "anyOf": "must validate at least one schema (anyOf)",
+    "oneOf": "must validate one and only one schema (oneOf)",
+    "not": "must not validate the schema (not)",
+    "additionalProperties": "must have no other properties",
+}
+_BOUNDS = ("maximum", "minimum", "multipleOf", "maxLength", "minLength", "maxItems", "minItems")
+_PLAIN = (*_BOUNDS, "maxProperties", "minProperties", "enum")
+_NESTED = ("properties", "additionalProperties", "items", "allOf", "anyOf", "oneOf", "not")
+
+Errors = Iterator[ValidationError]
+
+
+@functools.lru_cache(maxsize=1024)
+def compile_pattern(pattern: str) -> Any:
+    """RE2 reads patterns as Go does, and matches in linear time. Raises ValueError."""
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        raise ValueError(error.args[0].decode(errors="replace")) from None
+
+
+def _pattern(validator: Any, pattern: str, value: Any, of: Schema) -> Errors:
+    if isinstance(value, str) and not compile_pattern(pattern).search(value):
+        yield ValidationError("")
+
+
+def _format(validator: Any, format_: str, value: Any, of: Schema) -> Errors:
+    if isinstance(value, str) and not formats.fits(value, format_):
+        yield ValidationError("")
+    bits = _INTEGER_BITS.get(format_)
+    if bits and type(value) is int and not -(1 << bits - 1) <= value < 1 << bits - 1:
+        yield ValidationError("")
+
+
+def _required(validator: Any, names: Sequence[str], value: Any, of: Schema) -> Errors:
+    if isinstance(value, dict):
+        yield from (ValidationError(name) for name in names if name not in value)
+
+
+def _distinct(validator: Any, keys: Sequence[str], items: Any, of: Schema) -> Errors:
+    """Items of a set differ, and those of a map differ in their keys."""
+    seen = set()
+    for index, item in enumerate(items if isinstance(items, list) else ()):
+        identity = {key: item[key] for key in keys if key in item} if keys and type(item) is dict else item
+        if (encoded := msgspec.json.encode(identity, order="sorted")) in seen:
+            yield ValidationError(str(index), instance=identity)
+        seen.add(encoded)
+
+
+# It knows no other keyword, so it cannot follow a `$ref`.
+_Validator = jsonschema.validators.create(
+    meta_schema={},
+    validators={name: Draft4Validator.VALIDATORS[name] for name in (*_PLAIN, *_NESTED, "type")}
+    | {"pattern": _pattern, "format": _format, "required": _required, "distinct": _distinct},
+    type_checker=Draft4Validator.TYPE_CHECKER,
+)
+
+
+def _translated(of: Any) -> Any:
+    """The JSON Schema that says what an OpenAPI schema and its Kubernetes extensions do."""
+    if not isinstance(of, dict):
+        return list(map(_translated, of)) if isinstance(of, list) else of
+    kept = (*_PLAIN, "exclusiveMaximum", "exclusiveMinimum", "pattern", "format", "required")
+    new: Json = {name: of[name] for name in kept if name in of}
+    new |= {name: _translated(of[name]) for name in _NESTED[1:] if name in of}
+    if "properties" in of:
+        new["properties"] = {name: _translated(part) for name, part in of["properties"].items()}
+    if types := ["integer", "string"] if of.get(INT_OR_STRING) else [of["type"]] if "type" in of else []:
+        new["type"] = [*types, "null"] if of.get("nullable") else types
+    if of.get(LIST_TYPE) in ("set", "map"):
+        new["distinct"] = of.get(LIST_KEYS, ())
+    if of.get(EMBEDDED):
+        new["required"] = list(dict.fromkeys([*of.get("required", ()), "apiVersion", "kind"]))
+    # Upstream asks a null only for its type and its enum.
+    logic = {name: new.pop(name) for name in _NESTED[3:] if name in new and of.get("nullable")}
+    return new | {"anyOf": [{"type": ["null"]}, logic]} if logic else new
+
+
+class Checker:
+    def __init__(self, of: Schema) -> None:
+        self._schema = of
+        self._validator = _Validator(_translated(of))
+
+    def faults(self, value: Any, old: Any = None) -> Faults:
+        """A fault in what an update leaves as it was is forgiven, since the schema may be newer."""
+        count = 0
+        try:
+            for count, error in enumerate(
+                itertools.islice(self._validator.iter_errors(value), ERRORS_MAX), 1
+            ):  # noqa: B007
+                if old is None or not self._unchanged(error.absolute_path, value, old):
+                    yield _cause(error)
+        except OverflowError:
+            yield Cause("", "FieldValueInvalid", "Invalid value: a number is too large to check")
+        if count == ERRORS_MAX:
+            yield Cause("", "FieldValueTooMany", f"Too many: the object has {ERRORS_MAX} faults or more")
+
+    def _unchanged(self, path: Sequence[str | int], value: Any, old: Any) -> bool:
+        of = self._schema
+        for step in path:
+            value = value[step]
+            if isinstance(step, str) and isinstance(old, dict) and step in old:
+                old, of = old[step], of.get("properties", EMPTY).get(step) or of.get("additionalProperties")
+            elif isinstance(step, int) and isinstance(old, list) and (keys := of.get(LIST_KEYS)):
+                old, of = _counterpart(value, old, keys), of.get("items")
+            else:
+                return False
+            if old is not None and value == old and type(value) is type(old):
+                return True
+            of = of if isinstance(of, dict) else EMPTY
+        return False
+
+
+def _counterpart(item: Any, olds: list[Any], keys: Sequence[str]) -> Any:
+    candidates = (old for old in olds if isinstance(old, dict) and isinstance(item, dict))
+    return next((old for old in candidates if all(old.get(key) == item.get(key) for key in keys)), None)
+
+
+def _cause(error: Any) -> Cause:
+    steps = (f"[{step}]" if isinstance(step, int) else step[:QUOTE_CHARS_MAX] for step in error.absolute_path)
+    field = functools.reduce(join, steps, "")
+    keyword, limit, value = error.validator, error.validator_value, error.instance
+    match keyword:
+        case "required":
+            return required(join(field, error.message))
+        case "distinct":
+            return duplicate(f"{field}[{error.message}]", value)
+        case "enum":
+            options = (each if isinstance(each, str) else quote(each) for each in limit)
+            return unsupported(field, value, options)
+        case "type" | "format":
+            wanted = limit if keyword == "format" else ",".join(name for name in limit if name != "null")
+            found = quote(value if keyword == "format" else _TYPES.get(type(value), "null"))
+            message = f"Invalid value: {found}: {field} in body must be of type {wanted}: {found}"
+            return Cause(field, "FieldValueTypeInvalid", message)
+        case "maxLength":
+            return Cause(field, "FieldValueTooLong", f"Too long: may not be more than {limit} bytes")
+        case "maxItems" | "maxProperties":
+            message = f"Too many: {len(value)}: must have at most {limit} item{'s' * (limit != 1)}"
+            return Cause(field, "FieldValueTooMany", message)
+        case _ if keyword in _MUST:
+            return invalid(field, "", f"{quote(field)} {_MUST[keyword]}")
+    if error.schema.get(exclusive := f"exclusive{keyword.title()}"):
+        keyword = exclusive
+    shown = len(value) if isinstance(value, list | dict) else value
+    return invalid(field, shown, f"{field} in body {_SHOULD[keyword].format(limit)}")

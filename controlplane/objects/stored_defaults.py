@@ -1,0 +1,91 @@
+"""Defaults of the kinds that are only stored, and of CustomResourceDefinitions. See `defaults`."""
+
+import base64
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from controlplane.objects.conversions import cpu_target
+from controlplane.objects.meta import EMPTY, Json, replace
+
+RBAC_GROUP = "rbac.authorization.k8s.io"
+_MATCH = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
+_WEBHOOK = {**_MATCH, "failurePolicy": "Fail", "timeoutSeconds": 10}
+_ALL_PODS = {"type": "Percent", "value": 100, "periodSeconds": 15}
+_SCALING = {
+    "scaleUp": {
+        "stabilizationWindowSeconds": 0,
+        "selectPolicy": "Max",
+        "policies": [{"type": "Pods", "value": 4, "periodSeconds": 15}, _ALL_PODS],
+    },
+    "scaleDown": {"selectPolicy": "Max", "policies": [_ALL_PODS]},
+}
+
+DEFAULTS: Mapping[str, Mapping[str, Any]] = {
+    "Secret": {"type": "Opaque"},
+    "EndpointPort": {"protocol": "TCP"},
+    "discovery.v1.EndpointPort": {"name": "", "protocol": "TCP"},
+    "networking.v1.NetworkPolicyPort": {"protocol": "TCP"},
+    "networking.v1.IngressClassParametersReference": {"scope": "Cluster"},
+    "rbac.v1.RoleRef": {"apiGroup": RBAC_GROUP},
+    "autoscaling.v1.HorizontalPodAutoscalerSpec": {"minReplicas": 1},
+    "autoscaling.v2.HorizontalPodAutoscalerSpec": {"minReplicas": 1, "metrics": [cpu_target(80)]},
+    "admissionregistration.v1.ValidatingWebhook": _WEBHOOK,
+    "admissionregistration.v1.MutatingWebhook": {**_WEBHOOK, "reinvocationPolicy": "Never"},
+    "admissionregistration.v1.RuleWithOperations": {"scope": "*"},
+    "admissionregistration.v1.NamedRuleWithOperations": {"scope": "*"},
+    "admissionregistration.v1.MatchResources": _MATCH,
+    "admissionregistration.v1.ValidatingAdmissionPolicySpec": {"failurePolicy": "Fail"},
+    **{
+        f"{package}.v1.ServiceReference": {"port": 443}
+        for package in ("admissionregistration", "apiextensions", "apiregistration")
+    },
+    "apiextensions.v1.CustomResourceDefinitionSpec": {"conversion": {"strategy": "None"}},
+    "flowcontrol.v1.FlowSchemaSpec": {"matchingPrecedence": 1000},
+    "flowcontrol.v1.LimitedPriorityLevelConfiguration": {
+        "nominalConcurrencyShares": 30,
+        "lendablePercent": 0,
+    },
+    "flowcontrol.v1.ExemptPriorityLevelConfiguration": {"nominalConcurrencyShares": 0, "lendablePercent": 0},
+    "flowcontrol.v1.QueuingConfiguration": {"queues": 64, "handSize": 8, "queueLengthLimit": 50},
+}
+
+
+def _secret(secret: Json) -> None:
+    if texts := secret.pop("stringData", None):
+        encoded = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
+        secret["data"] = {**secret.get("data", EMPTY), **encoded}
+
+
+def _subject(subject: Json) -> None:
+    if subject["kind"] in ("User", "Group"):
+        subject.setdefault("apiGroup", RBAC_GROUP)
+
+
+def _network_policy(spec: Json) -> None:
+    spec.setdefault("policyTypes", ["Ingress", "Egress"] if "egress" in spec else ["Ingress"])
+
+
+def _behavior(behavior: Json) -> None:
+    for direction, rules in _SCALING.items():
+        behavior[direction] = replace(rules, **behavior.get(direction, EMPTY))
+
+
+def _device_request(request: Json) -> None:
+    if request.setdefault("allocationMode", "ExactCount") == "ExactCount":
+        request.setdefault("count", 1)
+
+
+def _definition(spec: Json) -> None:
+    if kind := spec["names"]["kind"]:
+        spec["names"] = {"singular": kind.lower(), "listKind": f"{kind}List", **spec["names"]}
+
+
+FILLS: Mapping[str, Callable[[Json], None]] = {
+    "Secret": _secret,
+    "rbac.v1.Subject": _subject,
+    "networking.v1.NetworkPolicySpec": _network_policy,
+    "autoscaling.v2.HorizontalPodAutoscalerBehavior": _behavior,
+    "resource.v1.ExactDeviceRequest": _device_request,
+    "resource.v1.DeviceSubRequest": _device_request,
+    "apiextensions.v1.CustomResourceDefinitionSpec": _definition,
+}
