@@ -114,7 +114,13 @@ class Daemon:
         random = Random(secrets.randbits(128))
         database = Database(time.time, random, self.config.feature_gates, journal.read_version() or 1)
         unknown: Counter[str] = Counter()
+        waiting = []  # A custom object may be read before its definition.
         for resource, obj in journal.read_objects():
+            if resource in database.kinds:
+                database.load(resource, obj)
+            else:
+                waiting.append((resource, obj))
+        for resource, obj in waiting:
             if resource in database.kinds:
                 database.load(resource, obj)
             else:

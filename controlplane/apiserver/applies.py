@@ -12,11 +12,12 @@ from controlplane.apiserver.writes import addressed, require_same_uid, write_opt
 from controlplane.objects import applying
 from controlplane.objects.checks.faults import required
 from controlplane.objects.conform import Findings, conform
+from controlplane.objects.custom.scaling import counts
 from controlplane.objects.errors import BadRequest, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig, replace_in
 from controlplane.objects.ownership import APPLY, Manager
-from controlplane.objects.workloads import SCALE, scale_of, scaled
+from controlplane.objects.workloads import SCALE, scale_of, scaled, with_replicas
 from controlplane.store.database import Options
 
 
@@ -52,11 +53,11 @@ async def apply_scale(call: Call) -> Reply:
         options.on_unknown(findings.unknown)
     await call.store.writable()
     live, replicas = database.get(call.kind, call.key), dig(sent, "spec", "replicas")
-    obj = _applied(
-        call, live, {"metadata": {}} | ({} if replicas is None else {"spec": {"replicas": replicas}})
-    )
-    obj = scaled(obj, scale | {"spec": {"replicas": dig(obj, "spec", "replicas", default=0)}})
-    return json_reply(scale_of(database.update(call.kind, call.key, obj, "scale", options)))
+    bare: Json = {"metadata": {}}
+    obj = _applied(call, live, bare if replicas is None else with_replicas(call.kind, bare, replicas))
+    count = counts(call.kind, obj)[0] if call.kind.custom else dig(obj, "spec", "replicas", default=0)
+    obj = scaled(call.kind, obj, scale | {"spec": {"replicas": count}})
+    return json_reply(scale_of(call.kind, database.update(call.kind, call.key, obj, "scale", options)))
 
 
 def _read(call: Call, kind: Kind) -> tuple[Json, Options]:

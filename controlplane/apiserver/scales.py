@@ -11,7 +11,7 @@ from controlplane.store.database import Options
 
 
 async def get(call: Call) -> Reply:
-    return json_reply(scale_of(call.store.database.get(call.kind, call.key)))
+    return json_reply(scale_of(call.kind, call.store.database.get(call.kind, call.key)))
 
 
 async def update(call: Call) -> Reply:
@@ -23,7 +23,7 @@ async def update(call: Call) -> Reply:
 async def patch(call: Call) -> Reply:
     options, (changes, patch_type) = write_options(call, "PatchOptions"), read_patch(call)
     await call.store.writable()
-    scale = scale_of(call.store.database.get(call.kind, call.key))
+    scale = scale_of(call.kind, call.store.database.get(call.kind, call.key))
     return _write(call, patched(SCALE, scale, changes, patch_type), options)
 
 
@@ -32,5 +32,5 @@ def _write(call: Call, scale: Json, options: Options) -> Reply:
     scale = conform(SCALE, addressed(call, scale), None, findings)
     if findings.unknown and options.on_unknown:
         options.on_unknown(findings.unknown)
-    workload = scaled(database.get(call.kind, call.key), scale)
-    return json_reply(scale_of(database.update(call.kind, call.key, workload, "scale", options)))
+    workload = scaled(call.kind, database.get(call.kind, call.key), scale)
+    return json_reply(scale_of(call.kind, database.update(call.kind, call.key, workload, "scale", options)))

@@ -34,7 +34,7 @@ def columns_of(kind: Kind) -> Sequence[Column]:
 
 
 def _custom(column: Json) -> Column:
-    more = {name: column[name] for name in ("format", "description", "priority") if name in column}
+    more: Json = {name: column[name] for name in ("format", "description", "priority") if name in column}
     return Column(column["name"], functools.partial(_custom_cell, column), column["type"], more=more)
 
 
@@ -138,7 +138,7 @@ def _targets(autoscaler: Json) -> str:
         return f"{text} (avg)" if side == "averageValue" and field != "pods" else text
 
     metrics = dig(autoscaler, "spec", "metrics", default=[])
-    measured = [*(dig(autoscaler, "status", "currentMetrics") or ()), {}, {}]
+    measured: list[Json] = [*(dig(autoscaler, "status", "currentMetrics") or ()), {}, {}]
     more = f" + {len(metrics) - 2} more..." if metrics[2:] else ""
     return ", ".join(map(spell, metrics[:2], measured)) + more or NONE
 

@@ -25,7 +25,7 @@ CREATED_BY_PUT = frozenset({
 # A PUT of these must name the version that it replaces.
 NEVER_OVERWRITTEN = frozenset({
     "csinodes.storage.k8s.io", "leases.coordination.k8s.io", "poddisruptionbudgets.policy",
-    "runtimeclasses.node.k8s.io",
+    "runtimeclasses.node.k8s.io", "customresourcedefinitions.apiextensions.k8s.io",
 })  # fmt: skip
 
 
@@ -44,7 +44,8 @@ async def update(call: Call) -> Reply:
     if may_create and not database.find(call.kind.resource, call.key):
         obj["metadata"].pop("resourceVersion", None)
         return json_reply(form.single(database.create(call.kind, obj, options)), 201)
-    if call.kind.resource in NEVER_OVERWRITTEN and not obj["metadata"].get("resourceVersion"):
+    guarded = call.kind.custom or call.kind.resource in NEVER_OVERWRITTEN
+    if guarded and not obj["metadata"].get("resourceVersion"):
         database.get(call.kind, call.key)
         cause = invalid("metadata.resourceVersion", 0, "must be specified for an update")
         raise call.kind.invalid(call.name, [cause])

@@ -50,7 +50,10 @@ LEAF = Shape()
 DEDUCED = Shape(dict)  # With no schema, objects divide and lists do not.
 
 
+@functools.lru_cache(maxsize=256)
 def shape_of(kind: Kind) -> Shape:
+    if kind.custom:
+        return _from_openapi(kind.custom.schema, embedded=True)
     return _struct(schema.root_type(kind.api_version, kind.name) or "")
 
 

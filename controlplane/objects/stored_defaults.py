@@ -11,7 +11,7 @@ RBAC_GROUP = "rbac.authorization.k8s.io"
 _MATCH = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
 _WEBHOOK = {**_MATCH, "failurePolicy": "Fail", "timeoutSeconds": 10}
 _ALL_PODS = {"type": "Percent", "value": 100, "periodSeconds": 15}
-_SCALING = {
+_SCALING: Mapping[str, Json] = {
     "scaleUp": {
         "stabilizationWindowSeconds": 0,
         "selectPolicy": "Max",

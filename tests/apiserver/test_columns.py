@@ -3,7 +3,7 @@
 import pytest
 
 from controlplane.apiserver.cells import duration
-from controlplane.apiserver.columns import COLUMNS
+from controlplane.apiserver.stored_columns import columns_of
 from controlplane.objects import kinds
 from controlplane.objects.conform import Findings, conform
 from controlplane.objects.times import timestamp
@@ -27,7 +27,7 @@ def row(kind, obj):
         **obj,
         "metadata": {"name": "x", "creationTimestamp": timestamp(NOW - 5), **obj.get("metadata", {})},
     }
-    return [column.cell(conform(kind, obj, None, Findings()), NOW) for column in COLUMNS[kind]]
+    return [column.cell(conform(kind, obj, None, Findings()), NOW) for column in columns_of(kind)]
 
 
 def true(*types):

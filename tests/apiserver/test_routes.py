@@ -4,11 +4,9 @@ import pytest
 
 from controlplane.apiserver.verbs import SUBRESOURCES
 from controlplane.objects import kinds
-from controlplane.objects.kind import Kind
-from controlplane.store.table import Table
 from tests.support.daemon import PODS
 from tests.support.objects import pod
-from tests.support.wire import TABLE, connected, refusal
+from tests.support.wire import connected
 from tests.support.world import World
 
 AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
@@ -72,17 +70,3 @@ def test_both_forms_of_discovery_list_the_same_resources(api):
         }
     assert aggregated == legacy
     assert {("", "pods", "binding", "create"), ("", "nodes", "status", "get", "patch", "update")} <= legacy
-
-
-async def test_a_kind_added_at_run_time_is_discovered_and_served(autojump_clock):
-    world, widget = World(), Kind("example.com/v1", "Widget", "widgets", namespaced=False)
-    async with connected(world) as client:
-        assert refusal(await client.ask("GET", "/apis/example.com/v1/widgets")) == (404, "NotFound")
-        world.database.kinds[widget.resource], world.database.tables[widget.resource] = widget, Table(1)
-        world.database.load(widget.resource, {"metadata": {"name": "w"}})
-        _, listed = await client.ask("GET", "/apis/example.com/v1")
-        _, table = await client.ask("GET", "/apis/example.com/v1/widgets", accept=TABLE)
-        _, document = await client.ask("GET", "/openapi/v3/apis/example.com/v1")
-    assert [line["name"] for line in listed["resources"]] == ["widgets"]
-    assert [row["cells"] for row in table["rows"]] == [["w", "<unknown>"]]
-    assert list(document["paths"]) == ["/apis/example.com/v1/widgets/{name}"]

@@ -31,7 +31,7 @@ def test_an_inlined_struct_is_nested_only_in_protobuf():
 
 def test_the_tables_name_only_types_and_fields_that_exist():
     named = [
-        *((name, [*row.required, *row.fields]) for name, row in CHECKS.items()),
+        *((name.rpartition("/")[2], [*row.required, *row.fields]) for name, row in CHECKS.items()),
         *DEFAULTS.items(),
         *((name.rpartition("/")[2], []) for name in FILLS),
         *((schema.root_type(kind.api_version, kind.name), []) for kind in kinds.BUILT_IN),

@@ -26,14 +26,15 @@ def counts(kind: Kind, obj: Json) -> tuple[int, int, str]:
     )
 
 
-def with_replicas(kind: Kind, obj: Json, replicas: int) -> Any:
+def with_replicas(kind: Kind, obj: Json, replicas: int) -> Json:
     def put(holder: Any, steps: list[str]) -> Any:
         if not steps:
             return replicas
         holder = holder if isinstance(holder, dict) else {}
         return {**holder, steps[0]: put(holder.get(steps[0]), steps[1:])}
 
-    return put(obj, _paths(kind)["specReplicasPath"].split(".")[1:])
+    scaled: Json = put(obj, _paths(kind)["specReplicasPath"].split(".")[1:])
+    return scaled
 
 
 def faults(kind: Kind, obj: Json) -> Faults:

@@ -122,20 +122,18 @@ class Checker:
 
     def faults(self, value: Any, old: Any = None) -> Faults:
         """A fault in what an update leaves as it was is forgiven, since the schema may be newer."""
-        count = 0
+        errors = self._validator.iter_errors(value)
         try:
-            for count, error in enumerate(
-                itertools.islice(self._validator.iter_errors(value), ERRORS_MAX), 1
-            ):  # noqa: B007
+            for error in itertools.islice(errors, ERRORS_MAX):
                 if old is None or not self._unchanged(error.absolute_path, value, old):
                     yield _cause(error)
+            if next(errors, None):
+                yield Cause("", "FieldValueTooMany", f"Too many: the object has over {ERRORS_MAX} faults")
         except OverflowError:
             yield Cause("", "FieldValueInvalid", "Invalid value: a number is too large to check")
-        if count == ERRORS_MAX:
-            yield Cause("", "FieldValueTooMany", f"Too many: the object has {ERRORS_MAX} faults or more")
 
     def _unchanged(self, path: Sequence[str | int], value: Any, old: Any) -> bool:
-        of = self._schema
+        of: Any = self._schema
         for step in path:
             value = value[step]
             if isinstance(step, str) and isinstance(old, dict) and step in old:

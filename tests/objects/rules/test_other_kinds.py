@@ -85,9 +85,14 @@ def test_a_claim_is_bound_once_and_may_then_only_grow():
 
 def test_a_service_that_changes_type_drops_what_only_the_old_type_had():
     writes = Writes()
-    writes.create(SERVICE, {"spec": {"type": "LoadBalancer", "ports": [{"port": 80, "nodePort": 30001}]}})
+    spec = {"type": "LoadBalancer", "clusterIP": "10.96.0.9", "ports": [{"port": 80, "nodePort": 30001}]}
+    writes.create(SERVICE, {"spec": spec})
     assert writes.patch(SERVICE, {"spec": {"type": "ClusterIP"}})["spec"] == {
         "type": "ClusterIP",
+        "clusterIP": "10.96.0.9",
+        "clusterIPs": ["10.96.0.9"],
+        "ipFamilies": ["IPv4"],
+        "ipFamilyPolicy": "SingleStack",
         "ports": [{"port": 80, "targetPort": 80, "protocol": "TCP"}],
         "sessionAffinity": "None",
         "internalTrafficPolicy": "Cluster",
