@@ -6,7 +6,6 @@ import trio
 from controlplane.apiserver.reads import Cursor
 from controlplane.objects import kinds
 from controlplane.objects.meta import replace_in
-from controlplane.store import table
 from tests.support.daemon import PODS
 from tests.support.objects import pod
 from tests.support.wire import TABLE, connected, names, refusal, request
@@ -74,9 +73,9 @@ async def test_pages_come_from_one_snapshot_and_count_down_if_unfiltered(world, 
     assert token is None
 
 
-async def test_a_page_that_the_history_no_longer_reaches_is_410(world, monkeypatch):
+async def test_a_page_that_the_history_no_longer_reaches_is_410(world):
     _, first = await get(world, f"{PODS}?limit=1")
-    monkeypatch.setattr(table, "HISTORY_BYTES_MAX", 1)
+    world.database.tables["pods"].history_bytes_max = 1
     world.create(pod("new"))
     assert refusal(await get(world, f"{PODS}?continue={first['metadata']['continue']}")) == (410, "Expired")
 
