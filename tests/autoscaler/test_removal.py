@@ -21,6 +21,7 @@ def called_off(world):
     return told(world, "n", "ScaleDownFailed")
 
 
+@pytest.mark.race("bind-beats-deletion-taint")
 async def test_a_binding_in_flight_keeps_the_node(autojump_clock):
     world = world_of()
     world.config = attrs.evolve(world.config, faults=Faults(bind_delay_s=60))
@@ -77,6 +78,7 @@ async def test_a_scheduler_that_does_not_answer_keeps_the_node(autojump_clock):
 
 @pytest.mark.parametrize("cordoned", [False, True], ids=["our cordon", "the user's cordon"])
 @pytest.mark.parametrize("meanwhile", ["nothing", "a pod came", "the group left the config"])
+@pytest.mark.race("restart-strands-tainted-node")
 async def test_a_restart_finishes_or_undoes_a_removal(meanwhile, cordoned, autojump_clock):
     world = world_of()
     plant(world, "n")

@@ -206,6 +206,7 @@ async def test_a_taint_that_is_gone_evicts_nobody_through_a_stale_cache(autojump
     assert not deleted(world, "p")
 
 
+@pytest.mark.race("node-deleted-mid-bind")
 async def test_pods_of_a_missing_node_fail_and_go_even_if_bound_late(autojump_clock, world):
     world.create(pod("early", nodeName="a"), pod("late"))
     async with world.running("controllers"):

@@ -41,6 +41,7 @@ async def test_a_pinned_pod_is_never_bound_yet_takes_room(autojump_clock, world,
     assert "1 Insufficient cpu" in condition_of(world.pod("late"), "PodScheduled")["message"]
 
 
+@pytest.mark.race("bound-elsewhere-than-assumed")
 async def test_a_pod_bound_elsewhere_frees_its_assumed_room_and_wakes_who_waits(autojump_clock):
     world = slow_world()
     async with world.running(*PAIR):
@@ -59,6 +60,7 @@ async def test_a_pod_bound_elsewhere_frees_its_assumed_room_and_wakes_who_waits(
     )
 
 
+@pytest.mark.race("failed-bind-never-retried")
 async def test_a_refusal_frees_the_room_and_requeues_after_a_backoff(autojump_clock, world, faulty):
     faulty.fail("bind", "refused", "refused")
     async with world.running(*PAIR, store=faulty):
@@ -71,6 +73,7 @@ async def test_a_refusal_frees_the_room_and_requeues_after_a_backoff(autojump_cl
 
 
 @pytest.mark.parametrize("faults", [["landed"], ["lost"], ["landed", "refused"], ["lost", "refused", "lost"]])
+@pytest.mark.race("bind-timed-out-but-committed")
 async def test_after_a_timeout_only_the_watch_frees_the_room(autojump_clock, world, faulty, faults):
     world.create(node("a"), pod("first", "3"), pod("second", "3"))
     faulty.fail("bind", *faults)
@@ -86,6 +89,7 @@ async def test_after_a_timeout_only_the_watch_frees_the_room(autojump_clock, wor
     assert len(faulty.calls) == sent
 
 
+@pytest.mark.race("bind-hits-namesake")
 async def test_a_binding_never_hits_a_namesake(autojump_clock):
     world = slow_world()
     store = FaultyStore(world.store)
@@ -101,6 +105,8 @@ async def test_a_binding_never_hits_a_namesake(autojump_clock):
 
 
 @pytest.mark.parametrize("namesake", [True, False])
+@pytest.mark.race("relist-merges-two-uids")
+@pytest.mark.race("stale-tombstone")
 async def test_a_relist_releases_the_room_of_a_pod_that_went_unseen(autojump_clock, world, faulty, namesake):
     world.create(node("a"), pod("old", "3"), pod("waiting", "3"))
     faulty.pause(kinds.POD)
@@ -133,6 +139,7 @@ async def test_bindings_in_flight_are_bounded(autojump_clock, world, faulty):
     assert world.metric("bindings_total", result="bound") == 300
 
 
+@pytest.mark.race("failover-with-stale-cache")
 async def test_a_restarted_scheduler_keeps_the_room_of_bindings_still_in_flight(autojump_clock, monkeypatch):
     world, set_pod = slow_world(), Core.set_pod
 

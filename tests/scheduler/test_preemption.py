@@ -117,6 +117,7 @@ async def test_nobody_is_evicted_until_the_nomination_is_stored(autojump_clock, 
     assert (terminating(world), nominated(world)) == (["victim"], "a")
 
 
+@pytest.mark.race("nomination-lags-watch")
 async def test_the_room_is_held_before_the_watch_echoes_the_nomination(autojump_clock, world, faulty):
     world.create(node("a"), resident("victim", "a", "2"), urgent(), pod("small", "2"))
     faulty.pause(kinds.POD)
@@ -137,6 +138,7 @@ async def test_a_pod_that_may_not_preempt_says_so(autojump_clock, world):
 
 
 @pytest.mark.parametrize("how", ["node deleted", "outranked"])
+@pytest.mark.race("hopeless-nomination-kept")
 async def test_a_nomination_that_can_no_longer_help_is_withdrawn(autojump_clock, world, how):
     world.create(node("a"), node("tiny", "1"), resident("victim", "a"), urgent(priority="mid"))
     async with world.running(*PAIR):
@@ -203,6 +205,7 @@ async def test_a_pod_deleted_during_its_search_preempts_nobody_and_holds_no_room
     assert all(dig(each, "spec", "nodeName") for each in world.all(kinds.POD))
 
 
+@pytest.mark.race("event-during-attempt")
 async def test_room_that_appears_during_a_vain_search_is_not_missed(autojump_clock, world, during_search):
     crowd(world, priority="high")
     world.create(urgent())

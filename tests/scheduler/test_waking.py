@@ -96,6 +96,7 @@ async def test_one_free_slot_wakes_two_of_a_hundred_equal_pods(autojump_clock, w
     assert all(each["spec"].get("nodeName") for each in world.all(kinds.POD))
 
 
+@pytest.mark.race("new-node-taint-hides-add")
 async def test_a_node_that_becomes_usable_wakes_a_pod_parked_for_another_reason(autojump_clock, world):
     world.create(node("a"), pod("rival", labels={"app": "x"}, nodeName="a"))
     async with world.running(*PAIR):
@@ -109,6 +110,8 @@ async def test_a_node_that_becomes_usable_wakes_a_pod_parked_for_another_reason(
 
 
 @pytest.mark.parametrize("end", ["deleted", "cleared", "moved", "bound"])
+@pytest.mark.race("released-nomination-wakes-nobody")
+@pytest.mark.race("external-bind-wakes-nobody")
 async def test_the_end_of_a_nomination_wakes_the_pod_it_kept_out(autojump_clock, world, end):
     def nominate(to):
         world.patch(kinds.POD, "nominee", {"status": {"nominatedNodeName": to}}, "status")

@@ -24,6 +24,7 @@ def nominate(writes, node):
     )
 
 
+@pytest.mark.race("nomination-outlives-bind")
 def test_one_write_binds_a_pod_and_ends_its_nomination():
     writes = with_pod(bare_pod(metadata={"annotations": {"own": "1"}}))
     nominate(writes, "other")
