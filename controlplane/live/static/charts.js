@@ -3,17 +3,19 @@
 
 // Each of `series` is {name, values, tone, bars}: one value a step from `start`, and null where there is none.
 // The chart shows the times from `from` to `to`. `label` writes a time, and `format` a value.
-function chart({ series, start, step, from, to, width, height, label, format, ticks = [from, to] }) {
-  const [left, top, bottom] = [46, 6, height - 18];
+// Charts that are stacked line up if they are given the same `left` margin.
+function chart({ series, start, step, from, to, width, height, label, format, left, ticks = [from, to] }) {
   const highest = Math.max(0, ...series.map(({ values }) => values.reduce((a, b) => Math.max(a, b), 0)));
   const ceiling = roundUp(highest);
+  const [top, bottom] = [6, height - 18];
+  left ??= 10 + 7 * (highest > 0 ? format(ceiling).length : 1);
   const x = (time) => left + ((time - from) / (to - from)) * (width - left);
   const y = (value) => bottom - (value / ceiling) * (bottom - top);
   const stride = x(from + step) - left;
   const middle = (i) => x(start + (i + 0.5) * step);
 
   function bars({ values }) {
-    const size = Math.max(stride - 1, 2);
+    const size = Math.max(stride * 0.72, 2);
     return values.map((value, i) => value > 0 && svg("rect.mark", {
       x: middle(i) - size / 2, y: Math.min(y(value), bottom - 2), width: size, height: Math.max(bottom - y(value), 2), rx: 1,
     }));

@@ -60,4 +60,5 @@ function duration(s) {
   return `${Math.max(Math.floor(s / size), 0)}${unit}`;
 }
 
-const meter = (share) => el(`span.meter.${share >= 0.9 ? "full" : ""}`, { "--share": percent(Math.min(share, 1)) });
+const NEARLY_FULL = 0.9;
+const filled = (spec, share, ...rest) => el(`${spec}.${share >= NEARLY_FULL ? "full" : ""}`, { "--share": percent(Math.min(share, 1)) }, rest);

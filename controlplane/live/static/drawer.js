@@ -39,6 +39,7 @@ function podDetails(pod, now) {
       ["Node", pod.node && nodeLink(pod.node)], ["Nominated to", pod.nominated && nodeLink(pod.nominated)],
       ["Requests", requests(pod.requests) || "none"], ["Priority", count(pod.priority)],
       ["Scheduler", pod.scheduler], ["Age", age(pod.created, now)],
+      ["Autoscaler", !pod.node && pod.events.find(({ reason }) => reason.endsWith("ScaleUp"))?.message],
     ]),
     pod.verdicts && verdictSummary(pod.verdicts),
   ];
@@ -49,6 +50,7 @@ function verdictSummary({ error, nodes, fitting, reasons }) {
   if (error) return part("A plugin failed", el("p.message", error));
   if (!nodes) return part("There are no nodes to judge it");
   return part(`${count(fitting)} of ${plural(nodes, "node")} would take it now`,
+    reasons.length > 1 && el("p.muted.small", "A node counts under every objection that it has, not only its first."),
     el("div.reasons", reasons.map(([reason, n]) => el("button", { "data-reason": reason, title: "Show only these nodes" },
       el("span", reason), el("span.meter", { "--share": percent(n / nodes) }), el("span.number", plural(n, "node"))))));
 }
@@ -71,7 +73,7 @@ function nodeDetails(node, now) {
     el("p", el(`span.pill.${tone}`, word)),
     facts([["Age", age(node.created, now)], ["Taints", taints.length > 0 && taints]]),
     part("Requested", el("div.reasons", node.resources.map(({ name, requested, allocatable }) => el("div",
-      el("span", name), meter(shareOf(requested, allocatable)), el("span.number", outOf(name, requested, allocatable)))))),
+      el("span", name), filled("span.meter", shareOf(requested, allocatable)), el("span.number", outOf(name, requested, allocatable)))))),
     part(plural(node.podCount, "pod"),
       node.podCount > 0 && table([el("th", "Pod"), el("th", "Status"), el("th.number", "CPU"), el("th.number", "Memory")],
         node.pods.map((pod) => [

@@ -42,7 +42,7 @@ function drawNodes(overview) {
     arrange(section.lastChild, members.map((i) => {
       const [name, , , state] = nodes[i];
       const share = Math.max(0, ...chosen.map(({ requested, allocatable }) => shareOf(requested[i], allocatable[i])));
-      const look = [size, state, percent(share), share >= 0.9, size === "cards" && usage(resources, i).join()].join();
+      const look = [size, state, percent(share), share >= NEARLY_FULL, size === "cards" && usage(resources, i).join()].join();
       const old = drawn.tiles.get(name);
       tiles.set(name, old?.look === look ? old : { look, element: tile(name, state, share, size, usage(resources, i)) });
       return tiles.get(name).element;
@@ -51,7 +51,7 @@ function drawNodes(overview) {
   }
   Object.assign(drawn, { tiles, sections });
   $("nodes").className = size;
-  $("legend").hidden = !nodes.length;
+  $("legend").hidden = $("fill").parentElement.hidden = size === "cards";
   const none = overview.podsRead === null ? "No nodes yet. Create one, or give the config a node group." : "Reading…";
   arrange($("nodes"), nodes.length ? [...sections.values()] : [el("p.empty", none)]);
 }
@@ -75,13 +75,14 @@ const outOf = (name, requested, allocatable) => `${amount(name, requested)} / ${
 
 function tile(name, state, share, size, used) {
   const [tone, word] = NODE_STATES[state];
-  const common = { "data-node": name, "--share": percent(Math.min(share, 1)) };
-  const spec = `button.tile.${state}.${share >= 0.9 ? "full" : ""}`;
-  if (size !== "cards") return el(spec, common, { tabindex: -1, "aria-label": `${name}, ${word}, ${percent(share)}` });
-  return el(spec, common,
-    el("span.head", el("b", name), el("span.number", percent(share))),
-    el("span.use", used.map((each) => [el("span", resourceName(each[0])), el("span.number", outOf(...each))])),
-    state !== "ready" && el(`span.state.${tone}`, word));
+  if (size !== "cards") {
+    const label = `${name}, ${word}, ${percent(share)}`;
+    return filled(`button.tile.${state}`, share, { "data-node": name, tabindex: -1, "aria-label": label });
+  }
+  return el(`button.tile.${state}`, { "data-node": name },
+    el("span.head", el("b", name), state !== "ready" && el(`span.pill.${tone}`, word)),
+    used.map(([resource, requested, allocatable]) => filled("span.use", shareOf(requested, allocatable),
+      el("span", resourceName(resource)), el("span.number", outOf(resource, requested, allocatable)))));
 }
 
 // A tooltip is written when it is needed, not for thousands of tiles at every refresh.
