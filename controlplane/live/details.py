@@ -11,8 +11,8 @@ import trio
 
 from controlplane.apiserver import pod_summary
 from controlplane.live.view import View, state_of
-from controlplane.live.waiting import TEXT_CHARS_MAX, cause_of
-from controlplane.objects.meta import Json, condition_of
+from controlplane.live.waiting import TEXT_CHARS_MAX, cause_of, message_of
+from controlplane.objects.meta import Json
 from controlplane.objects.views import Node, Pod
 from controlplane.scheduler.explain import Verdict, verdicts
 from controlplane.scheduler.plugin import PluginError
@@ -22,7 +22,7 @@ PODS_SHOWN_MAX = 500
 REASONS_SHOWN_MAX = 20
 MATCHES_MAX = 20
 VERDICTS_PER_TURN = 100
-NAMES_PER_TURN = 10_000
+NAMES_PER_TURN = 5000
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def describe_pod(view: View, raw: Json) -> Json:
         "nominated": pod.nominated,
         "scheduler": pod.spec.scheduler_name,
         "priority": pod.spec.priority,
-        "message": condition_of(raw, "PodScheduled").get("message", "")[:TEXT_CHARS_MAX],
+        "message": message_of(pod),
     }
 
 
@@ -47,19 +47,27 @@ async def judge(view: View, raw: Json, wanted: str) -> Json | None:
     pod = view.views.pod(raw)
     if pod.node or pod.terminal or not (pipeline := view.pipelines.get(pod.spec.scheduler_name)):
         return None
+    async with view.still:  # Cheaper than a fork of the table, and its cached counts are kept.
+        view.cache.lift(pod.uid)
+        try:
+            return await _sum_up(verdicts(pipeline, pod, view.cache.table), wanted.lower())
+        except PluginError as error:
+            return {"error": str(error)}
+        finally:
+            view.cache.lift("")
+
+
+async def _sum_up(each_node: Iterable[Verdict], wanted: str) -> Json:
     nodes = fitting = matching = 0
     reasons = Counter[str]()
     best: list[Verdict] = []
-    try:
-        async for batch in _in_turns(verdicts(pipeline, pod, view.cache.table.fork()), VERDICTS_PER_TURN):
-            nodes += len(batch)
-            fitting += sum(not each.rejections for each in batch)
-            reasons.update(reason for each in batch for reason in {no.reason for no in each.rejections})
-            kept = [each for each in batch if _mentions(each, wanted.lower())]
-            matching += len(kept)
-            best = heapq.nsmallest(ROWS_SHOWN_MAX, [*best, *kept], key=_rank)
-    except PluginError as error:
-        return {"error": str(error)}
+    async for batch in _in_turns(each_node, VERDICTS_PER_TURN):
+        nodes += len(batch)
+        fitting += sum(not each.rejections for each in batch)
+        reasons.update(reason for each in batch for reason in {no.reason for no in each.rejections})
+        kept = [each for each in batch if _mentions(each, wanted)]
+        matching += len(kept)
+        best = heapq.nsmallest(ROWS_SHOWN_MAX, [*best, *kept], key=_rank)
     return {
         "nodes": nodes,
         "fitting": fitting,

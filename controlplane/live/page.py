@@ -1,6 +1,7 @@
 """Serve the page and answer its questions. It shares the metrics port, since a browser distrusts our CA."""
 
 import hmac
+import math
 import re
 import time
 from collections.abc import Collection, Sequence
@@ -19,7 +20,7 @@ from controlplane.live.history import History
 from controlplane.live.view import View
 from controlplane.metrics import ACTORS, Metrics, instrumented
 from controlplane.objects import kinds
-from controlplane.objects.errors import Forbidden, quote
+from controlplane.objects.errors import Expired, Forbidden, quote
 from controlplane.objects.meta import Json
 from controlplane.scheduler.profile import Profile
 from controlplane.store.memory import MemoryStore
@@ -74,17 +75,19 @@ class Page:
         with instrumented(self._history):
             while True:
                 await self._wanted.wait()
-                try:
-                    await self._follow()
-                except Exception:  # Looking must never bring the cluster down.
-                    structlog.get_logger().exception("page_crashed")
+                await self._keep_view()
                 self._view, self._wanted, self._lifetime = None, trio.Event(), trio.CancelScope()
 
-    async def _follow(self) -> None:
+    async def _keep_view(self) -> None:
         assert self._view
-        with self._lifetime:
-            async with trio.open_nursery() as nursery:
-                await self._view.follow(self._store, nursery)
+        try:
+            with self._lifetime:
+                await self._view.run(self._store)
+        except* Expired:
+            pass  # The next question starts a new view.
+        except* Exception:  # Looking must never bring the cluster down.
+            structlog.get_logger().exception("page_crashed")
+        self._view.listed.set()  # Nobody is left waiting.
 
     def _look(self) -> View:
         self._view = self._view or View(self._profiles)
@@ -112,7 +115,7 @@ class Page:
 
     async def _answer(self, question: str, name: str, text: str) -> Json:
         view, tables = self._look(), self._store.database.tables
-        with trio.move_on_after(LISTING_WAIT_S if question == "overview" else LINGER_S):
+        with trio.move_on_after(LISTING_WAIT_S if question == "overview" else math.inf):
             await view.listed.wait()
         if question == "overview":
             return self._overview(view)
@@ -121,7 +124,7 @@ class Page:
             return {"nodes": await details.search(nodes, text), "pods": await details.search(pods, text)}
         if question == "node" and (node := view.node(name)):
             raw, shown = node.raw, details.describe_node(view, node)
-        elif question == "pod" and (raw := view.pods.objects.get(name, {})):
+        elif question == "pod" and (raw := tables[kinds.POD.resource].objects.get(name, {})):
             shown = details.describe_pod(view, raw) | {"verdicts": await details.judge(view, raw, text)}
         else:
             return {"gone": True}
@@ -137,7 +140,7 @@ class Page:
                 for name in ACTORS
             },
             "pods": len(tables[kinds.POD.resource].objects),
-            "podsRead": None if view.listed.is_set() else len(view.pods.objects),
+            "podsRead": None if view.listed.is_set() else view.pod_count,
             **view.tiles(),
             "waiting": view.waiting.summary(),
             "events": events.recent(tables[kinds.EVENT.resource]),

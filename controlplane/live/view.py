@@ -7,8 +7,10 @@ from collections.abc import Sequence
 import trio
 
 from controlplane.autoscaler.machines import GROUP_LABEL
-from controlplane.live.waiting import Waiting, cause_of
+from controlplane.live.following import follow
+from controlplane.live.waiting import Waiting
 from controlplane.objects import kinds
+from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig, key_of
 from controlplane.objects.placement import ZONE
 from controlplane.objects.views import Node, Views
@@ -17,8 +19,8 @@ from controlplane.scheduler.catalog import WATCHED
 from controlplane.scheduler.index import ANY_POD
 from controlplane.scheduler.profile import Pipeline, Profile
 from controlplane.scheduler.vectors import Vector
-from controlplane.store.informer import Informer
-from controlplane.store.protocol import Store
+from controlplane.store.informer import Handler
+from controlplane.store.memory import MemoryStore
 
 ALWAYS_SHOWN = ("cpu", "memory", "pods")
 RESOURCES_SHOWN_MAX = 8
@@ -32,16 +34,19 @@ class View:
         self.waiting = Waiting()
         self.pipelines = {profile.name: Pipeline(profile) for profile in profiles}
         self.views = Views()
-        self.pods = Informer(kinds.POD, self._on_pod)
+        self.pod_count = 0
+        self.still = trio.Lock()  # The view does not change while this is held.
         self.listed = trio.Event()
         self._tiles: dict[str, tuple[str, str, str, str]] = {}  # name, zone, group and state
         self._offered = Counter[str]()  # how many nodes have each resource
 
-    async def follow(self, store: Store, nursery: trio.Nursery) -> None:
-        catalog = [Informer(kind, functools.partial(self.cache.set_object, kind)) for kind in WATCHED]
-        for informer in (*catalog, Informer(kinds.NODE, self._on_node), self.pods):
-            await nursery.start(informer.run, store)
-        self.listed.set()
+    async def run(self, store: MemoryStore) -> None:
+        handlers: dict[Kind, Handler] = {kinds.NODE: self._on_node}
+        handlers |= {kind: functools.partial(self.cache.set_object, kind) for kind in WATCHED}
+        async with trio.open_nursery() as nursery:
+            for kind, handler in (*handlers.items(), (kinds.POD, self._on_pod)):
+                await nursery.start(follow, store, kind, handler, self.still)
+            self.listed.set()
 
     def node(self, name: str) -> Node | None:
         table = self.cache.table
@@ -73,20 +78,17 @@ class View:
         self.cache.set_node(name, new)
         if node := self.node(name):
             self._offered.update(_offers(node))
-            self._tiles[name] = (
-                name,
-                node.labels.get(ZONE, ""),
-                node.labels.get(GROUP_LABEL, ""),
-                state_of(node),
-            )
+            zone, group = (node.labels.get(label, "") for label in (ZONE, GROUP_LABEL))
+            self._tiles[name] = name, zone, group, state_of(node)
         else:
             del self._tiles[name]
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        self.pod_count += bool(new) - bool(old)
         if not new:
             assert old
             self.cache.forget(old["metadata"]["uid"])
-            self.waiting.set(key_of(old), None)
+            self.waiting.remove(key_of(old))
             return
         pod = self.views.pod(new)
         if pod.terminal or (pod.terminating and not pod.node):
@@ -95,7 +97,7 @@ class View:
             self.cache.confirm(pod)
         else:
             self.cache.nominate(pod, pod.nominated)
-        self.waiting.set(pod.key, cause_of(pod, self.pipelines), new["metadata"].get("creationTimestamp", ""))
+        self.waiting.put(pod, self.pipelines)
 
 
 def state_of(node: Node) -> str:

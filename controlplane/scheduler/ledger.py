@@ -167,14 +167,17 @@ class Ledger:
         if tag not in self._tagged:
             return np.zeros(self.size, np.int64)
         if tag not in self._counts:
-            pods = self.tagged(tag)
-            self._keep(tag, (pod for pod in pods for _ in range(tags_of(pod).count(tag))))
+            if tag == ANY_POD:  # Every fork asks for this, and every pod carries it once.
+                self._keep(tag, self.rows.values())
+            else:
+                pods = self.tagged(tag)
+                self._keep(tag, (self.rows[pod.uid] for pod in pods for _ in range(tags_of(pod).count(tag))))
         return self._counts[tag]
 
     def census(self, census: Census) -> Vector:
         """How many of each node's pods are in the census."""
         if census not in self._counts:
-            self._keep(census, self.members(census))
+            self._keep(census, (self.rows[pod.uid] for pod in self.members(census)))
             self._censuses.add(census, *_scope(census.queries[0]))
         return self._counts[census]
 
@@ -203,11 +206,10 @@ class Ledger:
         alive = census.terminating or not pod.terminating
         return alive and all(self.selects(query, pod) for query in census.queries)
 
-    def _keep(self, key: Hashable, pods: Iterable[Pod]) -> None:
+    def _keep(self, key: Hashable, rows: Iterable[int]) -> None:
         if len(self._counts) >= CACHED_VECTORS_MAX or len(self._counts) * self.size > CACHED_CELLS_MAX:
             self._drop(next(iter(self._counts)))
-        rows = np.array([self.rows[pod.uid] for pod in pods], np.intp)
-        self._counts[key] = np.bincount(rows, minlength=self.size)
+        self._counts[key] = np.bincount(np.fromiter(rows, np.intp), minlength=self.size)
 
     def _drop(self, key: Hashable) -> None:
         del self._counts[key]

@@ -50,7 +50,7 @@ function drawNodes(overview) {
     sections.set(title, section);
   }
   Object.assign(drawn, { tiles, sections });
-  $("nodes").className = size;
+  $("map").className = size;
   $("legend").hidden = $("fill").parentElement.hidden = size === "cards";
   const none = overview.podsRead === null ? "No nodes yet. Create one, or give the config a node group." : "Reading…";
   arrange($("nodes"), nodes.length ? [...sections.values()] : [el("p.empty", none)]);

@@ -147,7 +147,8 @@ function drawPending({ waiting: { groups, moreGroups }, now }) {
       const [tone, title] = POD_STATES[state], shown = pods.slice(0, room);
       return el("section.cause",
         el("div.head", el("h3", title), el(`span.pill.${tone}`, plural(n, "pod"))),
-        reasons.length > 0 && el("ul.why", reasons.map((reason) => el("li", reason))),
+        reasons.length > 0 && el("ul.why", reasons.map(([reason, nodes]) =>
+          el("li", el("span", reason), nodes > 0 && el("span.muted.number", plural(nodes, "node"))))),
         el("div.chips", shown.map(chip), n > shown.length && el("span.muted.small", `and ${count(n - shown.length)} more`)));
     }),
     moreGroups > 0 && el("p.empty", `And ${plural(moreGroups, "more reason")}.`));

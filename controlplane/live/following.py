@@ -1,0 +1,43 @@
+"""Follow one kind of a store in this process, in short turns.
+
+An informer takes its list in one piece, which at 150,000 pods holds the loop for a third of a second.
+"""
+
+from typing import NoReturn
+
+import trio
+
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import key_of
+from controlplane.store.informer import Handler
+from controlplane.store.memory import MemoryStore
+
+OBJECTS_PER_TURN = 48
+CHANGES_PER_TURN = 256  # more than the writers make in a turn, or the list would never be finished
+
+
+async def follow(
+    store: MemoryStore, kind: Kind, handler: Handler, still: trio.Lock, task_status: trio.TaskStatus[None]
+) -> NoReturn:
+    """Whoever holds `still` sees no call of the handler. Raises Expired if it falls too far behind.
+
+    It lists by key, and only when it has caught up. So a change matters only if the list has passed its key.
+    """
+    table, since = store.database.tables[kind.resource], store.database.version
+    passed, listing = "", True
+    while True:
+        if not listing:
+            await store.changed(kind, since)
+        async with still:
+            for change in table.changes(since, CHANGES_PER_TURN):
+                since = change.version
+                if not listing or change.key <= passed:
+                    handler(change.old, None if change.type == "DELETED" else change.obj)
+            if listing and since >= table.version:
+                page = table.scan(after=passed, limit=OBJECTS_PER_TURN)
+                for obj in page:
+                    passed = key_of(obj)
+                    handler(None, obj)
+                if len(page) < OBJECTS_PER_TURN:
+                    listing = False
+                    task_status.started()
