@@ -120,6 +120,9 @@ class Metrics:
         self.journal_commit_seconds = self._histogram(
             "journal_commit_seconds", "How long one group of writes took to reach the disk."
         )
+        self.journal_open_commit_seconds = self._plain(
+            Gauge, "journal_open_commit_seconds", "How long the commit under way has taken so far, or 0."
+        )
         self.journal_rows = self._plain(
             Counter, "journal_rows", "Rows written to or deleted from the journal."
         )

@@ -137,14 +137,15 @@ class Metered:
 
     async def respond(self, request: Request) -> Reply:
         began, metrics = trio.current_time(), self._metrics
+        times = metrics.api_read_seconds if request.method == "GET" else metrics.api_write_seconds
         try:
             reply = await self._service.respond(request)
         except Exception as error:
             self._count(error.code if isinstance(error, ApiError) else 500)
             raise
+        finally:
+            times.observe(trio.current_time() - began)
         self._count(reply.code)
-        times = metrics.api_read_seconds if request.method == "GET" else metrics.api_write_seconds
-        times.observe(trio.current_time() - began)
         if not isinstance(reply.body, bytes):
             reply.body = functools.partial(self._stream, reply.body)
         return reply

@@ -65,8 +65,11 @@ class Commits:
         self._writing_version = self._database.version
         self._writing_done, self._gathering_done = self._gathering_done, trio.Event()
         began = trio.current_time()
+        # A commit that hangs never reaches the histogram.
+        self._metrics.journal_open_commit_seconds.set_function(lambda: trio.current_time() - began)
         with trio.CancelScope(shield=True):  # These rows are in no later group.
             await trio.to_thread.run_sync(self._journal.commit, rows, self._writing_version)
+        self._metrics.journal_open_commit_seconds.set_function(lambda: 0)
         self._metrics.journal_commit_seconds.observe(trio.current_time() - began)
         self._metrics.journal_rows.inc(len(rows))
         self.version = self._writing_version
