@@ -1,12 +1,15 @@
 """One run: storms of faults and client writes, each followed by a calm in which the cluster must converge."""
 
+import contextlib
 import functools
 import hashlib
+import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
 
 import attrs
+import structlog
 import trio
 import trio.testing
 
@@ -67,9 +70,20 @@ class Result:
 def run(options: Options, stormed: Callable[[float], None] = lambda seconds: None) -> Result:
     """`stormed` is told the length of each storm that has passed."""
     began, clock = time.perf_counter(), trio.testing.MockClock(autojump_threshold=0)
-    with seeded_task_order(options.seed), planted(options.bug):
+    with seeded_task_order(options.seed), planted(options.bug), _unlogged():
         result = trio.run(lambda: _Run(options, stormed).run(), clock=clock)
     return attrs.evolve(result, wall_seconds=round(time.perf_counter() - began, 3))
+
+
+@contextlib.contextmanager
+def _unlogged() -> Iterator[None]:
+    """The logs would tell of a cluster that does not exist, and a violation has its own story."""
+    before = structlog.get_config()["wrapper_class"]
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+    try:
+        yield
+    finally:
+        structlog.configure(wrapper_class=before)
 
 
 class _Run(trio.abc.Instrument):

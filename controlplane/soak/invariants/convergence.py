@@ -37,8 +37,9 @@ def check_running(truth: Truth, uids: Iterable[str], trace: Trace) -> None:
         if pod.node not in truth.nodes:
             detail = f"{pod.key} is bound to {pod.node}, which has gone"
             trace.violate("bound-gets-run", detail, pod.key, pod.node)
-        elif dig(pod.raw, "status", "phase") != "Running" and not pod.terminating:
-            trace.violate("bound-gets-run", f"{pod.key} is bound to {pod.node}, and has not started", pod.key)
+        elif pod.terminating or dig(pod.raw, "status", "phase") != "Running":
+            what = "stopped" if pod.terminating else "started"
+            trace.violate("bound-gets-run", f"{pod.key} is bound to {pod.node}, and has not {what}", pod.key)
 
 
 def check_pods(

@@ -88,6 +88,8 @@ class AutoscalerWitness(Viewer):
     def removing(self, name: str) -> None:
         truth, scheduler = self._truth, self._scheduler
         self._trace.note("autoscaler", f"removes {name}", name)
+        if name not in truth.nodes:  # Somebody else has deleted the Node, and only its machine is left.
+            return
         expected = scheduler.assumptions.on(name) + scheduler.nominations.on(name) if scheduler.ready else []
         users = scheduler.binder.claims(name) + [truth.pods[uid] for uid in expected if uid in truth.pending]
         for pod in users:

@@ -132,7 +132,7 @@ class SchedulerWitness(Viewer):
                 "placement-fits", f"{pod.key} was assumed on {name}, which has gone", pod.key, name
             )
             return
-        placed = self.placed_on(name) + self.binder.claims(name)
+        placed, claims = self.placed_on(name), self.binder.claims(name)
         seen = [
             other
             for other in view.nominated_to(name)
@@ -143,7 +143,10 @@ class SchedulerWitness(Viewer):
             for other in seen + [view.pods[uid] for uid in self.nominations.on(name)]
             if other.priority >= pod.priority and other.uid not in self.assumptions.node
         ]
-        for invariant, others in (("placement-fits", placed), ("nomination-respected", placed + nominees)):
+        for invariant, others in (
+            ("placement-fits", placed + claims),
+            ("nomination-respected", placed + nominees),
+        ):
             if lack := shortage(pod, view.nodes[name], others):
                 keys = list(dict.fromkeys(other.key for other in others if other.uid != pod.uid))
                 detail = f"{pod.key} was assumed on {name}, where it lacks {lack}, beside {', '.join(keys)}"
