@@ -21,6 +21,7 @@ SEEDS_MAX = 1_000_000
 @click.option("--bug", metavar="SLUG", help="Put a known mistake back, and stop at the first find.")
 @click.option("--config", type=FILE, help="Its sections replace those that the seed chooses.")
 @click.option("--scheduler-config", type=FILE, help="A KubeSchedulerConfiguration, with your plugins.")
+@click.option("--report", type=FILE, help="Write timelines and violations to this HTML file.")
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format.")
 def soak(
     seed: int,
@@ -31,6 +32,7 @@ def soak(
     bug: str | None,
     config: Path | None,
     scheduler_config: Path | None,
+    report: Path | None,
     output: str,
 ) -> None:
     """Run the actors on a virtual clock under random faults, and check invariants.
@@ -40,6 +42,7 @@ def soak(
     from controlplane.cli import process, soak_flags, soak_output
     from controlplane.scheduler.config import load_profiles
     from controlplane.soak.options import Options
+    from controlplane.soak.report.document import Report
 
     process.set_up_logging()
     options = Options(
@@ -50,7 +53,9 @@ def soak(
         soak_flags.bug(bug),
         soak_flags.config(config),
         load_profiles(scheduler_config) if scheduler_config else (),
+        charted=bool(report),
     )
     process.set_up_simulation()
     files = {"--config": config, "--scheduler-config": scheduler_config}
-    sys.exit(soak_output.Session(options, seeds, files, as_json=output == "json").run())
+    document = Report(soak_flags.report(report, files), options, seeds) if report else None
+    sys.exit(soak_output.Session(options, seeds, files, document, as_json=output == "json").run())

@@ -1,5 +1,7 @@
 """From the text of `soak`'s flags to their values. Each raises InputError."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from controlplane.config import Config
@@ -49,3 +51,10 @@ def config(path: Path | None) -> Config:
         if not 0 <= rate <= 1:
             raise InputError(f"{path}: faults.soak[{quote(name)}]: {quote(rate)} is not between 0 and 1")
     return loaded
+
+
+def report(path: Path, inputs: Mapping[str, Path | None]) -> Path:
+    for flag, other in inputs.items():
+        if other and os.path.realpath(other) == os.path.realpath(path):
+            raise InputError(f"--report: {quote(path)} would overwrite the file given to {flag}")
+    return path

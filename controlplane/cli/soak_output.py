@@ -14,6 +14,7 @@ import click
 
 from controlplane.soak.faults.chaos import FAULTS
 from controlplane.soak.options import Options
+from controlplane.soak.report.document import Report
 from controlplane.soak.run import Result
 from controlplane.soak.shrink import TRIALS_AT_ONCE, shrink
 from controlplane.soak.workers import workers
@@ -25,10 +26,19 @@ INTERRUPTED = 130
 class Session:
     """With `as_json`, standard output has a line for each seed, and what is for people goes to errors."""
 
-    def __init__(self, base: Options, seeds: int, files: Mapping[str, Path | None], *, as_json: bool) -> None:
+    def __init__(
+        self,
+        base: Options,
+        seeds: int,
+        files: Mapping[str, Path | None],
+        report: Report | None,
+        *,
+        as_json: bool,
+    ) -> None:
         self._base = base
         self._seeds = seeds
         self._files = files
+        self._report = report
         self._as_json = as_json
         self._results: list[Result] = []
         self._shrunk: set[str] = set()
@@ -51,6 +61,8 @@ class Session:
         for result in failures:
             status = self._explain(result, status)
         self._sum_up(len(failures), interrupted=status == INTERRUPTED)
+        if self._report:
+            self._report.write(interrupted=status == INTERRUPTED)
         return 1 if failures else status
 
     def _say(self, text: str) -> None:
@@ -68,10 +80,12 @@ class Session:
         self._status(f"{share:.0%}: {len(self._results)} of {self._seeds} seeds in {elapsed_s:.0f}s")
 
     def _finished(self, result: Result) -> None:
-        self._results.append(result)
+        self._results.append(attrs.evolve(result, timeline=None))
+        if self._report:
+            self._report.add(result, self._command(self._cut_short(result)))
         if self._as_json:
             self._status("")
-            line = attrs.asdict(result, filter=lambda field, _: field.name != "replay_s")
+            line = attrs.asdict(result, filter=lambda field, _: field.name not in ("replay_s", "timeline"))
             for violation in line["violations"]:
                 violation["replay"] = self._command(self._cut_short(result))
             click.echo(json.dumps(line))
@@ -94,6 +108,8 @@ class Session:
             try:
                 with workers(whole, TRIALS_AT_ONCE) as pool:
                     options, result = shrink(whole, result, pool.all)
+                if self._report and result.timeline:  # It has none if no smaller run was found.
+                    self._report.add_shrunk(result, self._command(options))
             except KeyboardInterrupt:
                 status = INTERRUPTED
         self._say(f"\nseed {result.seed}: {result.violations[0]}\nReplay: {self._command(options)}")

@@ -33,6 +33,7 @@ class Options:
     profiles: Sequence[Profile] = ()
     actors: Mapping[str, UserActor] = attrs.field(factory=dict)
     invariants: Sequence[type[Invariant]] = ()
+    charted: bool = False  # whether the result has a timeline. It changes nothing in the run.
 
     @property
     def rates(self) -> dict[str, float]:

@@ -21,6 +21,7 @@ from controlplane.kubelet.simulated import SimulatedRuntime
 from controlplane.metrics import Metrics
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json
 from controlplane.scheduler.actor import Scheduler
 from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.profile import Profile
@@ -37,6 +38,7 @@ from controlplane.soak.invariants.scheduling import SchedulerWitness
 from controlplane.soak.invariants.stored import Truth
 from controlplane.soak.invariants.witness import Witness
 from controlplane.soak.options import Options
+from controlplane.soak.report.timeline import Timeline
 from controlplane.soak.scenario import Scenario
 from controlplane.soak.trace import Trace, Violation
 from controlplane.soak.users import HostedActor, Judge
@@ -65,6 +67,7 @@ class Result:
     violations: Sequence[Violation]  # A run ends at its first.
     digest: str  # of every write, in order
     replay_s: float  # a duration, near the shortest, that gives the same run
+    timeline: Json | None = attrs.field(default=None, repr=False)  # for the report alone
 
 
 def run(options: Options, stormed: Callable[[float], None] = lambda seconds: None) -> Result:
@@ -95,6 +98,7 @@ class _Run(trio.abc.Instrument):
         self._trace = Trace(options.actors)
         self._chaos = Chaos(options.seed, options.rates, self._trace)
         self._truth = Truth(self._trace, config.feature_gates)
+        self._timeline = Timeline(self._truth, self._chaos) if options.charted else None
         self._database = Database(_now, Random(f"{options.seed}/store"), config.feature_gates)
         for table in self._database.tables.values():
             table.history_bytes_max = HISTORY_BYTES_MAX
@@ -129,9 +133,12 @@ class _Run(trio.abc.Instrument):
             [violation] if violation else [],
             self._digest.hexdigest(),
             min(int(storm_s) + 1, self._options.duration_s) if self._chaos.raging else storm_s,
+            self._timeline.finish() if self._timeline else None,
         )
 
     def before_io_wait(self, timeout: float) -> None:
+        if self._timeline:
+            self._timeline.sample()
         now = trio.current_time()
         self._instant = now, self._instant[1] + 1 if self._instant[0] == now else 0
         if self._instant[1] > STEPS_PER_INSTANT_MAX:
@@ -192,11 +199,14 @@ class _Run(trio.abc.Instrument):
         def wrap(name: str, context: Context, build: Callable[[Context], Actor]) -> Actor:
             return self._live(names.get(name, name), context, build, witnesses[name])
 
+        metrics = Metrics()
+        if self._timeline:
+            self._timeline.tap(metrics)
         return functools.partial(
             Cluster,
             self._store,
             self._scenario.config,
-            Metrics(),
+            metrics,
             seed=self._options.seed,
             now=_now,
             actors=witnesses,

@@ -3,8 +3,8 @@
 
 // Each of `series` is {name, values, tone, bars}: one value a step from `start`, and null where there is none.
 // The chart shows the times from `from` to `to`. `label` writes a time, and `format` a value.
-// Charts that are stacked line up if they are given the same `left` margin.
-function chart({ series, start, step, from, to, width, height, label, format, left, ticks = [from, to] }) {
+// Charts that are stacked line up if they are given the same `left` margin. `backdrop(top, bottom)` draws behind.
+function chart({ series, start, step, from, to, width, height, label, format, left, backdrop, ticks = [from, to] }) {
   const highest = Math.max(0, ...series.map(({ values }) => values.reduce((a, b) => Math.max(a, b), 0)));
   const ceiling = roundUp(highest);
   const [top, bottom] = [6, height - 18];
@@ -37,6 +37,7 @@ function chart({ series, start, step, from, to, width, height, label, format, le
 
   const anchor = (time) => (time === from ? "start" : time === to ? "end" : "middle");
   return svg("svg.chart", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": series.map(({ name }) => name).join(", ") },
+    backdrop?.(top, bottom),
     [0, ceiling].map((value) => [
       svg("line.rule", { x1: left, x2: width, y1: y(value), y2: y(value) }),
       (highest > 0 || value === 0) && svg("text", { x: left - 7, y: y(value) + 4, "text-anchor": "end" }, format(value)),

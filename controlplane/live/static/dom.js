@@ -43,6 +43,17 @@ function patchChildren(parent, wanted) {
   old.slice(wanted.length).forEach((node) => node.remove());
 }
 
+// The headline, and the figures beside it as [name, value].
+function showHealth(tone, title, notes) {
+  show($("health"), el(`i.beacon.${tone}`), el("div", el("h1", title), el("p.muted", notes.join(" · "))));
+  document.title = `${title} · controlplane`;
+}
+
+function showTotals(totals) {
+  show($("totals"), totals.map(([name, value]) => el("div", el("dt.eyebrow", name), el("dd", value))));
+}
+
+const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const NUMBER = new Intl.NumberFormat("en-US");
 const count = (n) => NUMBER.format(n);
 const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;

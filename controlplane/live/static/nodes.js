@@ -9,7 +9,6 @@ const NODE_STATES = {
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 const resourceName = (name) => (name === "cpu" ? "CPU" : name.replace(/^.*\//, ""));
 const shareOf = (requested, allocatable) => (allocatable ? requested / allocatable : 0);
-const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 
 // CPU comes in millicores.
 function amount(resource, n) {

@@ -70,13 +70,13 @@ function drawOverview(overview) {
   document.body.classList.toggle("stale", !overview);
   if (!overview) {
     const since = latest ? `This is how things stood at ${new Date(latest.now * 1000).toLocaleTimeString()}. ` : "";
-    return drawHealth("bad", "The daemon is not answering", [`${since}Trying again.`]);
+    return showHealth("bad", "The daemon is not answering", [`${since}Trying again.`]);
   }
   latest = overview;
   const tones = { up: "good", down: "bad", off: "muted" };
   show($("actors"), Object.entries(overview.actors).map(([name, state]) =>
     el("li", el(`i.dot.${tones[state]}`), name, state !== "up" && el(`span.${tones[state]}`, state))));
-  drawHealth(...diagnose(overview));
+  showHealth(...diagnose(overview));
   drawTotals(overview);
   drawCharts(overview.charts);
   drawNodes(overview);
@@ -105,17 +105,11 @@ function diagnose({ actors, nodes, pods, podsRead, waiting: { states }, charts }
   return [worst.tone, worst.text, [...others.map(({ text }) => text), bound]];
 }
 
-function drawHealth(tone, title, notes) {
-  show($("health"), el(`i.beacon.${tone}`), el("div", el("h1", title), el("p.muted", notes.join(" · "))));
-  document.title = `${title} · controlplane`;
-}
-
 function drawTotals({ nodes, pods, waiting, resources }) {
-  const total = (name, value) => el("div", el("dt.eyebrow", name), el("dd", value));
-  show($("totals"),
-    total("Nodes", count(nodes.length)), total("Pods", count(pods)), total("Pending", count(sum(Object.values(waiting.states)))),
-    resources.slice(0, 2).map(({ name, requested, allocatable }) => total(`${name === "cpu" ? "CPU" : "Memory"} requested`,
-      nodes.length ? percent(shareOf(sum(requested), sum(allocatable))) : "–")));
+  showTotals([
+    ["Nodes", count(nodes.length)], ["Pods", count(pods)], ["Pending", count(sum(Object.values(waiting.states)))],
+    ...resources.slice(0, 2).map(({ name, requested, allocatable }) => [
+      `${name === "cpu" ? "CPU" : "Memory"} requested`, nodes.length ? percent(shareOf(sum(requested), sum(allocatable))) : "–"])]);
 }
 
 function drawCharts(charts) {

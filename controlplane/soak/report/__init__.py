@@ -1,0 +1,1 @@
+"""`soak --report`: what each run looked like, as one HTML file."""

@@ -1,0 +1,113 @@
+"""Gather results, and write them as a page that needs no other file."""
+
+import base64
+import hashlib
+import json
+import string
+import urllib.parse
+from collections import Counter
+from importlib import resources
+from pathlib import Path
+
+import attrs
+
+from controlplane import __version__
+from controlplane.live.assets import read_asset
+from controlplane.objects.errors import InputError, quote
+from controlplane.objects.meta import Json
+from controlplane.soak.faults.chaos import FAULTS
+from controlplane.soak.options import Options
+from controlplane.soak.report.invariants import INVARIANTS
+from controlplane.soak.run import Result
+
+SEEDS_SHOWN_MAX = 50  # of those that pass, and as many that fail. The totals count every seed.
+
+
+class Report:
+    def __init__(self, path: Path, base: Options, seeds: int) -> None:
+        """Raises InputError at once if `path` cannot be written. The file stays as it is until `write`."""
+        self._path = path
+        self._base = base
+        self._seeds = seeds
+        self._runs: list[Json] = []
+        self._totals = Counter[str]()
+        self._faults = Counter[str]()
+        self._violated = Counter[str]()
+        try:
+            existed = path.exists()
+            path.open("a").close()
+            if not existed:
+                path.resolve().unlink()
+        except OSError as error:
+            raise self._refusal(error) from None
+
+    def add(self, result: Result, replay: str) -> None:
+        outcome = "failed" if result.violations else "passed"
+        self._totals.update({outcome: 1, "pods": result.pods, "seconds": round(result.cluster_seconds)})
+        self._faults.update(result.faults)
+        self._violated.update(each.invariant for each in result.violations)
+        if self._totals[outcome] <= SEEDS_SHOWN_MAX:
+            self._runs.append(_shown(result, replay))
+
+    def add_shrunk(self, result: Result, replay: str) -> None:
+        """A smaller run that fails as one of the seeds did. It counts in no total."""
+        self._runs.append(_shown(result, replay) | {"shrunk": True})
+
+    def write(self, *, interrupted: bool) -> None:
+        gates = self._base.config.feature_gates
+        off = () if gates.clearing_nominated_node_name_after_binding else ("bound-has-no-nomination",)
+        data = {
+            "version": __version__,
+            "seeds": self._seeds,
+            "bug": self._base.bug,
+            "interrupted": interrupted,
+            **{name: self._totals[name] for name in ("passed", "failed", "pods", "seconds")},
+            "faults": {name: self._faults[name] for name in FAULTS},
+            "invariants": [
+                {"name": name, "says": INVARIANTS.get(name, ""), "violated": n, "off": name in off}
+                for name, n in (dict.fromkeys(INVARIANTS, 0) | self._violated).items()
+            ],
+            "runs": sorted(self._runs, key=lambda run: (not run["violation"], not run["shrunk"])),
+        }
+        try:
+            self._path.write_text(_page(data), encoding="utf-8")
+        except OSError as error:
+            raise self._refusal(error) from None
+
+    def _refusal(self, error: OSError) -> InputError:
+        return InputError(f"--report: cannot write {quote(self._path)}: {error.strerror}")
+
+
+def _shown(result: Result, replay: str) -> Json:
+    return {
+        "seed": str(result.seed),  # JavaScript would round a large one.
+        "seconds": result.cluster_seconds,
+        "pods": result.pods,
+        "faults": sum(result.faults.values()),
+        "digest": result.digest,
+        "replay": replay,
+        "shrunk": False,
+        "violation": next(map(attrs.asdict, result.violations), None),
+        "timeline": result.timeline,
+    }
+
+
+def _page(data: Json) -> str:
+    """The policy lets only this style and this script run, and nothing be fetched."""
+    style = read_asset("base.css") + _read("report.css")
+    script = read_asset("dom.js") + read_asset("charts.js") + _read("report.js")
+    return string.Template(_read("report.html")).substitute(
+        style=style,
+        script=script,
+        policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
+        icon="data:image/svg+xml," + urllib.parse.quote(read_asset("icon.svg")),
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),  # No text can end the element.
+    )
+
+
+def _read(name: str) -> str:
+    return resources.files("controlplane.soak.report").joinpath(name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
