@@ -13,6 +13,7 @@ def lived_in():
     custom = d.stored("sparkoperator.k8s.io/v1beta2", "SparkApplication", "etl")
     undumped = d.stored("apps/v1", "ReplicaSet", "gone-5d8")
     unreachable = [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "timeAdded": d.OLD}]
+    script = {"annotations": {"controlplane.local/run-for": "1s"}}
     broken = d.deployment("broken", ["a", "b"])
     cron = {"schedule": "* * * * *", "jobTemplate": {"spec": d.manifest("Job", "x")["spec"]}}
     return [
@@ -31,7 +32,7 @@ def lived_in():
         d.pod("done", "a", status={"phase": "Succeeded"}), d.pod("evicted", "", status={"phase": "Failed"}),
         d.pod("leaving", "b", meta={"deletionTimestamp": d.OLD, "finalizers": ["example.com/hold"]}),
         d.pod("theirs", "b", schedulerName="volcano", priorityClassName="undumped", priority=5),
-        d.pod("scripted", "b", meta={"annotations": {"controlplane.local/run-for": "1s"}}, restartPolicy="Never"),
+        d.pod("scripted", "b", meta=script, restartPolicy="Never"),
         d.pod("gpu", "b", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]),
         d.pod("data", "b", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "undumped"}}]),
     ]  # fmt: skip

@@ -77,7 +77,8 @@ def test_losing_a_zone():
     objects = [
         d.node("a", "16"), d.node("b", "16", "b"), *d.deployment("web", ["a", "b", "b"]),
         *d.stateful_set("db", ["b"]), *d.daemon_set("agent", ["a", "b"]), *d.job("retried", "b"),
-        *d.job("once", "b", backoffLimit=0), d.pod("bare", "b"), d.pod("done", "b", status={"phase": "Succeeded"}),
+        *d.job("once", "b", backoffLimit=0), d.pod("bare", "b"),
+        d.pod("done", "b", status={"phase": "Succeeded"}),
         d.pod("mirror", "b", meta={"annotations": {"kubernetes.io/config.mirror": "x"}}),
         d.pod("driver", "b", owner=d.stored("example.com/v1", "Spark", "etl")),
         d.budget("web", maxUnavailable=1), d.budget("db", maxUnavailable=1),
