@@ -22,6 +22,8 @@ class Listener(Protocol):
 
     def notify(self, topics: Iterable[topics.Topic]) -> None: ...
 
+    def node_changed(self, node: Node | None) -> None: ...
+
 
 class Cache:
     """Pods are keyed by UID. Only evidence ends an assumption; no timer does."""
@@ -34,8 +36,9 @@ class Cache:
         self._lifted = ""
 
     def set_node(self, name: str, raw: Json | None) -> None:
-        if self.table.set_node(name, Node.parse(raw) if raw else None):
-            self.announce([topics.NODES])
+        node = Node.parse(raw) if raw else None
+        if self.table.set_node(name, node) and self._listener:
+            self._listener.node_changed(node)
 
     def set_object(self, kind: Kind, old: Json | None, new: Json | None) -> None:
         self.announce(self.table.set_object(kind, old, new))

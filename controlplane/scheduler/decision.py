@@ -47,7 +47,10 @@ def decide(
         return table.names[int(best[random.randrange(len(best))])]
 
     diagnosis = diagnose(pipeline, refusals, table.present)
-    wakes_on = diagnosis.wakes_on + ([topics.on_node(nominated)] if nominated else [])
+    if nominated:
+        wakes_on = [topics.NODES, *diagnosis.wakes_on, topics.on_node(nominated)]
+    else:
+        wakes_on = [diagnosis.need] if diagnosis.need else [topics.NODES, *diagnosis.wakes_on]
     failure = Failure(diagnosis.message, frozenset(diagnosis.reasons), wakes_on, diagnosis.plain, has_victims)
     if _cut_short(pipeline, refusals) and diagnosis.nodes:
         return attrs.evolve(failure, message=f"{failure.message} not found")

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from controlplane.scheduler.profile import Pipeline, Refusals
-from controlplane.scheduler.topics import Topic
+from controlplane.scheduler.topics import NodeNeed, Topic
 from controlplane.scheduler.vectors import Mask
 
 NO_NODES = "no nodes available to schedule pods"
@@ -20,6 +20,7 @@ class Diagnosis:
     resolvable: Mask  # where evicting pods might help
     wakes_on: list[Topic]
     plain: bool = True  # whether only plain filters gave the reasons
+    need: NodeNeed | None = None  # what the pod cannot do without, and every node lacks
 
     @property
     def message(self) -> str:
@@ -33,7 +34,7 @@ def diagnose(pipeline: Pipeline, refusals: Refusals, among: Mask) -> Diagnosis:
     reasons, resolvable = Counter[str](), among.copy()
     wakes_on: list[Topic] = []
     unclaimed = open_to_plugin = among
-    previous, plain = "", True
+    previous, plain, need = "", True, None
     for name, refusal in sorted(refusals, key=lambda pair: (pair[1].nodes is not None, not pair[1].early)):
         if refusal.nodes is None:
             reasons = Counter({refusal.reason: 0})
@@ -47,4 +48,5 @@ def diagnose(pipeline: Pipeline, refusals: Refusals, among: Mask) -> Diagnosis:
             unclaimed = unclaimed & ~claimed
             wakes_on += refusal.wakes_on
             plain = plain and pipeline.plugins[name].plain
-    return Diagnosis(nodes, reasons, resolvable, wakes_on, plain)
+            need = need or (refusal.need if count == nodes else None)
+    return Diagnosis(nodes, reasons, resolvable, wakes_on, plain, need)

@@ -84,6 +84,7 @@ class Refusal:
     wakes_on: Sequence[topics.Topic] = ()  # what could lift it, besides a change of nodes
     detail: Callable[[int], str] = lambda row: ""  # Called only to explain, before the table changes.
     early: bool = False  # It takes precedence over earlier plugins, as an upstream PreFilter does.
+    need: topics.NodeNeed | None = None  # Each node that it refuses lacks this, and no other could do.
 
 
 Step = Callable[[Store], Awaitable[Rejection | None]]  # It may run again after a crash.

@@ -11,8 +11,10 @@ import attrs
 from sortedcontainers import SortedList
 
 from controlplane.objects.meta import dig
-from controlplane.objects.views import Pod
-from controlplane.scheduler.topics import NODES, Room, Topic, broadly
+from controlplane.objects.views import Node, Pod
+from controlplane.scheduler.topics import NODES, NodeNeed, Room, Topic, broadly
+
+CHANGED_NODES_MAX = 32  # Past this many at once, an attempt is cheaper than a look at each.
 
 # `delayed` is a backoff that must run its course; the plain kind is cut short when nothing is active.
 State = Literal["active", "backoff", "delayed", "unschedulable", "gated", "in flight"]
@@ -68,6 +70,8 @@ class Queue:
         self._cohorts: dict[Hashable, Cohort] = {}
         self._listeners: dict[Topic, dict[Cohort, None]] = {}
         self._missed: set[Topic] = set()  # what has happened since the pod in flight was popped
+        self._needs: dict[NodeNeed, None] = {}  # those that are awaited
+        self._changed_nodes: list[Node] = []  # since the last pop
 
     @property
     def listening(self) -> bool:
@@ -106,6 +110,8 @@ class Queue:
                 self._move(entry, "backoff")
 
     def pop(self, now: float) -> Entry | None:
+        if self._changed_nodes:
+            self._meet_needs()
         while self._timers and self._timers[0][0] <= now:
             self._move(self._timers[0][2], "active")
         if not (ranked := self._ranked["active"] or self._ranked["backoff"]):
@@ -133,7 +139,7 @@ class Queue:
         cohort.parked.move_to_end(entry.pod.uid, last=not was_scout)
         self._file(entry, "unschedulable")
         if not cohort.scout:
-            self._listen(cohort, tuple(dict.fromkeys((NODES, *topics))))
+            self._listen(cohort, tuple(dict.fromkeys(topics)))
             if not self._missed.isdisjoint(map(broadly, cohort.topics)):
                 self._wake(cohort)
 
@@ -149,6 +155,17 @@ class Queue:
                 self._missed.add(topic)
             for cohort in list(self._listeners.get(topic, ())):
                 self._wake(cohort)
+
+    def node_changed(self, node: Node | None) -> None:
+        """None is a node that went."""
+        self.notify([NODES])
+        if node and len(self._changed_nodes) < CHANGED_NODES_MAX:
+            self._changed_nodes.append(node)
+
+    def _meet_needs(self) -> None:
+        nodes, self._changed_nodes = self._changed_nodes, []
+        many = len(nodes) == CHANGED_NODES_MAX
+        self.notify([need for need in self._needs if many or any(map(need.met_by, nodes))])
 
     @contextlib.contextmanager
     def own_doing(self) -> Iterator[None]:
@@ -183,10 +200,14 @@ class Queue:
                 del self._listeners[topic]
                 if isinstance(topic, Room):
                     self._drop_room(topic)
+                elif isinstance(topic, NodeNeed):
+                    del self._needs[topic]
         cohort.topics = topics
         for topic in topics:
             if isinstance(topic, Room) and topic not in self._listeners:
                 self._add_room(topic)
+            elif isinstance(topic, NodeNeed):
+                self._needs[topic] = None
             self._listeners.setdefault(topic, {})[cohort] = None
 
     def _add_room(self, room: Room) -> None:

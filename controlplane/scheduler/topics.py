@@ -7,11 +7,13 @@ from collections.abc import Hashable, Iterable
 
 import attrs
 
+from controlplane.objects.placement import NodeAffinity
+from controlplane.objects.views import Node
 from controlplane.scheduler.index import ANY_POD
 
 Topic = Hashable
 
-NODES = "a node came, changed or went"  # Every waiting pod hears of this.
+NODES = "a node came, changed or went"  # Every waiting pod hears of this, unless it awaits a NodeNeed.
 TIME = "some minutes passed"
 
 
@@ -22,6 +24,30 @@ class Room:
     resource: str
     priority: int
     amount: int
+
+
+@attrs.frozen(cache_hash=True)
+class BigNode:
+    """A node came, or changed, and has this much of a resource in all."""
+
+    resource: str
+    amount: int
+
+    def met_by(self, node: Node) -> bool:
+        return node.allocatable.get(self.resource, 0) >= self.amount
+
+
+@attrs.frozen(cache_hash=True)
+class MatchingNode:
+    """A node came, or changed, and has a name and labels that match."""
+
+    affinity: NodeAffinity
+
+    def met_by(self, node: Node) -> bool:
+        return self.affinity.allows(node.name, node.labels)
+
+
+NodeNeed = BigNode | MatchingNode
 
 
 def broadly(topic: Topic) -> Topic:

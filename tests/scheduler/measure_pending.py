@@ -1,6 +1,7 @@
 """What 5,000 pods that fit nowhere cost the others: `python -m tests.scheduler.measure_pending [SHAPE...]`.
 
 Every actor runs, on the virtual clock, with 1,000 nodes. 500 pods arrive each second, and stay for one.
+The second figure has a node coming each second too.
 """
 
 import gc
@@ -31,7 +32,7 @@ SHAPES = {
 }
 
 
-async def measure(shape):
+async def measure(shape, growing):
     world = World()
     for i in range(NODES):
         world.create(node(f"n{i}"), pod(f"base{i}", "2", nodeName=f"n{i}", labels={"app": "base"}))
@@ -46,6 +47,8 @@ async def measure(shape):
             if i >= 500:
                 assert world.node_of(f"p{i - 500}")
                 world.delete(kinds.POD, f"p{i - 500}")
+            if growing and i % 500 == 0:
+                world.create(node(f"new{i}", "1"))
             if i % BATCH == 0:
                 await trio.sleep(BATCH / 500)
         return (time.process_time() - began) / PASSING
@@ -53,5 +56,8 @@ async def measure(shape):
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or SHAPES:
-        cpu_s = trio.run(measure, SHAPES[name], clock=trio.testing.MockClock(autojump_threshold=0))
-        print(f"{name:14} {cpu_s * 1000:.2f} ms of CPU for each pod that passes through", flush=True)
+        still, growing = (
+            1000 * trio.run(measure, SHAPES[name], each, clock=trio.testing.MockClock(autojump_threshold=0))
+            for each in (False, True)
+        )
+        print(f"{name:14} {still:.2f} and {growing:.2f} ms of CPU for each pod that passes", flush=True)

@@ -42,6 +42,25 @@ async def test_room_that_is_too_small_wakes_nobody(autojump_clock, world, filter
     assert world.node_of("p0") == "a"
 
 
+@pytest.mark.parametrize("spec", [{"cpu": "8"}, {"nodeSelector": {"pool": "big"}}], ids=["size", "label"])
+@pytest.mark.parametrize("crowd", [0, 40])
+async def test_only_a_node_with_what_all_others_lack_wakes_a_pod(autojump_clock, world, filtered, spec, crowd):
+    world.create(node("a"), pod("web", **spec))
+    async with world.running(*PAIR):
+        await trio.sleep(1)
+        world.create(node("b"))
+        world.patch(kinds.NODE, "a", {"metadata": {"labels": {"pool": "small"}}})
+        await trio.sleep(60)
+        world.delete(kinds.NODE, "b")
+        await trio.sleep(60)
+        assert filtered == ["web"]
+        world.create(node("c"), *(node(f"n{i}") for i in range(crowd)))
+        change = {"metadata": {"labels": {"pool": "big"}}, "status": {"allocatable": {"cpu": "8"}}}
+        world.patch(kinds.NODE, "a", change, "status")
+        await trio.sleep(1)
+    assert world.node_of("web") == "a"
+
+
 async def test_room_that_is_just_enough_with_a_newer_victims_wakes_a_preemptor(autojump_clock, world):
     world.create(
         node("a"), *(pod(name, cpu, nodeName="a", **URGENT) for name, cpu in zip("xyz", "211", strict=True))

@@ -96,11 +96,11 @@ class NodeResourcesFit(Plugin):
             if np.count_nonzero(short):
                 reason = "Too many pods" if name == "pods" else f"Insufficient {name}"
                 resolvable = total >= (0 if name == "pods" else wanted)
-                wakes_on = (
-                    [topics.Room(name, priority, amount)] if np.count_nonzero(short & resolvable) else []
-                )
+                crowded = np.count_nonzero(short & resolvable)
+                wakes_on = [topics.Room(name, priority, amount)] if crowded else []
+                need = None if crowded else topics.BigNode(name, amount)
                 detail = functools.partial(_shortfall, name, amount, free, total)
-                yield Refusal(short, reason, resolvable, wakes_on, detail)
+                yield Refusal(short, reason, resolvable, wakes_on, detail, need=need)
 
     def _ignores(self, name: str) -> bool:
         return name in self.ignored_resources or name.partition("/")[0] in self.ignored_resource_groups

@@ -12,6 +12,7 @@ from controlplane.objects.views import Node, Pod
 from controlplane.scheduler.plugin import Plugin, Refusal
 from controlplane.scheduler.plugins.arguments import valid_as
 from controlplane.scheduler.table import Table
+from controlplane.scheduler.topics import MatchingNode
 from controlplane.scheduler.vectors import Mask, Vector, share_of_max
 
 
@@ -54,7 +55,12 @@ def allowed(table: Table, affinity: placement.NodeAffinity) -> Mask:
 
 
 def _refusal(table: Table, affinity: placement.NodeAffinity, reason: str) -> Refusal:
-    return Refusal(~allowed(table, affinity), reason, detail=lambda row: _unmet(affinity, table.node(row)))
+    return Refusal(
+        ~allowed(table, affinity),
+        reason,
+        detail=lambda row: _unmet(affinity, table.node(row)),
+        need=MatchingNode(affinity),
+    )
 
 
 def _named(terms: tuple[NodeTerm, ...]) -> tuple[str, ...] | None:
