@@ -203,7 +203,9 @@ class Oracle:
         rules = [rule for rule in pod.spec.spreads if not rule.hard]
         keys = [rule.topology_key for rule in rules]
         selectors = [
-            s["spec"]["selector"] for s in self.services if s["metadata"]["namespace"] == pod.namespace
+            s["spec"].get("selector", {})
+            for s in self.services
+            if s["metadata"]["namespace"] == pod.namespace
         ]
         shared = [
             each for labels in selectors if labels.items() <= pod.labels.items() for each in equal_to(labels)
