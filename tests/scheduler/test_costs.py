@@ -44,7 +44,7 @@ async def test_room_that_is_too_small_wakes_nobody(autojump_clock, world, filter
 
 @pytest.mark.parametrize("spec", [{"cpu": "8"}, {"nodeSelector": {"pool": "big"}}], ids=["size", "label"])
 @pytest.mark.parametrize("crowd", [0, 40])
-async def test_only_a_node_with_what_all_others_lack_wakes_a_pod(autojump_clock, world, filtered, spec, crowd):
+async def test_only_a_node_with_what_all_lack_wakes_a_pod(autojump_clock, world, filtered, spec, crowd):
     world.create(node("a"), pod("web", **spec))
     async with world.running(*PAIR):
         await trio.sleep(1)
