@@ -2,7 +2,9 @@
 
 import functools
 import numbers
+import traceback
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import ClassVar, Protocol
 
 import attrs
@@ -167,7 +169,16 @@ class PluginError(Exception):
     """A plugin raised. That fails one attempt."""
 
     def __init__(self, point: str, name: str, error: BaseException) -> None:
-        super().__init__(as_text(f"running {point} plugin {quote(name)}: {type(error).__name__}: {error}"))
+        cause = f"{type(error).__name__}: {error}{_place_of(error)}"
+        super().__init__(as_text(f"running {point} plugin {quote(name)}: {cause}"))
+
+
+def _place_of(error: BaseException) -> str:
+    """The line of the user's method that raised, if it was not a check of ours."""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if not frame.f_globals.get("__name__", "").startswith("controlplane.scheduler."):
+            return f" ({Path(frame.f_code.co_filename).name}:{line})"
+    return ""
 
 
 def as_rejection(answer: object) -> Rejection:

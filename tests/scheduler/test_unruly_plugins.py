@@ -57,6 +57,7 @@ CASES = [
     ("filter", lambda *_: Rejection(""), "Length of 'reason'"),
     ("permit", lambda *_: Rejection(404), "expected a string, not 404"),
     ("filter", lambda *_: throw(OSError("\udcff" + "x" * 10**6)), "OSError: ?xxx"),
+    *((point, lambda *_: 1 / 0, "division by zero (test_unruly_plugins.py:") for point in POINTS),
     ("score", lambda *_: None, "the score None of node"),
     ("score", lambda *_: True, "the score True of node"),
     ("score", lambda *_: float("nan"), "the score nan of node"),
