@@ -14,7 +14,15 @@ from controlplane.settings import TYPE_NAMES
 from controlplane.store.database import Database, Options
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-FIRST = ("Namespace", "PriorityClass", "CustomResourceDefinition")  # Other objects may need these.
+# In this order, before the rest. The admission of other objects reads them.
+FIRST = (
+    "Namespace",
+    "CustomResourceDefinition",
+    "PriorityClass",
+    "RuntimeClass",
+    "StorageClass",
+    "LimitRange",
+)
 EXPORTED = (
     "uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink",
     "deletionTimestamp", "deletionGracePeriodSeconds",
@@ -24,7 +32,7 @@ EXPORTED = (
 def apply_manifests(database: Database, manifests: Iterable[Manifest]) -> None:
     """Raises InputError at the first bad one. Those before it are applied, so commit nothing then."""
     seen: dict[tuple[str, str], Manifest] = {}
-    for manifest in sorted(manifests, key=lambda manifest: manifest.obj["kind"] not in FIRST):
+    for manifest in sorted(manifests, key=_turn):
         try:
             kind = _kind_of(database, manifest.obj)
             wanted = _wanted(kind, manifest.obj)
@@ -34,6 +42,11 @@ def apply_manifests(database: Database, manifests: Iterable[Manifest]) -> None:
             _apply(database, kind, wanted)
         except ApiError as error:
             raise InputError(f"{manifest.place}: {error.message}") from None
+
+
+def _turn(manifest: Manifest) -> int:
+    kind = manifest.obj["kind"]
+    return FIRST.index(kind) if kind in FIRST else len(FIRST)
 
 
 def _kind_of(database: Database, obj: Json) -> Kind:

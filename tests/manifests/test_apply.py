@@ -148,3 +148,30 @@ async def test_a_bad_manifest_names_its_document_and_field(bad, message):
         apply(world, pod("a"), bad)
     assert str(refusal.value).startswith("m: document 2: ")
     assert message in str(refusal.value)
+
+
+async def test_what_admission_reads_is_applied_first_wherever_it_stands():
+    def named(api_version, kind, **fields):
+        return {
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {"name": "x", "namespace": "team"},
+            **fields,
+        }
+
+    world = World()
+    disks = named("storage.k8s.io/v1", "StorageClass", provisioner="example.com/disk")
+    disks["metadata"]["annotations"] = {"storageclass.kubernetes.io/is-default-class": "true"}
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    apply(
+        world,
+        pod("web", namespace="team", requests={}, runtimeClassName="x"),
+        named("v1", "PersistentVolumeClaim", spec=claim),
+        named("v1", "LimitRange", spec={"limits": [{"type": "Container", "defaultRequest": {"cpu": "2"}}]}),
+        named("node.k8s.io/v1", "RuntimeClass", handler="x", overhead={"podFixed": {"cpu": "1"}}),
+        disks,
+        NAMESPACE,
+    )
+    spec = world.get(kinds.POD, "web", "team")["spec"]
+    assert (spec["containers"][0]["resources"]["requests"], spec["overhead"]) == ({"cpu": "2"}, {"cpu": "1"})
+    assert world.get(kinds.PERSISTENT_VOLUME_CLAIM, "x", "team")["spec"]["storageClassName"] == "x"
