@@ -100,13 +100,14 @@ async def test_a_commit_that_hangs_shows_while_it_hangs(mock_clock, nursery):
 
 
 def test_the_api_counts_and_times_refusals_too_and_the_store_counts_its_objects(serve):
-    daemon = serve("--actors=binder")
+    daemon = serve("--actors=binder", faults={"api": [{"fault": "error", "verbs": ["list"]}]})
     daemon.must("POST", NODES, node("n1"))
     assert [daemon.call("POST", PODS, pod(name))[0] for name in "aba"] == [201, 201, 409]
     daemon.must("DELETE", f"{PODS}/b")
     assert [daemon.call("GET", f"{PODS}/{name}")[0] for name in "ab"] == [200, 404]
-    assert [daemon.metric("api_requests_total", code=code) for code in ("2xx", "4xx", "5xx")] == [5, 2, 0]
-    assert [daemon.metric(f"api_{verb}_seconds_count") for verb in ("read", "write")] == [2, 5]
+    assert daemon.call("GET", PODS)[0] == 500
+    assert [daemon.metric("api_requests_total", code=code) for code in ("2xx", "4xx", "5xx")] == [5, 2, 1]
+    assert [daemon.metric(f"api_{verb}_seconds_count") for verb in ("read", "write")] == [3, 5]
     assert [daemon.metric("store_objects", resource=each) for each in ("pods", "nodes")] == [1, 1]
     assert daemon.metric("store_writes_total", resource="nodes") == 1
 
