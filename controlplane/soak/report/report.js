@@ -26,7 +26,7 @@ function drawSummary() {
 
   const verdict = ({ name, violated, off }) => (violated
     ? el("button.pill.bad", { "data-run": report.runs.findIndex((run) => run.violation?.invariant === name) }, `broke in ${plural(violated, "seed")}`)
-    : off || !finished ? el("span.pill.muted", "not checked") : el("span.pill.good", "held"));
+    : off || !finished ? el("span.pill.muted", "not checked") : el("span.pill.good", "not broken"));
   show($("invariants"), rows(report.invariants.toSorted((a, b) => b.violated - a.violated).map((each) => [
     el("td", el("code", each.name)), el("td.muted", each.says), el("td.number", verdict(each))])));
   const most = Math.max(1, ...Object.values(report.faults));
@@ -50,7 +50,8 @@ function drawRun() {
   drawTimeline(timeline, violation);
   show($("run-foot"),
     el("p.muted.small", `Times are on the cluster's clock, and each step is ${clock(timeline.step)}. `,
-      "Shaded steps are calms, with no faults, and are cut short wherever no line moves. ", violation && "The red line is the violation."),
+      "Shaded steps are calms, with no faults. At a dashed line, a calm in which no line moved is left out. ", violation && "The red line is the violation."),
+    el("h3", "To replay it"),
     el("code.command", chosen.replay));
 }
 
@@ -66,11 +67,12 @@ function drawViolation({ invariant, detail, at_s: at, story }) {
 }
 
 // Steps are not evenly spaced in time, so the charts run along the steps' numbers.
-function drawTimeline({ times, stormy, faults, pending, nodes, mean, slowest }, violation) {
+function drawTimeline({ step, times, stormy, faults, pending, nodes, mean, slowest }, violation) {
   const width = Math.max($("timeline").clientWidth, 240), steps = times.length;
   const stride = (width - LEFT) / steps, x = (i) => LEFT + i * stride;
   const backdrop = (top, bottom) => [
     stormy.map((is, i) => !is && svg("rect.calm", { x: x(i), y: top, width: stride + 0.5, height: bottom - top })),
+    times.map((time, i) => time - times[i - 1] > step && svg("line.cut", { x1: x(i), x2: x(i), y1: top, y2: bottom })),
     violation && svg("line.end", { x1: width, x2: width, y1: top, y2: bottom })];
   const marks = Math.min(Math.floor((width - LEFT) / 130), steps) || 1;
   const ticks = Array.from({ length: marks + 1 }, (_, n) => Math.round((n * steps) / marks));
