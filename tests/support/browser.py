@@ -1,9 +1,8 @@
-"""Headless Chromium, driven by Playwright. Import the `chromium` and `tab` fixtures to use them."""
+"""Headless Chromium, driven by Playwright."""
 
 import contextlib
 import os
 
-import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.daemon import PATIENCE_S
@@ -11,6 +10,7 @@ from tests.support.programs import on_path
 
 # Playwright turns off background networking, updates and sync by itself. These shut what is left.
 FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+MARKUP = '</script><!--"><img id=planted src=x onerror="window.planted=1">&amp;'
 
 expect.set_options(timeout=PATIENCE_S * 1000)
 
@@ -32,17 +32,6 @@ def open_tab(browser, **options):
     return page
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    with launched() as browser:
-        yield browser
-
-
-@pytest.fixture
-def tab(chromium):
-    """The test fails if it leaves anything in `errors`."""
-    page = open_tab(chromium)
-    yield page
-    errors = list(page.errors)
-    page.close()
-    assert not errors
+def assert_no_markup(page):
+    """Nothing that `MARKUP` would have made exists."""
+    assert page.locator("#planted").count() == 0 and page.evaluate("window.planted") is None

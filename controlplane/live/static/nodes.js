@@ -12,7 +12,7 @@ const shareOf = (requested, allocatable) => (allocatable ? requested / allocatab
 
 // CPU comes in millicores.
 function amount(resource, n) {
-  if (resource === "cpu") return n % 1000 && n < 1000 ? `${n}m` : count(n / 1000);
+  if (resource === "cpu") return n % 1000 && n < 1000 ? `${n}m` : count(Math.round(n / 10) / 100);
   if (!/^(memory$|ephemeral-storage$|hugepages-)/.test(resource)) return count(n);
   const power = Math.min(Math.floor(Math.log2(n || 1) / 10), 5);
   return rounded(n / 1024 ** power) + ["", "Ki", "Mi", "Gi", "Ti", "Pi"][power];

@@ -101,7 +101,7 @@ function diagnose({ actors, nodes, pods, podsRead, waiting: { states }, charts }
     !nodes.length && podsRead === null && { tone: "info", text: "There are no nodes yet" },
   ]);
   const [worst = { tone: "good", text: "Scheduling is healthy" }, ...others] = findings;
-  const bound = `${plural(charts.totals.bindings, "pod")} bound since the daemon started`;
+  const bound = `${plural(charts.totals.bindings, "binding")} since the daemon started`;
   return [worst.tone, worst.text, [...others.map(({ text }) => text), bound]];
 }
 
@@ -128,7 +128,7 @@ function drawCharts(charts) {
   show($("charts"),
     card("Binding latency", "From the scheduler's decision to the store's answer, estimated from a histogram.",
       overall.p99 === null ? el("span.muted.small", "no recent bindings")
-        : latency.map(({ name, tone }) => figure(seconds(overall[name]), name, tone)), seconds, latency),
+        : latency.map(({ name, tone }) => figure(seconds(Number(overall[name].toPrecision(2))), name, tone)), seconds, latency),
     tally("Cache fixes", "Pods that were bound to another node than the scheduler had assumed.", "fixes"),
     tally("Nominations cleared", "Nominations that ended, most often because the pod was bound.", "cleared"));
 }

@@ -1,0 +1,147 @@
+"""What the page is told, and what that costs the daemon."""
+
+import contextlib
+import http.client
+from random import Random
+
+import pytest
+import trio
+
+from controlplane.live import details, following
+from controlplane.live.history import STEP_S, STEPS_MAX, History, quantile
+from controlplane.live.page import LINGER_S, page_token
+from controlplane.live.view import View
+from controlplane.metrics import Metrics
+from controlplane.objects import kinds
+from tests.support.daemon import PODS
+from tests.support.live import looking
+from tests.support.objects import node, pod
+from tests.support.world import World
+
+
+def count_calls(monkeypatch, owner, name):
+    """The list gets the number of the loop's turn at each call."""
+    calls, original, turn = [], getattr(owner, name), [0]
+
+    class Turns(trio.abc.Instrument):
+        def before_io_wait(self, timeout):
+            turn[0] += 1
+
+    trio.lowlevel.add_instrument(Turns())
+    monkeypatch.setattr(owner, name, lambda *args: calls.append(turn[0]) or original(*args))
+    return calls
+
+
+def test_only_a_token_and_our_own_host_get_data(serve):
+    daemon = serve()
+    daemon.must("POST", PODS, pod("hidden"))
+    token = page_token(daemon.token)
+
+    def get(path, token="", method="GET", **headers):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", daemon.metrics_port)) as connection:
+            connection.request(method, path, headers={"Authorization": f"Bearer {token}", **headers})
+            reply = connection.getresponse()
+            return reply.status, b"hidden" in reply.read()
+
+    for path in ("/live/overview", "/live/pod?name=default/hidden", "/live/search?text=hid", "/live/node"):
+        assert get(path) == get(path, "wrong") == (401, False)
+    assert get("/live/search?text=hid", token) == get("/live/search?text=hid", daemon.token) == (200, True)
+    assert get("/live/search?text=hid", token, Host="elsewhere.invalid") == (403, False)
+    assert get("/live/overview", token, "POST")[0] == 405
+    assert get("/live/page.py", token)[0] == 404
+    assert daemon.call("GET", PODS, authorization=f"Bearer {token}")[0] == 401
+    assert token not in daemon.output + daemon.log
+
+
+async def test_nothing_is_followed_while_nobody_looks(autojump_clock, monkeypatch):
+    world, seen = World(), count_calls(monkeypatch, View, "_on_pod")
+    async with looking(world) as ask:
+        world.create(pod("before"))
+        await trio.sleep(1)
+        assert not seen
+        await ask("overview")
+        assert len(seen) == 1
+        await trio.sleep(LINGER_S + 1)
+        world.create(pod("after"))
+        await trio.sleep(1)
+        assert len(seen) == 1
+        assert (await ask("overview"))["waiting"]["states"] == {"queued": 2}
+
+
+async def test_reading_and_judging_take_short_turns(autojump_clock, monkeypatch):
+    world = World()
+    world.create(*(node(f"node-{i}") for i in range(350)), pod("big", "5"))
+    read, judged = count_calls(monkeypatch, View, "_on_node"), count_calls(monkeypatch, details, "_mentions")
+    async with looking(world) as ask:
+        verdicts = (await ask("pod", "name=default/big"))["verdicts"]
+    assert (verdicts["reasons"], len(verdicts["best"])) == ([["Insufficient cpu", 350]], 100)
+    assert len(read) == len(judged) == 350
+    assert max(map(read.count, read)) <= following.OBJECTS_PER_TURN
+    assert max(map(judged.count, judged)) <= details.VERDICTS_PER_TURN
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_writes_during_the_first_reading_count_once(autojump_clock, monkeypatch, seed):
+    monkeypatch.setattr(following, "OBJECTS_PER_TURN", 2)
+    world, random = World(), Random(seed)
+    world.create(node("only"), *(pod(f"pod-{i}") for i in range(0, 80, 2)))
+
+    async def churn():
+        for _ in range(120):
+            if not world.pod(name := f"pod-{random.randrange(80)}"):
+                world.create(pod(name))
+            elif world.node_of(name) or random.random() < 0.3:
+                world.delete(kinds.POD, name, gracePeriodSeconds=0)
+            else:
+                world.bind(name, "only")
+            await trio.lowlevel.checkpoint()
+
+    async with looking(world) as ask:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(churn)
+            nursery.start_soon(ask, "overview")
+        await trio.sleep(1)
+        overview = await ask("overview")
+    pods = world.all(kinds.POD)
+    bound = sum("nodeName" in each["spec"] for each in pods)
+    assert overview["resources"][0]["requested"] == [100 * bound]
+    assert overview["waiting"]["states"] == {"starting": bound, "queued": len(pods) - bound}
+
+
+async def test_pods_that_wait_for_one_reason_are_one_group(autojump_clock):
+    world = World()
+    async with world.running(), looking(world) as ask:
+        world.create(node("one"), pod("first", "5"))
+        await trio.sleep(1)
+        world.create(pod("gated", schedulingGates=[{"name": "quota"}]), pod("foreign", schedulerName="other"))
+        world.create(node("two"), pod("second", "6"), pod("fits"))
+        await trio.sleep(30)
+        groups = (await ask("overview"))["waiting"]["groups"]
+    assert [(each["state"], each["reasons"], each["count"]) for each in groups] == [
+        ("unschedulable", [["Insufficient cpu", 2]], 2),
+        ("foreign", [["other", 0]], 1),
+        ("gated", [["quota", 0]], 1),
+    ]
+
+
+def test_charts_put_each_count_in_its_own_step_and_forget():
+    metrics, clock = Metrics(), [1000.0]
+    history = History(metrics, lambda: clock[0])
+
+    def wake(after_s):
+        clock[0] += after_s
+        history.after_io_wait(0)
+
+    metrics.cache_fixes["bound_elsewhere"].inc(2)
+    wake(3 * STEP_S)
+    metrics.binding_latency_seconds.observe(0.2)
+    charts = history.charts()
+    assert (charts["start"], charts["fixes"]) == (1000, [2, 0, 0, 0])
+    assert charts["median"] == [None, None, None, pytest.approx(0.175)]
+    wake(10**6)
+    charts = history.charts()
+    assert (charts["fixes"], charts["totals"]["fixes"]) == ([0] * STEPS_MAX, 2)
+
+
+def test_a_quantile_never_passes_the_last_bound():
+    assert [quantile(share, (1, 2), (2, 1, 1)) for share in (0.25, 0.75, 0.99)] == [0.5, 2, 2]

@@ -1,0 +1,78 @@
+"""The soak's report in Chromium."""
+
+import re
+import subprocess
+import sys
+
+import attrs
+from playwright.sync_api import expect
+
+from controlplane.soak import Result, Violation
+from controlplane.soak.options import Options
+from controlplane.soak.report.document import SEEDS_SHOWN_MAX, Report
+from tests.support.browser import MARKUP, assert_no_markup
+
+ONE_STEP = {"step": 1, "faults": {}} | {
+    name: [0] for name in ("times", "stormy", "pending", "nodes", "mean", "slowest")
+}
+PASSED = Result(0, 60, 0, 0, 10, {"pause": 2}, [], "0" * 64, 60, ONE_STEP)
+
+
+def open_report(tab, tmp_path, results, seeds, interrupted=False):
+    report = Report(tmp_path / "report.html", Options(), seeds)
+    assert not list(tmp_path.iterdir())
+    for result in results:
+        report.add(result, f"--config {MARKUP}")
+    report.write(interrupted=interrupted)
+    tab.goto((tmp_path / "report.html").as_uri())
+
+
+def test_a_planted_bug_is_told_as_on_the_terminal(tab, tmp_path):
+    path = tmp_path / "report.html"
+    argv = [sys.executable, "-m", "controlplane", "soak", "--bug=stale-tombstone", "--seeds=20"]
+    done = subprocess.run([*argv, f"--report={path}"], capture_output=True, text=True, timeout=600)
+    assert done.returncode == 1, done.stderr
+    invariant, detail = re.search(r"(\S+) is violated at \S+ (.*)", done.stdout).groups()
+    story = re.findall(r"^ +[\d.]+s  \S+ +(.*)", done.stdout, re.MULTILINE)
+
+    tab.goto(path.as_uri())
+    expect(tab.locator("h1")).to_contain_text("broke an invariant")
+    expect(tab.locator("#violation .detail")).to_have_text(detail)
+    expect(tab.locator("#violation td:last-child")).to_have_text(story)
+    expect(tab.locator(".command")).to_have_text(re.search("Replay: (.*)", done.stdout)[1])
+    expect(tab.locator("#invariants tr").first).to_contain_text(invariant)
+    expect(tab.locator("#timeline svg")).to_have_count(4)
+    for button in tab.locator("#runs button").all():
+        button.click()
+        expect(button).to_have_attribute("aria-pressed", "true")
+        faults = re.search(r"([\d,]+) faults?", tab.locator("#run-head span").inner_text())[1]
+        drawn = tab.locator(".lane title").all_text_contents()
+        assert sum(int(each.rpartition(" ")[2]) for each in drawn) == int(faults.replace(",", ""))
+    assert tab.fetched == [path.as_uri()]
+
+
+def test_a_late_failure_among_many_seeds_comes_first_and_stays_text(tab, tmp_path):
+    violation = Violation("no-crash", MARKUP, 1, (f"     1.000s  client       {MARKUP}",))
+    results = [attrs.evolve(PASSED, seed=seed) for seed in range(999)]
+    open_report(tab, tmp_path, [*results, attrs.evolve(PASSED, seed=2**63 - 1, violations=[violation])], 1000)
+    expect(tab.locator("h1")).to_have_text("1 of 1,000 seeds broke an invariant")
+    expect(tab.locator("#totals dd")).to_have_text(["16h", "10,000", "2,000"])
+    expect(tab.locator("#runs button")).to_have_count(SEEDS_SHOWN_MAX + 1)
+    expect(tab.locator("#runs")).to_contain_text("and 949 more")
+    expect(tab.locator("#run-head h2")).to_have_text(f"Seed {2**63 - 1}")
+    for place in (".detail", "#violation td:last-child", ".command"):
+        expect(tab.locator(place)).to_contain_text(MARKUP)
+    assert_no_markup(tab)
+
+    tab.locator("#runs button").last.click()
+    expect(tab.locator("#violation")).to_be_hidden()
+    tab.click("#invariants button")
+    expect(tab.locator("#violation")).to_be_visible()
+    tab.set_viewport_size({"width": 360, "height": 700})
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_soak_that_finished_no_seed_claims_nothing(tab, tmp_path):
+    open_report(tab, tmp_path, [], 5, interrupted=True)
+    expect(tab.locator("#health")).to_have_text("No seed finishedInterrupted after 0 of 5 seeds")
+    assert set(tab.locator("#invariants .pill").all_text_contents()) == {"not checked"}
