@@ -37,6 +37,7 @@ from controlplane.objects.meta import (
     replace_in,
 )
 from controlplane.objects.rules.cluster import NAME_LABEL
+from controlplane.objects.rules.pod_admission import WITH_SELECTORS, label_key_faults, with_label_keys
 from controlplane.objects.rules.workloads import TEMPLATE_GENERATION
 from controlplane.objects.storage import BIND_COMPLETED
 from controlplane.objects.times import parse_timestamp
@@ -160,6 +161,10 @@ class Snapshot:
         ):
             policy = spec.get("preemptionPolicy") or class_.get("preemptionPolicy")
             pod = replace_in(pod, "spec", priority=class_["value"], preemptionPolicy=policy)
+        for field in spec.keys() & WITH_SELECTORS:  # Before 1.34, no server merged a spread's label keys.
+            merged = with_label_keys(spec[field], labels_of(pod))
+            if merged != spec[field] and not any(label_key_faults(merged, field)):
+                pod = replace_in(pod, "spec", **{field: merged})
         phase = status.get("phase") or ("Running" if "nodeName" in spec else "Pending")
         if phase == "Running" and not condition_of(pod, "Ready"):
             since = status.get("startTime", pod["metadata"]["creationTimestamp"])

@@ -45,6 +45,7 @@ class Dormancy:
         self._families: dict[str, list[tuple[Kind, str]]] = defaultdict(list)  # by the UID of each member
         self._retired: set[str] = set()
         self.retainted: set[str] = set()  # the nodes whose taints the plan has changed
+        self.disturbed: set[str] = set()  # the namespaces in which a pod has come to a node, or left one
         for kind in (*WORKLOADS, kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME):
             for key, obj in snapshot.objects[kind].items():
                 head = (kind is kinds.REPLICA_SET and snapshot.owner_of(obj)) or obj
@@ -69,6 +70,7 @@ class Dormancy:
         if kind is kinds.POD:
             if "deletionTimestamp" in obj["metadata"] or "nodeName" in obj["spec"]:
                 self._rouse(controller_of(obj).get("uid", ""))
+                self.disturbed.add(obj["metadata"]["namespace"])
         elif kind is kinds.NODE:
             if old and old["spec"].get("taints") != obj["spec"].get("taints"):
                 self.retainted.add(change.key)

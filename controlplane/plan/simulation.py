@@ -24,7 +24,7 @@ from controlplane.plan import changes
 from controlplane.plan.as_is import Snapshot
 from controlplane.plan.dormancy import RUNNING, Dormancy
 from controlplane.plan.dump import WORKLOADS
-from controlplane.plan.stores import ControllersStore, KubeletStore, PlanDatabase
+from controlplane.plan.stores import ControllersStore, KubeletStore, PlanDatabase, needs_counting
 from controlplane.scheduler.actor import Scheduler
 from controlplane.scheduler.core import Core
 from controlplane.scheduler.profile import Profile
@@ -111,7 +111,7 @@ class Simulation:
 
     async def _run(self) -> None:
         store, budgets = MemoryStore(self.database), kinds.POD_DISRUPTION_BUDGET.resource
-        if any(map(_needs_counting, self.database.each(budgets))):
+        if any(map(needs_counting, self.database.each(budgets))):
             await self._settle(store, ["controllers"], [BUDGETS], 1)
         self.budgets = list(self.database.each(budgets))
         changes.remove_nodes(self.database, self.lost_nodes)
@@ -142,7 +142,8 @@ class Simulation:
         def wrap(name: str, context: Context, build: Builder) -> Actor:
             context = attrs.evolve(context, recorder=self.events)
             if name == "controllers":
-                context = attrs.evolve(context, store=cast(Store, ControllersStore(store)))
+                view = ControllersStore(store, self.dormancy.disturbed)
+                context = attrs.evolve(context, store=cast(Store, view))
                 return Controllers(context, self._config, self.dormancy.catalog(controllers))
             if name == "kubelet":
                 context = attrs.evolve(context, store=cast(Store, KubeletStore(store, self.snapshot)))
@@ -203,9 +204,3 @@ class Simulation:
             # Its replacement would fare the same, for ever.
             self.rejected[owner := controller_of(pod).get("uid", uid)] = pod
             self.dormancy.retire(owner)
-
-
-def _needs_counting(budget: Json) -> bool:
-    status = budget.get("status", {})
-    counted = status.get("expectedPods") or status.get("currentHealthy") or status.get("disruptionsAllowed")
-    return not counted or status.get("observedGeneration", 1) < budget["metadata"]["generation"]

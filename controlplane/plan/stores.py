@@ -1,6 +1,6 @@
 """The database of a plan, and the views of it that keep actors from rewriting what was dumped."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from random import Random
 from typing import Any, NoReturn
 
@@ -117,14 +117,25 @@ class KubeletStore(_Wrapper):
 
 
 class ControllersStore(_Wrapper):
-    """A budget whose pods' owners are not in the dump keeps the counts that it came with."""
+    """A budget keeps the counts that it came with until pods move, or for good if it cannot be counted."""
+
+    def __init__(self, store: MemoryStore, disturbed: Container[str]) -> None:
+        super().__init__(store)
+        self._disturbed = disturbed
 
     async def update(self, kind: Kind, obj: Json, subresource: str = "") -> Json:
-        if kind is kinds.POD_DISRUPTION_BUDGET and is_uncounted(obj):
+        if kind is kinds.POD_DISRUPTION_BUDGET:
             stored = self._database.get(kind, key_of(obj))
-            if stored["status"].get("expectedPods"):
+            stale = needs_counting(stored) or obj["metadata"]["namespace"] in self._disturbed
+            if not stale or (is_uncounted(obj) and stored["status"].get("expectedPods")):
                 return stored
         return await self._store.update(kind, obj, subresource)
+
+
+def needs_counting(budget: Json) -> bool:
+    status = budget.get("status", {})
+    counted = status.get("expectedPods") or status.get("currentHealthy") or status.get("disruptionsAllowed")
+    return not counted or status.get("observedGeneration", 1) < budget["metadata"]["generation"]
 
 
 def is_uncounted(budget: Json) -> bool:

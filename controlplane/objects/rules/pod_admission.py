@@ -35,7 +35,7 @@ def admit_new(pod: Json, write: Write) -> Json:
     spec = {**pod["spec"], **_priority(pod, write), "tolerations": _tolerations(pod["spec"])}
     for field in WITH_SELECTORS:
         if field in spec:
-            spec[field] = _with_label_keys(spec[field], pod["metadata"].get("labels", EMPTY))
+            spec[field] = with_label_keys(spec[field], pod["metadata"].get("labels", EMPTY))
     pod = _amended({**pod, "spec": spec}, write)
     pod = {**pod, "status": {"phase": "Pending", "qosClass": qos_class(pod["spec"])}}
     return with_condition(pod, GATED, timestamp(write.now)) if "schedulingGates" in spec else pod
@@ -93,14 +93,14 @@ def _tolerations(spec: Json) -> list[Json]:
     return [*own, *(each for each in DEFAULT_TOLERATIONS if not keys & {None, each["key"]})]
 
 
-def _with_label_keys(part: Any, labels: Mapping[str, str]) -> Any:
+def with_label_keys(part: Any, labels: Mapping[str, str]) -> Any:
     """Add the pod's own values of `matchLabelKeys` and `mismatchLabelKeys` to each selector beside them."""
     if isinstance(part, list):
-        return [_with_label_keys(item, labels) for item in part]
+        return [with_label_keys(item, labels) for item in part]
     if not isinstance(part, dict):
         return part
     if "topologyKey" not in part:
-        return {name: _with_label_keys(item, labels) for name, item in part.items()}
+        return {name: with_label_keys(item, labels) for name, item in part.items()}
     added = [
         {"key": key, "operator": operator, "values": [labels[key]]}
         for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn"))
