@@ -98,4 +98,6 @@ def _resolve(
     if kind.custom and kind.custom.version.get("deprecated"):
         default = f"{kind.api_version} {kind.name} is deprecated"
         call.warnings.append(kind.custom.version.get("deprecationWarning", default))
+    elif kind.resource == "endpoints":
+        call.warnings.append("v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice")
     return call, watches.watch if watching else handler_of(call)

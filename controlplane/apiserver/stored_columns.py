@@ -296,11 +296,20 @@ _BY_NAME: Mapping[str, Sequence[Column]] = {
         at("Pool", "spec.pool.name"),
         AGE,
     ),
-    "CSIStorageCapacity": (
+    "CSIDriver": (
         NAME,
-        at("StorageClassName", "storageClassName"),
-        at("Capacity", "capacity", UNSET),
+        at("AttachRequired", "spec.attachRequired", True, type="boolean"),
+        at("PodInfoOnMount", "spec.podInfoOnMount", False, type="boolean"),
+        at("StorageCapacity", "spec.storageCapacity", False, type="boolean"),
+        by(
+            "TokenRequests",
+            _spelled("spec.tokenRequests", lambda all_: joined(r["audience"] for r in all_), UNSET),
+        ),
+        at("RequiresRepublish", "spec.requiresRepublish", False, type="boolean"),
+        by("Modes", _spelled("spec.volumeLifecycleModes", joined)),
+        AGE,
     ),
+    "CSIStorageCapacity": (NAME, CREATED_AT),
     "VolumeAttachment": (
         NAME,
         at("Attacher", "spec.attacher"),

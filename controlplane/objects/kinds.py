@@ -131,7 +131,13 @@ STORAGE_CLASS = Kind(
     rules=volumes.StorageClassRules(),
     short_names=("sc",),
 )
-CSI_DRIVER = Kind("storage.k8s.io/v1", "CSIDriver", "csidrivers", namespaced=False)
+CSI_DRIVER = Kind(
+    "storage.k8s.io/v1",
+    "CSIDriver",
+    "csidrivers",
+    namespaced=False,
+    rules=stored.Fixed("spec.attachRequired spec.volumeLifecycleModes"),
+)
 CSI_NODE = Kind("storage.k8s.io/v1", "CSINode", "csinodes", namespaced=False)
 POD_DISRUPTION_BUDGET = Kind(
     "policy/v1",
@@ -225,7 +231,7 @@ STORED_ONLY: tuple[Kind, ...] = (
     _row("v1", "PodTemplate", **_COUNTED),
     _row("v1", "ResourceQuota", "quota", rules=stored.Fixed("spec.scopes"), **_STATUS),
     _row("discovery.k8s.io/v1", "EndpointSlice", rules=stored.Fixed("addressType"), **_COUNTED),
-    _row(_NETWORKING, "Ingress", "ing", **_STATUS, **_COUNTED),
+    _row(_NETWORKING, "Ingress", "ing", rules=stored.IngressRules(), **_STATUS, **_COUNTED),
     _row(_NETWORKING, "IngressClass", rules=stored.Fixed("spec.controller"), **_CLUSTER, **_COUNTED),
     _row(_NETWORKING, "NetworkPolicy", "netpol", **_COUNTED),
     _row(_NETWORKING, "IPAddress", "ip", rules=stored.Fixed("spec.parentRef"), **_CLUSTER, **_ANY_NAME),

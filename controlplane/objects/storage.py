@@ -220,13 +220,18 @@ def with_default_class(claim: Json, classes: Iterable[Json]) -> Json:
     """A claim that names no class, not even the empty one, gets the newest default if there is one."""
     if "storageClassName" in claim["spec"] or BETA_CLASS in claim["metadata"].get("annotations", EMPTY):
         return claim
+    name = default_class(classes, IS_DEFAULT_CLASS, BETA_IS_DEFAULT_CLASS)
+    return replace_in(claim, "spec", storageClassName=name) if name else claim
+
+
+def default_class(classes: Iterable[Json], *marks: str) -> str | None:
+    """The name of the newest class on which one of these annotations is true."""
     defaults = [
         meta
         for meta in (each["metadata"] for each in sorted(classes, key=key_of))
-        if "true" in map(meta.get("annotations", EMPTY).get, (IS_DEFAULT_CLASS, BETA_IS_DEFAULT_CLASS))
+        if "true" in map(meta.get("annotations", EMPTY).get, marks)
     ]
-    newest = max(defaults, key=lambda meta: meta["creationTimestamp"], default=None)
-    return replace_in(claim, "spec", storageClassName=newest["name"]) if newest else claim
+    return max(defaults, key=lambda meta: meta["creationTimestamp"], default=EMPTY).get("name")
 
 
 def waits_for_consumer(storage_class: Json | None) -> bool:

@@ -40,6 +40,12 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
         for package in ("admissionregistration", "apiextensions", "apiregistration")
     },
     "apiextensions.v1.CustomResourceDefinitionSpec": {"conversion": {"strategy": "None"}},
+    "storage.v1.CSIDriverSpec": {
+        "attachRequired": True,
+        "fsGroupPolicy": "ReadWriteOnceWithFSType",
+        "volumeLifecycleModes": ["Persistent"],
+        **dict.fromkeys(("podInfoOnMount", "requiresRepublish", "seLinuxMount", "storageCapacity"), False),
+    },
     "flowcontrol.v1.FlowSchemaSpec": {"matchingPrecedence": 1000},
     "flowcontrol.v1.LimitedPriorityLevelConfiguration": {
         "nominalConcurrencyShares": 30,
@@ -54,6 +60,11 @@ def _secret(secret: Json) -> None:
     if texts := secret.pop("stringData", None):
         encoded = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
         secret["data"] = {**secret.get("data", EMPTY), **encoded}
+
+
+def _account(account: Json) -> None:
+    if "secrets" in account:
+        account["secrets"] = [replace({}, name=secret.get("name")) for secret in account["secrets"]]
 
 
 def _subject(subject: Json) -> None:
@@ -82,6 +93,7 @@ def _definition(spec: Json) -> None:
 
 FILLS: Mapping[str, Callable[[Json], None]] = {
     "Secret": _secret,
+    "ServiceAccount": _account,
     "rbac.v1.Subject": _subject,
     "networking.v1.NetworkPolicySpec": _network_policy,
     "autoscaling.v2.HorizontalPodAutoscalerBehavior": _behavior,

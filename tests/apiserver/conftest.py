@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from tests.support.daemon import Daemon
+from tests.support.kubernetes import Kubernetes
 
 
 @pytest.fixture(scope="session")
@@ -12,6 +13,15 @@ def api(tmp_path_factory):
     yield daemon
     daemon.close()
     assert "Traceback" not in daemon.log
+
+
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    kubernetes = Kubernetes(tmp_path_factory.mktemp("real"))
+    try:
+        yield kubernetes.start("--service-cluster-ip-range=10.96.0.0/12")
+    finally:
+        kubernetes.close()
 
 
 @pytest.fixture(scope="session")

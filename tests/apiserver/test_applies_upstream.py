@@ -5,19 +5,9 @@ import random
 import pytest
 
 from tests.support.daemon import MERGE
-from tests.support.kubernetes import Kubernetes
 
 APPLY = "application/apply-patch+yaml"
 SEEDS, STEPS = range(8), 15
-
-
-@pytest.fixture(scope="module")
-def real(tmp_path_factory):
-    kubernetes = Kubernetes(tmp_path_factory.mktemp("real"))
-    try:
-        yield kubernetes.start()
-    finally:
-        kubernetes.close()
 
 
 class Dice(random.Random):

@@ -7,13 +7,12 @@ import pytest
 from tests.support.daemon import NODES, PODS, wait_for
 from tests.support.programs import program
 
-GROUP = {"name": "general", "maxSize": 2, "bootTime": "0s", "capacity": {"cpu": "4", "memory": "8Gi"}}
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
 
 
 @pytest.fixture
-def cluster(serve):
-    return serve(nodeGroups=[GROUP], autoscaler={"scanInterval": "1s"})
+def cluster(growing):
+    return growing()
 
 
 @pytest.fixture

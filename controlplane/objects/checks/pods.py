@@ -1,5 +1,9 @@
 """Checks of a pod's spec as a whole, and of its status."""
 
+from collections.abc import Iterable
+
+import attrs
+
 from controlplane.objects import quantity
 from controlplane.objects.checks.containers import PROBES, USER_ID, requirements, resource_list
 from controlplane.objects.checks.faults import (
@@ -37,13 +41,8 @@ def _containers(spec: Json) -> Faults:
     containers = list(indexed(spec, "containers", "initContainers"))
     if len(containers) > 1:
         yield from repeats((f"{path}.name", container.get("name")) for path, container in containers)
-    volumes = {volume.get("name") for volume in spec.get("volumes", ())}
     host_ports, grace_s = [], spec["terminationGracePeriodSeconds"]
     for path, container in containers:
-        if "volumeMounts" in container or "volumeDevices" in container:
-            for mount_path, mount in indexed(container, "volumeMounts", "volumeDevices"):
-                if mount.get("name") not in volumes:
-                    yield not_found(f"{path}.{mount_path}.name", mount.get("name"))
         for hook, handler in container.get("lifecycle", EMPTY).items():
             seconds = dig(handler, "sleep", "seconds", default=0) if hook != "stopSignal" else 0
             if not 0 <= seconds <= max(0, grace_s):
@@ -56,6 +55,16 @@ def _containers(spec: Json) -> Faults:
             host_ports += _host_ports(f"{path}.", container)
     if host_ports:
         yield from repeats(host_ports)
+
+
+def mounts(spec: Json, claims: Iterable[str] = ()) -> Faults:
+    """Each mount names a volume, or one of a StatefulSet's claim templates."""
+    volumes = {*claims, *(volume.get("name") for volume in spec.get("volumes", ()))}
+    for path, container in indexed(spec, "containers", "initContainers"):
+        if "volumeMounts" in container or "volumeDevices" in container:
+            for mount_path, mount in indexed(container, "volumeMounts", "volumeDevices"):
+                if mount.get("name") not in volumes:
+                    yield not_found(f"{path}.{mount_path}.name", mount.get("name"))
 
 
 def _host_ports(prefix: str, container: Json) -> list[tuple[str, str]]:
@@ -117,29 +126,31 @@ def _gates(gates: list[Json]) -> Faults:
 
 
 _ADDRESSES = each(lambda address: IP(address["ip"]))
+_POD_SPEC = checks(
+    "containers",
+    _containers,
+    _network,
+    _pod_resources,
+    volumes=unique("name"),
+    restartPolicy=one_of("Always", "OnFailure", "Never"),
+    dnsPolicy=one_of("ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"),
+    preemptionPolicy=PREEMPTION_POLICY,
+    activeDeadlineSeconds=between(1, 2**31 - 1),
+    nodeSelector=labels,
+    nodeName=DNS_SUBDOMAIN,
+    serviceAccountName=DNS_SUBDOMAIN,
+    priorityClassName=DNS_SUBDOMAIN,
+    runtimeClassName=DNS_SUBDOMAIN,
+    hostname=DNS_LABEL,
+    subdomain=DNS_LABEL,
+    overhead=lambda overhead: under("limits", resource_list(overhead)),
+    schedulingGates=_gates,
+    topologySpreadConstraints=distinct_spreads,
+    resourceClaims=unique("name"),
+)
 CHECKS = {
-    "PodSpec": checks(
-        "containers",
-        _containers,
-        _network,
-        _pod_resources,
-        volumes=unique("name"),
-        restartPolicy=one_of("Always", "OnFailure", "Never"),
-        dnsPolicy=one_of("ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"),
-        preemptionPolicy=PREEMPTION_POLICY,
-        activeDeadlineSeconds=between(1, 2**31 - 1),
-        nodeSelector=labels,
-        nodeName=DNS_SUBDOMAIN,
-        serviceAccountName=DNS_SUBDOMAIN,
-        priorityClassName=DNS_SUBDOMAIN,
-        runtimeClassName=DNS_SUBDOMAIN,
-        hostname=DNS_LABEL,
-        subdomain=DNS_LABEL,
-        overhead=lambda overhead: under("limits", resource_list(overhead)),
-        schedulingGates=_gates,
-        topologySpreadConstraints=distinct_spreads,
-        resourceClaims=unique("name"),
-    ),
+    "PodSpec": attrs.evolve(_POD_SPEC, whole=(mounts, *_POD_SPEC.whole)),
+    "apps.v1.StatefulSet/PodSpec": _POD_SPEC,  # Its mounts are checked where its claims can be seen.
     "PodReadinessGate": checks(conditionType=QUALIFIED_NAME),
     "PodSecurityContext": checks(
         runAsUser=USER_ID,

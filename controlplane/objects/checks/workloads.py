@@ -12,9 +12,11 @@ from controlplane.objects.checks.faults import (
     invalid,
     one_of,
     required,
+    under,
     unsupported,
 )
 from controlplane.objects.checks.metadata import labels
+from controlplane.objects.checks.pods import mounts
 from controlplane.objects.meta import EMPTY, Json, dig
 from controlplane.objects.selectors import label_selector
 
@@ -110,6 +112,11 @@ def _stateful_strategy(strategy: Json) -> Faults:
         )
 
 
+def _stateful_mounts(spec: Json) -> Faults:
+    claims = (claim["metadata"].get("name", "") for claim in spec.get("volumeClaimTemplates", ()))
+    return under("template.spec", mounts(spec["template"]["spec"], claims))
+
+
 def _pod_management(policy: str) -> Faults:
     if policy not in ("OrderedReady", "Parallel"):
         yield invalid("", policy, "must be 'OrderedReady' or 'Parallel'")
@@ -172,6 +179,7 @@ CHECKS = {
     "apps.v1.StatefulSetSpec": checks(
         "",
         _selector("statefulset"),
+        _stateful_mounts,
         template=_runs_for_ever("StatefulSet"),
         updateStrategy=_stateful_strategy,
         podManagementPolicy=_pod_management,

@@ -4,15 +4,17 @@ from collections.abc import Hashable, Iterable
 
 from controlplane.objects.checks.faults import Faults, forbidden, indexed, invalid
 from controlplane.objects.kind import Rules, Write
-from controlplane.objects.meta import EMPTY, Json, replace, replace_in
+from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.rules import addresses
 from controlplane.objects.rules.changes import changed
 
 _INSIDE = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy")  # An ExternalName has none.
+_BALANCERS = ("status", "loadBalancer", "ingress")
 
 
 class ServiceRules(Rules):
     def admit(self, obj: Json, write: Write) -> Json:
+        obj = _with_balancer_status(obj, write)
         if not changed(obj, write, "spec"):
             return obj
         if write.old:
@@ -20,9 +22,14 @@ class ServiceRules(Rules):
         return replace(obj, spec=addresses.allocated(obj["spec"], write))
 
     def check(self, obj: Json, write: Write) -> Faults:
+        spec = obj["spec"]
+        if write.subresource and spec["type"] != "LoadBalancer" and dig(obj, *_BALANCERS):
+            yield forbidden(".".join(_BALANCERS), "may only be used when `spec.type` is 'LoadBalancer'")
         if not changed(obj, write, "spec"):
             return
-        spec = obj["spec"]
+        had = dig(write.old or EMPTY, "spec", "healthCheckNodePort")
+        if had and addresses.has_health_port(spec) and spec["healthCheckNodePort"] != had:
+            yield forbidden("spec.healthCheckNodePort", "field is immutable")
         if "externalTrafficPolicy" in spec and not _is_external(spec):
             why = "may only be set for externally-accessible services"
             yield invalid("spec.externalTrafficPolicy", spec["externalTrafficPolicy"], why)
@@ -39,6 +46,14 @@ class ServiceRules(Rules):
 
     def holds(self, obj: Json) -> Iterable[Hashable]:
         return addresses.held(obj.get("spec", EMPTY))
+
+
+def _with_balancer_status(obj: Json, write: Write) -> Json:
+    balancers = dig(obj, *_BALANCERS)
+    if balancers and obj["spec"]["type"] == "LoadBalancer":
+        balancers = [{"ipMode": "VIP", **each} if "ip" in each else each for each in balancers]
+        return replace_in(obj, "status", loadBalancer={"ingress": balancers})
+    return replace_in(obj, "status", loadBalancer={}) if balancers and not write.subresource else obj
 
 
 def _without_leftovers(obj: Json, old: Json, write: Write) -> Json:

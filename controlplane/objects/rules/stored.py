@@ -2,10 +2,13 @@
 
 from controlplane.objects.checks.faults import Faults, forbidden, invalid
 from controlplane.objects.kind import Kind, Rules, Write
-from controlplane.objects.meta import Json, replace, replace_in
+from controlplane.objects.meta import EMPTY, Json, replace, replace_in
 from controlplane.objects.rules.changes import changed, immutable
+from controlplane.objects.storage import default_class
 
 USER = {"username": "admin", "groups": ["system:masters", "system:authenticated"]}  # the only one
+OLD_INGRESS_CLASS = "kubernetes.io/ingress.class"
+IS_DEFAULT_CLASS = "ingressclass.kubernetes.io/is-default-class"
 
 
 class Fixed(Rules):
@@ -36,6 +39,16 @@ class BindingRules(Rules):
     def check(self, obj: Json, write: Write) -> Faults:
         if write.old and changed(obj, write, "roleRef"):
             yield invalid("roleRef", obj["roleRef"], "cannot change roleRef")
+
+
+class IngressRules(Rules):
+    def admit(self, obj: Json, write: Write) -> Json:
+        """A new ingress that names no class gets the newest default one."""
+        annotations = obj["metadata"].get("annotations", EMPTY)
+        if write.old or "ingressClassName" in obj["spec"] or OLD_INGRESS_CLASS in annotations:
+            return obj
+        classes = write.reader.each("ingressclasses.networking.k8s.io")
+        return replace_in(obj, "spec", ingressClassName=default_class(classes, IS_DEFAULT_CLASS))
 
 
 class SigningRequestRules(Rules):

@@ -1,0 +1,169 @@
+"""The life of a custom kind: its definition changes, goes and is loaded again, with objects in place."""
+
+import copy
+import json
+
+import pytest
+import trio
+import yaml
+
+from controlplane.objects import kinds
+from controlplane.objects.errors import Forbidden
+from controlplane.objects.patches import MERGE
+from tests.support.daemon import wait_for
+from tests.support.exchanges import MANIFESTS
+from tests.support.objects import pod
+from tests.support.wire import connected
+from tests.support.world import World
+from tests.support.writes import blamed
+
+DEFINITION, FIRST = yaml.safe_load_all((MANIFESTS / "widgets.yaml").read_text())
+CRD, NAME = kinds.CUSTOM_RESOURCE_DEFINITION, "widgets.example.com"
+WIDGETS = "/apis/example.com/v1/namespaces/default/widgets"
+HELD = {"finalizers": ["example.com/hold"]}
+
+
+def widget(name, **metadata):
+    return FIRST | {"metadata": {"name": name, "namespace": "default", **metadata}}
+
+
+def owned_by(owner):
+    meta = owner["metadata"]
+    return [
+        {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": meta["name"], "uid": meta["uid"]}
+    ]
+
+
+def spec_fields(definition):
+    return definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+
+
+@pytest.fixture
+async def world(autojump_clock):
+    made = World()
+    made.create(DEFINITION)
+    return made
+
+
+def widgets(world):
+    return [each["metadata"]["name"] for each in world.database.each(NAME)]
+
+
+async def test_custom_objects_own_and_are_owned(world):
+    async with world.running("controllers"):
+        owner = world.create(widget("owner"))
+        middle = pod("middle")
+        middle["metadata"]["ownerReferences"] = owned_by(owner)
+        world.create(widget("leaf", ownerReferences=owned_by(world.create(middle))), widget("other"))
+        await trio.sleep(60)
+        assert widgets(world) == ["leaf", "other", "owner"]
+        world.delete(world.database.kinds[NAME], "owner")
+        await trio.sleep(60)
+        assert (widgets(world), world.pod("middle")) == (["other"], None)
+
+
+async def test_a_namespace_waits_for_its_custom_objects(world):
+    async with world.running("controllers"):
+        world.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "n"}})
+        world.create(widget("free", namespace="n"), widget("held", namespace="n", **HELD))
+        world.delete(kinds.NAMESPACE, "n")
+        await trio.sleep(60)
+        assert widgets(world) == ["held"] and world.get(kinds.NAMESPACE, "n")
+        world.database.patch(world.database.kinds[NAME], "n/held", {"metadata": {"finalizers": None}}, MERGE)
+        await trio.sleep(600)
+        assert world.get(kinds.NAMESPACE, "n") is None
+
+
+async def test_a_deleted_definition_takes_its_objects_and_what_they_own(world):
+    kind = world.database.kinds[NAME]
+    async with world.running("controllers"):
+        for name, metadata in (("free", {}), ("held", HELD)):
+            child = pod(name)
+            child["metadata"]["ownerReferences"] = owned_by(world.create(widget(name, **metadata)))
+            world.create(child)
+        await trio.sleep(60)
+        world.delete(CRD, NAME)
+        assert widgets(world) == ["held"]
+        with pytest.raises(Forbidden, match="terminating"):
+            world.create(widget("late"))
+        world.database.patch(kind, "default/held", {"metadata": {"finalizers": None}}, MERGE)
+        await trio.sleep(60)
+        assert (world.get(CRD, NAME), world.all(kinds.POD)) == (None, [])
+        world.create(DEFINITION)
+        assert widgets(world) == []
+
+
+async def test_a_watch_sees_the_objects_go_and_ends_with_the_definition(world):
+    world.create(widget("a"))
+    async with connected(world) as client:
+        await client.watch(f"{WIDGETS}?watch=true")
+        assert [event["type"] for event in await client.batch()] == ["ADDED"]
+        world.delete(CRD, NAME)
+        lines = b"".join([chunk async for chunk in client.chunks()]).splitlines()
+        assert [json.loads(line)["type"] for line in lines] == ["DELETED"]
+    async with connected(world) as client:
+        assert [(await client.ask("GET", path))[0] for path in (WIDGETS, "/apis/example.com")] == [404, 404]
+
+
+async def test_a_new_schema_defaults_old_objects_and_forgives_what_they_had(world):
+    kind, stricter = world.database.kinds[NAME], copy.deepcopy(world.get(CRD, NAME))
+    world.create(widget("a"))
+    spec_fields(stricter).update(
+        colour={"type": "string", "enum": ["blue"]}, mode={"type": "string", "default": "x"}
+    )
+    world.database.update(CRD, NAME, stricter)
+    assert world.database.get(kind, "default/a")["spec"]["mode"] == "x"
+    assert (
+        world.database.patch(kind, "default/a", {"spec": {"replicas": 2}}, MERGE)["spec"]["colour"] == "red"
+    )
+    assert blamed(world.create, widget("b")) == "spec.colour"
+
+
+async def test_a_name_in_use_is_granted_once_it_is_free(world):
+    rival = copy.deepcopy(DEFINITION)
+    rival["metadata"]["name"], rival["spec"]["names"] = (
+        "rivals.example.com",
+        {"kind": "Widget", "plural": "rivals"},
+    )
+    world.create(rival)
+    assert ("example.com/v1", "rivals") not in world.database.served
+    world.delete(CRD, NAME)
+    assert ("example.com/v1", "rivals") in world.database.served
+
+
+@pytest.mark.parametrize(
+    ("schema", "field"),
+    [
+        ({}, "type"),
+        ({"type": "array"}, "items"),
+        ({"type": "string", "pattern": "(?=a)"}, "pattern"),
+        ({"type": "integer", "default": "one"}, "default"),
+        ({"type": "object", "$ref": "#/definitions/a"}, "$ref"),
+    ],
+)
+async def test_a_schema_that_cannot_be_run_is_refused(world, schema, field):
+    broken = copy.deepcopy(world.get(CRD, NAME))
+    spec_fields(broken)["new"] = schema
+    assert blamed(world.database.update, CRD, NAME, broken).endswith(f"properties[new].{field}")
+
+
+def test_kinds_objects_and_their_deletion_survive_a_kill(serve):
+    daemon = serve()
+    daemon.must("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", DEFINITION)
+    stored = daemon.must("POST", WIDGETS, widget("a"))
+    daemon.close()
+    assert daemon.start().items(WIDGETS) == [stored]
+    assert "What it looks like." in daemon.kubectl("explain", "widget.spec.colour").stdout
+    assert daemon.kubectl("delete", "crd", NAME).returncode == 0
+    daemon.close()
+    assert daemon.start().call("GET", WIDGETS)[0] == 404
+    daemon.must("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", DEFINITION)
+    assert daemon.items(WIDGETS) == []
+
+
+def test_the_schema_libraries_are_not_loaded_at_start(serve, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    daemon = serve()
+    assert "jsonschema" not in daemon.log
+    daemon.kubectl("apply", "-f", MANIFESTS / "widgets.yaml")
+    wait_for(lambda: "jsonschema" in daemon.log, "the import")

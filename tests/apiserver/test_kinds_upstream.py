@@ -1,0 +1,65 @@
+"""Discovery, defaults, columns and refusals of all kinds, compared with those of the real kube-apiserver."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.daemon import Daemon, wait_for
+from tests.support.exchanges import MANIFESTS, answers, steady
+
+EXCHANGES = sorted(Path(__file__).parent.glob("testdata/*.txt"))
+NOT_SERVED = {"componentstatuses"}
+# Each server draws these for itself: uids, times, cluster IPs and node ports.
+DRAWN = r"[0-9a-f-]{36}|\d{4}-[\d-]+T[\d:]+Z|10\.(9[6-9]|1\d\d)\.\d+\.\d+|\b3[0-2]\d{3}\b"
+
+
+@pytest.fixture(scope="module")
+def both(real, tmp_path_factory):
+    ours = Daemon(tmp_path_factory.mktemp("ours"), {}).start("--actors=binder")
+    try:
+        for server in (ours, real):
+            wait_for(
+                lambda server=server: not server.kubectl("apply", "-f", MANIFESTS / "widgets.yaml").returncode
+            )
+        yield ours, real
+    finally:
+        ours.close()
+
+
+def printed(server, *args):
+    done = server.kubectl(*args)
+    assert not done.returncode, done.stderr
+    return re.sub(DRAWN, "0", done.stdout)
+
+
+def test_discovery_has_the_same_kinds(both):
+    ours, real = (
+        [line.split() for line in printed(server, "api-resources", "-owide").splitlines()] for server in both
+    )
+    assert sorted(ours) == sorted(line for line in real if line[0] not in NOT_SERVED)
+
+
+@pytest.mark.parametrize("path", EXCHANGES, ids=lambda path: path.stem)
+def test_requests_get_the_same_answers(both, path):
+    for ours, real in zip(*(answers(server, path.read_text()) for server in both), strict=True):
+        assert ours == real
+
+
+@pytest.mark.parametrize("name", ["shop.yaml", "platform.yaml"])
+def test_manifests_are_stored_and_listed_alike(both, name):
+    def outcome(server):
+        printed(server, "apply", "-f", MANIFESTS / name)
+        objects = json.loads(printed(server, "get", "-ojson", "-f", MANIFESTS / name))["items"]
+        table = re.sub(r"\b(\d+[smhdy])+\b", "AGE", printed(server, "get", "-owide", "-f", MANIFESTS / name))
+        # Upstream's server has controllers of its own that write the status of these.
+        written_later = ("FlowSchema", "ServiceCIDR", "ValidatingAdmissionPolicy")
+        for obj in objects:
+            if obj["kind"] in written_later:
+                obj["status"] = obj["metadata"]["finalizers"] = None
+        rows = [line.split() for line in table.splitlines() if not line.startswith("flowschema")]
+        return [*map(steady, objects), *rows]
+
+    for ours, real in zip(*map(outcome, both), strict=True):
+        assert ours == real
