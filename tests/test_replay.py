@@ -42,7 +42,8 @@ async def history(seed):
 def digest(seed, hash_seed):
     command = [sys.executable, "-m", "tests.test_replay", str(seed)]
     environment = {**os.environ, "PYTHONHASHSEED": str(hash_seed)}
-    return subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[1], timeout=120)
+    said = subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[1], timeout=120)
+    return said.splitlines()[-1]  # Logs come first.
 
 
 def test_all_actors_repeat_their_history_in_another_process_with_another_hash_seed():

@@ -1,5 +1,6 @@
 """A set of keys that need attention, and the tasks that attend to them."""
 
+import contextvars
 import heapq
 import itertools
 import math
@@ -11,7 +12,6 @@ import structlog
 import trio
 
 from controlplane.objects.errors import ApiError, Conflict
-from controlplane.store.doorbell import Doorbell
 
 RETRY_FIRST_S = 0.05
 RETRY_MAX_S = 30.0
@@ -35,8 +35,10 @@ class WorkQueue(Generic[K]):
         self._due: dict[K, float] = {}
         self._timers: list[tuple[float, int, K]] = []  # A heap. Entries that differ from `_due` are stale.
         self._order = itertools.count()
-        self._doorbell = Doorbell()
-        self._workers = 0
+        self._alarm = trio.CancelScope()  # Its deadline is the first timer's.
+        self._hire: Callable[[], None] | None = None  # while it runs, and may have more workers
+        self._idle = trio.lowlevel.ParkingLot()
+        self._calling = False  # whether a worker is on its way to the ready keys
 
     def __len__(self) -> int:
         return len(self._dirty)
@@ -46,7 +48,7 @@ class WorkQueue(Generic[K]):
             self._dirty.add(key)
             if key not in self._busy:
                 self._ready.append(key)
-                self._doorbell.ring()
+                self._call_worker()
 
     def add_after(self, key: K, delay_s: float) -> None:
         """Of several times for one key, the earliest holds."""
@@ -54,45 +56,67 @@ class WorkQueue(Generic[K]):
         if due < self._due.get(key, math.inf):
             self._due[key] = due
             heapq.heappush(self._timers, (due, next(self._order), key))
-            if self._timers[0][0] == due:
-                self._doorbell.ring()
+            if due < self._alarm.deadline:
+                self._alarm.deadline = due
 
     async def run(self, handler: Callable[[K], Awaitable[None]], workers_max: int) -> NoReturn:
+        context = contextvars.copy_context()  # A worker logs as our actor, whoever added its key.
+
+        def hire() -> None:
+            context.run(nursery.start_soon, self._work, handler)
+            if len(nursery.child_tasks) >= workers_max:
+                self._hire = None
+
         async with trio.open_nursery() as nursery:
-            while True:
-                now = trio.current_time()
-                while self._timers and self._timers[0][0] <= now:
-                    due, _, key = heapq.heappop(self._timers)
-                    if self._due.get(key) == due:
-                        del self._due[key]
-                        self.add(key)
-                if self._ready and self._workers < workers_max:
-                    # One more worker a turn. While the store answers at once, few are ever needed.
-                    self._workers += 1
-                    nursery.start_soon(self._work, handler)
-                    await trio.lowlevel.checkpoint()
-                else:
-                    await self._doorbell.wait(self._timers[0][0] - now if self._timers else math.inf)
+            self._hire = hire
+            try:
+                self._call_worker()
+                await self._keep_time()
+            finally:
+                self._hire = None
         raise AssertionError("the loop never ends")
 
-    async def _work(self, handler: Callable[[K], Awaitable[None]]) -> None:
-        for _ in range(KEYS_PER_TURN):
-            if not self._ready:
-                break
-            key = self._ready.popleft()
-            self._dirty.remove(key)
-            self._busy.add(key)
-            try:
-                await handler(key)
-                self._failures.pop(key, None)
-            except ApiError as error:
-                self._retry(key, error)
-            self._busy.remove(key)
-            if key in self._dirty:
-                self._ready.append(key)
-        self._workers -= 1
-        if self._ready:
-            self._doorbell.ring()
+    async def _keep_time(self) -> NoReturn:
+        timers = self._timers
+        while True:
+            with trio.CancelScope(deadline=timers[0][0] if timers else math.inf) as self._alarm:
+                await trio.sleep_forever()
+            now = trio.current_time()
+            while timers and timers[0][0] <= now:
+                due, _, key = heapq.heappop(timers)
+                if self._due.get(key) == due:
+                    del self._due[key]
+                    self.add(key)
+
+    def _call_worker(self) -> None:
+        """One more a turn, at most. While the store answers at once, few are ever needed."""
+        if self._ready and not self._calling and (call := self._idle.unpark if self._idle else self._hire):
+            self._calling = True
+            call()
+
+    async def _work(self, handler: Callable[[K], Awaitable[None]]) -> NoReturn:
+        while True:
+            self._calling = False
+            for _ in range(KEYS_PER_TURN):
+                if not self._ready:
+                    break
+                key = self._ready.popleft()
+                self._dirty.remove(key)
+                self._busy.add(key)
+                self._call_worker()  # This one may have to wait.
+                try:
+                    await handler(key)
+                    self._failures.pop(key, None)
+                except ApiError as error:
+                    self._retry(key, error)
+                self._busy.remove(key)
+                if key in self._dirty:
+                    self._ready.append(key)
+            if self._ready and not self._calling:
+                self._calling = True
+                await trio.lowlevel.checkpoint()
+            else:
+                await self._idle.park()
 
     def _retry(self, key: K, error: ApiError) -> None:
         failures = self._failures[key] = self._failures.get(key, 0) + 1

@@ -81,8 +81,8 @@ class OneConfigMapEach(Invariant):
 
 
 def run(seed: int, *, fixed: bool) -> Result:
-    actors = {"settings": functools.partial(keep_settings, fixed=fixed)}
-    return soak(seed, duration_s=900, actors=actors, invariants=[OneConfigMapEach])
+    controller = functools.partial(keep_settings, fixed=fixed)
+    return soak(seed, duration_s=900, actors={"settings": controller}, invariants=[OneConfigMapEach])
 
 
 def main() -> None:

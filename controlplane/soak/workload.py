@@ -107,6 +107,13 @@ class Workload:
         pod["spec"]["nodeName"] = node
         self._create(kinds.POD, name or f"pod-{next(self._numbers)}", **pod)
 
+    def add_twin(self, random: Random, of: Json) -> None:
+        """A pod that wants the same room as another."""
+        pod = self._template(random, random.choice((5, 30, 200)))
+        same = ("containers", "nodeSelector", "schedulerName")
+        pod["spec"] |= {field: of["spec"][field] for field in same if field in of["spec"]}
+        self._create(kinds.POD, f"pod-{next(self._numbers)}", **pod)
+
     def _add_job(self, random: Random) -> None:
         template = self._template(random, random.choice((2, 20, 60)))
         template["metadata"]["annotations"]["controlplane.local/exit-code"] = random.choice("00001")

@@ -22,6 +22,7 @@ from controlplane.store.protocol import Change
 
 NODE_BOOST = 5  # Nodes change far less often than pods.
 UNPLACED_BOOST = 5  # Most races are about a pod that has no node yet.
+RESTART_BOOST = 3  # A death matters most while a write is on its way.
 REACTION_S = (0.01, 3)
 
 
@@ -61,7 +62,7 @@ class Meddler:
 
     def _aim(self, near: Json, writer: str, boost: float, within_s: float) -> None:
         for fault in self._actions:
-            if self._chaos.strikes(fault, boost):
+            if self._chaos.strikes(fault, boost * (RESTART_BOOST if within_s and fault == "restart" else 1)):
                 self._nursery.start_soon(self._strike, fault, near, writer, within_s)
 
     async def _strike(self, fault: str, near: Json, writer: str, within_s: float) -> None:
@@ -100,9 +101,11 @@ class Meddler:
 
     async def _churn_pod(self, random: Random, near: Json, writer: str) -> None:
         database, pod = self._database, self._pod(random, near)
-        action = random.choice(("create", "delete", "force", "reuse", "reuse", "touch", "touch"))
+        action = random.choice(("create", "twin", "delete", "force", "reuse", "reuse", "touch", "touch"))
         if action == "create" or not pod:
             self._workload.add_pod(random)
+        elif action == "twin":
+            self._workload.add_twin(random, pod)
         elif action == "touch":
             note = {"metadata": {"annotations": {"example.com/touched": f"{trio.current_time():.3f}"}}}
             database.patch(kinds.POD, key_of(pod), note, STRATEGIC)
