@@ -39,7 +39,7 @@ def spec_fields(definition):
 
 
 @pytest.fixture
-async def world(autojump_clock):
+async def world():
     made = World()
     made.create(DEFINITION)
     return made
@@ -49,7 +49,7 @@ def widgets(world):
     return [each["metadata"]["name"] for each in world.database.each(NAME)]
 
 
-async def test_custom_objects_own_and_are_owned(world):
+async def test_custom_objects_own_and_are_owned(world, autojump_clock):
     async with world.running("controllers"):
         owner = world.create(widget("owner"))
         middle = pod("middle")
@@ -62,7 +62,7 @@ async def test_custom_objects_own_and_are_owned(world):
         assert (widgets(world), world.pod("middle")) == (["other"], None)
 
 
-async def test_a_namespace_waits_for_its_custom_objects(world):
+async def test_a_namespace_waits_for_its_custom_objects(world, autojump_clock):
     async with world.running("controllers"):
         world.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "n"}})
         world.create(widget("free", namespace="n"), widget("held", namespace="n", **HELD))
@@ -74,7 +74,7 @@ async def test_a_namespace_waits_for_its_custom_objects(world):
         assert world.get(kinds.NAMESPACE, "n") is None
 
 
-async def test_a_deleted_definition_takes_its_objects_and_what_they_own(world):
+async def test_a_deleted_definition_takes_its_objects_and_what_they_own(world, autojump_clock):
     kind = world.database.kinds[NAME]
     async with world.running("controllers"):
         for name, metadata in (("free", {}), ("held", HELD)):
