@@ -46,8 +46,14 @@ class Attachment:
     """Stands by, leads, and stands by again. It is the health of the process too."""
 
     def __init__(
-        self, client: Client, config: Config, actors: Collection[str], profiles: Sequence[Profile]
+        self,
+        client: Client,
+        config: Config,
+        actors: Collection[str],
+        profiles: Sequence[Profile],
+        now: Callable[[], float] = time.time,
     ) -> None:
+        self._now = now
         self.metrics = Metrics()
         self._client = client
         self._config = config
@@ -60,7 +66,7 @@ class Attachment:
             RemoteStore(client, self._random, self._send_for_lease),
             lease_name(actors, profiles[0].name),
             f"{socket.gethostname()}_{secrets.token_hex(8)}",
-            time.time,
+            now,
         )
         self._crew: Crew | None = None
         self._ready = Doorbell()  # rings once for each crew
@@ -93,12 +99,13 @@ class Attachment:
 
     async def _serve_terms(self) -> NoReturn:
         while True:
-            term = Term(self._client, time.time)
+            term = Term(self._client, self._now)
+            self.metrics.leading.set_function(term.holds)
             try:
                 await self._serve(term)
             finally:
                 self._crew = None
-                self.metrics.leading.set(0)
+                self.metrics.leading.set_function(lambda: False)
                 # Every write that was sent has been answered by now, or has put the term in doubt.
                 await self._hand_over(term)
 
@@ -108,14 +115,15 @@ class Attachment:
         if not await self._ask(vote.acquire, term):
             log.info("standing_by", leader=vote.holder)
         store = RemoteStore(self._client, self._random, term.send)
-        self._crew = Crew(store, term.begun, self._config, self.metrics, self._actors, self._profiles)
+        self._crew = Crew(
+            store, term.begun, self._config, self.metrics, self._actors, self._profiles, self._now
+        )
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._crew.run, self._ready.ring)
             while not term.begun.is_set():
                 await trio.sleep(election.LOOK_S)
                 await self._ask(vote.acquire, term)
             log.info("leading", identity=vote.identity)
-            self.metrics.leading.set(1)
             while True:
                 await trio.sleep(election.RENEW_S)
                 if not await self._ask(vote.renew, term):

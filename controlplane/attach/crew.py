@@ -2,7 +2,6 @@
 
 import copy
 import secrets
-import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from random import Random
 
@@ -47,21 +46,23 @@ class Crew:
         metrics: Metrics,
         actors: Collection[str],
         profiles: Sequence[Profile],
+        now: Callable[[], float],
     ) -> None:
         self._leading = leading
         self._actors = actors
         self._ready = trio.Event()  # for the first time
         self._warm = False
         random, simulated = Random(secrets.randbits(128)), Confined(store, leading, hidden)
-        self._heartbeats = Heartbeats(simulated, time.time, random)
+        self._heartbeats = Heartbeats(simulated, now, random)
         self._cluster = Cluster(
             store,
             config,
             metrics,
             seed=random.getrandbits(128),
+            now=now,
             actors=actors,
             profiles=profiles,
-            provider=SimulatedProvider(simulated, config.node_groups, time.time, random),
+            provider=SimulatedProvider(simulated, config.node_groups, now, random),
             wrap=self._wrap,
         )
 

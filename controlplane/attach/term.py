@@ -31,6 +31,11 @@ class Term:
         """Whether a write that got no answer may yet land."""
         return trio.current_time() < self._doubt_until
 
+    def holds(self) -> bool:
+        """Whether a write would be sent now."""
+        # The monotonic clock stands still while a laptop sleeps. The other one may jump.
+        return min(self._deadline - trio.current_time(), self._deadline_unix - self._now()) >= WRITE_MIN_S
+
     def extend(self, lease_ends: float) -> None:
         self._deadline = lease_ends - MARGIN_S
         self._deadline_unix = self._now() + self._deadline - trio.current_time()
@@ -45,8 +50,7 @@ class Term:
         while True:
             async with self._slots:
                 extended, deadline = self._extended, self._deadline
-                # The monotonic clock stands still while a laptop sleeps. The other one may jump.
-                if min(deadline - trio.current_time(), self._deadline_unix - self._now()) >= WRITE_MIN_S:
+                if self.holds():
                     try:
                         return await self._client.call(request, deadline)
                     except Unknown:

@@ -54,7 +54,7 @@ def attach(
     from controlplane.apiserver.server import serve_metrics
     from controlplane.attach.attachment import Attachment
     from controlplane.cli import flags, process
-    from controlplane.objects.errors import InputError
+    from controlplane.objects.errors import InputError, quote
     from controlplane.scheduler.config import default_profiles, load_profiles
     from controlplane.store.remote.client import Client
     from controlplane.store.remote.kubeconfig import find_target
@@ -66,10 +66,14 @@ def attach(
         raise InputError(
             '--actors: "controllers" would act on real workloads and nodes, so only serve runs it'
         )
-    if settings.faults.bind_elsewhere_every:
-        raise InputError(
-            f"{config}: faults.bindElsewhereEvery: it would misplace real pods, so only serve has it"
-        )
+    if not chosen:  # It would hold the scheduler's Lease, and do nothing with it.
+        raise InputError(f"--actors: expected at least one, not {quote(actors)}")
+    for key, value in (
+        ("bindElsewhereEvery", settings.faults.bind_elsewhere_every),
+        ("api", settings.faults.api),
+    ):
+        if value:
+            raise InputError(f"{config}: faults.{key}: only serve has this fault")
     if not scheduler_name:
         raise InputError('--scheduler-name: expected a name, not ""')
     profiles = load_profiles(scheduler_config, NAME) if scheduler_config else default_profiles(scheduler_name)

@@ -104,11 +104,15 @@ async def test_a_uid_and_a_version_are_preconditions(store, web, subresource):
             await store.patch(POD, key, {"metadata": wrong, "status": {"message": "x"}}, subresource)
         with pytest.raises(Conflict):
             await store.delete(POD, key, {"preconditions": wrong})
-    with pytest.raises(Conflict):
-        await store.bind(key, OTHER_UID, "n")
-    with pytest.raises(Conflict):
-        await store.evict(key, OTHER_UID)
     assert await store.get(POD, key) == newer
+
+
+async def test_another_pod_of_the_same_name_is_neither_bound_nor_evicted(store, web):
+    with pytest.raises(Conflict):
+        await store.bind(key_of(web), OTHER_UID, "n")
+    with pytest.raises(Conflict):
+        await store.evict(key_of(web), OTHER_UID)
+    assert await store.get(POD, key_of(web)) == web
 
 
 async def test_a_patch_merges_by_key_and_null_removes(store, web):

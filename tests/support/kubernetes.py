@@ -51,8 +51,9 @@ class Kubernetes(Daemon):
         self.start_apiserver()
         return self
 
-    def start_apiserver(self):
-        self.spawn("kube-apiserver", *self._apiserver_flags)
+    def start_apiserver(self, *flags):
+        """`flags` last for this run of it."""
+        self.spawn("kube-apiserver", *self._apiserver_flags, *flags)
         wait_for(self._ready, "kube-apiserver", 120)
 
     def end(self, name):
