@@ -4,6 +4,7 @@ from collections import Counter
 
 import trio
 
+from controlplane.controllers.children import reference_to
 from controlplane.objects import kinds
 from controlplane.objects.meta import condition_of, controller_of, dig
 from controlplane.objects.patches import MERGE
@@ -21,7 +22,7 @@ def template(image="v1", *, app="w", spec=None, **script):
     return {"metadata": {"labels": {"app": app}, "annotations": notes}, "spec": pod_spec}
 
 
-def workload(kind, pods=None, *, name="w", **spec):
+def workload(kind, pods=None, *, name="w", owner=None, **spec):
     pods = pods or template(app=name)
     if kind in (kinds.JOB, kinds.CRON_JOB):
         body = {"template": pods | {"spec": {"restartPolicy": "Never", **pods["spec"]}}}
@@ -31,6 +32,7 @@ def workload(kind, pods=None, *, name="w", **spec):
     else:
         body = {"template": pods, "selector": {"matchLabels": pods["metadata"]["labels"]}}
     metadata = {"name": name, "namespace": "default"}
+    metadata |= {"ownerReferences": [reference_to(owner)]} if owner else {}
     return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": body | spec}
 
 
@@ -76,7 +78,8 @@ class Workload(World):
         return tuple(self.owner["status"].get(field, 0) for field in fields)
 
     def conditions(self):
-        return {each["type"]: (each["status"], each["reason"]) for each in self.owner["status"]["conditions"]}
+        conditions = self.owner["status"].get("conditions", ())
+        return {each["type"]: (each["status"], each["reason"]) for each in conditions}
 
     def pods(self):
         return sorted(self.all(kinds.POD), key=lambda pod: pod["metadata"]["name"])

@@ -1,0 +1,154 @@
+import itertools
+
+import pytest
+import trio
+
+from controlplane.controllers.children import annotations_of
+from controlplane.controllers.job_tally import INDEX, TRACKING
+from controlplane.controllers.pods import active, seconds_of
+from controlplane.objects import kinds
+from tests.support.workloads import Workload, template
+
+pytestmark = pytest.mark.usefixtures("autojump_clock")
+GOOD, BAD = template(run_for="1s"), template(run_for="1s", exit_code="3")
+
+
+def cluster():
+    return Workload(kinds.JOB).running()
+
+
+def end(world, index, phase):
+    [pod] = (pod for pod in world.pods() if active(pod) and annotations_of(pod)[INDEX] == str(index))
+    world.patch(kinds.POD, pod["metadata"]["name"], {"status": {"phase": phase}}, "status")
+
+
+def failed(reason):
+    return {"FailureTarget": ("True", reason), "Failed": ("True", reason)}
+
+
+async def test_it_runs_its_completions_so_many_at_a_time():
+    async with cluster() as world:
+        running = world.trace(lambda pods: sum(map(active, pods)))
+        await world.start(GOOD, completions=7, parallelism=3, wait_s=30)
+        assert max(running) == 3 and len(world.pods()) == 7
+        assert world.status("succeeded", "active", "failed") == (7, 0, 0)
+        assert list(world.conditions()) == ["SuccessCriteriaMet", "Complete"]
+        assert not any(TRACKING in pod["metadata"].get("finalizers", ()) for pod in world.pods())
+
+
+async def test_a_work_queue_starts_nothing_after_a_success():
+    async with cluster() as world:
+        await world.start(GOOD, parallelism=3, wait_s=30)
+        assert len(world.pods()) == 3 and "Complete" in world.conditions()
+
+
+async def test_each_index_has_a_pod_that_knows_it():
+    async with cluster() as world:
+        await world.start(completions=4, parallelism=3, completionMode="Indexed")
+        assert [pod["spec"]["hostname"] for pod in world.pods()] == ["w-0", "w-1", "w-2"]
+        assert world.pods()[0]["spec"]["containers"][0]["env"][0]["name"] == "JOB_COMPLETION_INDEX"
+        for index, phase in enumerate(("Succeeded", "Failed", "Succeeded")):
+            end(world, index, phase)
+        await trio.sleep(30)
+        assert world.status("completedIndexes", "failed") == ("0,2", 1)
+        assert [pod["spec"]["hostname"] for pod in world.pods() if active(pod)] == ["w-1", "w-3"]
+
+
+async def test_failures_back_off_and_then_fail_the_job():
+    async with cluster() as world:
+        await world.start(BAD, backoffLimit=8, wait_s=3600)
+        times = sorted(seconds_of(pod["metadata"]["creationTimestamp"]) for pod in world.pods())
+        waits = [later - earlier - 1 for earlier, later in itertools.pairwise(times)]
+        assert waits == pytest.approx([10, 20, 40, 80, 160, 320, 600, 600], abs=1)
+        assert world.conditions() == failed("BackoffLimitExceeded") and world.status("failed") == (9,)
+
+
+async def test_restarts_in_place_count_against_the_limit():
+    async with cluster() as world:
+        pods = template(run_for="1s", exit_code="3", spec={"restartPolicy": "OnFailure"})
+        await world.start(pods, backoffLimit=2, wait_s=600)
+        assert world.conditions() == failed("BackoffLimitExceeded") and not world.pods()
+
+
+async def test_a_job_fails_at_its_deadline_once_its_pods_have_stopped():
+    async with cluster() as world:
+        await world.start(template(stop_delay="20s"), activeDeadlineSeconds=60, wait_s=58)
+        assert not world.owner["status"].get("conditions")
+        await trio.sleep(10)
+        assert list(world.conditions()) == ["FailureTarget"] and world.status("terminating") == (1,)
+        await trio.sleep(20)
+        assert world.conditions() == failed("DeadlineExceeded") and world.status("failed") == (1,)
+
+
+async def test_suspending_stops_the_pods_and_the_deadline():
+    async with cluster() as world:
+        await world.start(parallelism=2, activeDeadlineSeconds=60)
+        await world.change(suspend=True, wait_s=600)
+        assert not world.pods() and world.conditions() == {"Suspended": ("True", "JobSuspended")}
+        await world.change(suspend=False, wait_s=50)
+        assert world.status("active", "failed") == (2, 0)
+        assert world.conditions() == {"Suspended": ("False", "JobResumed")}
+
+
+async def test_a_finished_job_and_its_pods_go_after_their_time_to_live():
+    async with cluster() as world:
+        await world.start(GOOD, ttlSecondsAfterFinished=100, wait_s=99)
+        assert world.owner and world.pods()
+        await trio.sleep(5)
+        assert not world.owner and not world.pods()
+
+
+@pytest.mark.parametrize(
+    ("action", "codes", "pods", "reason"),
+    [("FailJob", [3], 1, "PodFailurePolicy"), ("FailJob", [4], 2, "BackoffLimitExceeded"), ("Ignore", [3], 4, "")],
+)
+async def test_the_failure_policy_decides_what_a_failure_means(action, codes, pods, reason):
+    async with cluster() as world:
+        rule = {"action": action, "onExitCodes": {"operator": "In", "values": codes}}
+        await world.start(BAD, backoffLimit=1, podFailurePolicy={"rules": [rule]}, wait_s=100)
+        assert len(world.pods()) == pods
+        assert world.conditions() == (failed(reason) if reason else {})
+
+
+async def test_one_index_may_fail_while_the_others_finish():
+    async with cluster() as world:
+        await world.start(completions=2, parallelism=2, completionMode="Indexed", backoffLimitPerIndex=1)
+        for _ in range(2):
+            end(world, 0, "Failed")
+            await trio.sleep(30)
+        assert world.status("failedIndexes", "active", "failed") == ("0", 1, 2) and not world.conditions()
+        end(world, 1, "Succeeded")
+        await trio.sleep(5)
+        assert world.conditions() == failed("FailedIndexes")
+
+
+async def test_the_success_policy_ends_a_job_early():
+    async with cluster() as world:
+        policy = {"rules": [{"succeededIndexes": "1"}]}
+        await world.start(completions=3, parallelism=3, completionMode="Indexed", successPolicy=policy)
+        end(world, 1, "Succeeded")
+        await trio.sleep(5)
+        assert world.conditions()["Complete"] == ("True", "SuccessPolicy") and len(world.pods()) == 1
+
+
+@pytest.mark.parametrize(("policy", "pods"), [("TerminatingOrFailed", 2), ("Failed", 1)])
+async def test_the_replacement_policy_says_whether_to_wait_for_a_terminating_pod(policy, pods):
+    async with cluster() as world:
+        await world.start(template(stop_delay="25s"), podReplacementPolicy=policy)
+        world.delete(kinds.POD, world.names()[0])
+        await trio.sleep(15)
+        assert len(world.pods()) == pods
+
+
+async def test_a_job_with_another_manager_is_left_alone():
+    async with cluster() as world:
+        await world.start(managedBy="example.com/queue")
+        assert not world.pods() and not world.owner["status"]
+
+
+async def test_the_pods_of_a_deleted_job_lose_their_finalizer():
+    async with cluster() as world:
+        await world.start(parallelism=2)
+        world.delete(kinds.JOB, "w")
+        await trio.sleep(5)
+        assert [pod["metadata"].get("finalizers") for pod in world.pods()] == [None, None]
