@@ -84,6 +84,7 @@ class Tally:
         self.last_failures: dict[int, Json] = {}  # by index: held, as the next pod's counts come from it
         self.deferred = False  # whether some pod that has ended is left for a later sync
         self._failures: list[Json] = []
+        self._unended: list[Json] = []
         self._completions: list[int] = []
         self._restarts = 0
         self._fatal = ""
@@ -115,6 +116,8 @@ class Tally:
                 self._completions.append(index)
         elif terminal(pod) or (terminating(pod) and self.spec["podReplacementPolicy"] != "Failed"):
             self._failures.append(pod)
+        else:
+            self._unended.append(pod)
 
     def close(self) -> None:
         self.completed = self.completed.plus(self._completions)
@@ -136,9 +139,12 @@ class Tally:
                     self._release_failure(earlier)
                 self.last_failures[index] = pod
 
-    def release_last_failures(self) -> None:
+    def conclude(self, verdict: Verdict) -> None:
+        """No pod is retried now. Those that a failure stops count as failed, however they exit."""
         while self.last_failures:
             self._release_failure(self.last_failures.popitem()[1])
+        while verdict.type == FAILING and self._unended and len(self.releasing) < UNCOUNTED_MAX:
+            self._release_failure(self._unended.pop())
 
     def count_released(self) -> None:
         for field, uids in self.uncounted.items():

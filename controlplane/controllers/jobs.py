@@ -79,7 +79,7 @@ class Jobs:
         tally.close()
         draft = self._clocked(job)
         if verdict := tally.verdict(overdue=self._overdue(draft)):
-            tally.release_last_failures()
+            tally.conclude(verdict)
             draft = job if job["spec"]["suspend"] else draft  # One that is over is not suspended as well.
             draft = self._with(draft, verdict.type, "True", verdict.reason, verdict.message)
         # The status comes first: were it refused, nothing may have been done on its account.

@@ -5,7 +5,6 @@ from controlplane.objects import kinds
 from tests.support.workloads import Workload, template, workload
 from tests.support.world import EPOCH
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
 QUICK = template(run_for="1s")
 
 
@@ -14,7 +13,7 @@ def minutes(world):
     return [int(name.removeprefix("w-")) - EPOCH // 60 for name in world.names(kinds.JOB) if name != "manual"]
 
 
-async def test_it_runs_on_schedule_and_keeps_the_last_three():
+async def test_it_runs_on_schedule_and_keeps_the_last_three(autojump_clock):
     async with Workload(kinds.CRON_JOB).running() as world:
         await world.start(QUICK, schedule="*/10 * * * *", wait_s=55 * 60)
         assert minutes(world) == [30, 40, 50] and len(world.pods()) == 3
@@ -22,21 +21,21 @@ async def test_it_runs_on_schedule_and_keeps_the_last_three():
         assert world.owner["status"]["lastSuccessfulTime"].startswith("2026-01-01T00:50:0")
 
 
-async def test_the_schedule_is_read_in_its_time_zone():
+async def test_the_schedule_is_read_in_its_time_zone(autojump_clock):
     async with Workload(kinds.CRON_JOB).running() as world:
         await world.start(QUICK, schedule="0 6 * * *", timeZone="Asia/Kolkata", wait_s=8 * 3600)
         assert minutes(world) == [30]
 
 
 @pytest.mark.parametrize(("policy", "due"), [("Allow", [1, 2, 3]), ("Forbid", [1]), ("Replace", [3])])
-async def test_the_concurrency_policy_decides_about_a_job_that_still_runs(policy, due):
+async def test_the_concurrency_policy_decides_about_a_job_that_still_runs(policy, due, autojump_clock):
     async with Workload(kinds.CRON_JOB).running() as world:
         await world.start(schedule="* * * * *", concurrencyPolicy=policy, wait_s=200)
         assert minutes(world) == due and len(world.owner["status"]["active"]) == len(world.pods()) == len(due)
 
 
 @pytest.mark.parametrize(("deadline", "due"), [({}, [10, 50]), ({"startingDeadlineSeconds": 60}, [10])])
-async def test_after_a_stop_only_the_latest_missed_time_is_served(deadline, due):
+async def test_after_a_stop_only_the_latest_missed_time_is_served(deadline, due, autojump_clock):
     world = Workload(kinds.CRON_JOB)
     async with world.running():
         await world.start(QUICK, schedule="*/10 * * * *", wait_s=15 * 60, **deadline)
@@ -46,7 +45,7 @@ async def test_after_a_stop_only_the_latest_missed_time_is_served(deadline, due)
         assert minutes(world) == due
 
 
-async def test_a_suspended_one_starts_nothing_until_it_is_resumed():
+async def test_a_suspended_one_starts_nothing_until_it_is_resumed(autojump_clock):
     async with Workload(kinds.CRON_JOB).running() as world:
         await world.start(QUICK, schedule="* * * * *", suspend=True, wait_s=200)
         assert minutes(world) == []
@@ -54,7 +53,7 @@ async def test_a_suspended_one_starts_nothing_until_it_is_resumed():
         assert minutes(world) == [3]
 
 
-async def test_a_job_made_by_hand_does_not_hold_up_the_schedule():
+async def test_a_job_made_by_hand_does_not_hold_up_the_schedule(autojump_clock):
     async with Workload(kinds.CRON_JOB).running() as world:
         await world.start(schedule="* * * * *", concurrencyPolicy="Forbid")
         world.create(workload(kinds.JOB, name="manual", owner=world.owner))

@@ -5,14 +5,12 @@ from controlplane.objects import kinds
 from tests.support.objects import node
 from tests.support.workloads import NEVER_STARTS, Workload, is_ready, template
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
-
 
 def nodes_of(world):
     return sorted(pod["spec"]["nodeName"] for pod in world.pods())
 
 
-async def test_it_follows_nodes_and_their_labels():
+async def test_it_follows_nodes_and_their_labels(autojump_clock):
     async with Workload(kinds.DAEMON_SET).running() as world:
         world.create(node("a", labels={"role": "x"}))
         await world.start(template(spec={"nodeSelector": {"role": "x"}}))
@@ -28,7 +26,7 @@ async def test_it_follows_nodes_and_their_labels():
         assert world.status("desiredNumberScheduled", "numberAvailable", "numberMisscheduled") == (1, 1, 0)
 
 
-async def test_no_schedule_keeps_new_pods_off_and_no_execute_removes_old_ones():
+async def test_no_schedule_keeps_new_pods_off_and_no_execute_removes_old_ones(autojump_clock):
     async with Workload(kinds.DAEMON_SET).running() as world:
         await world.start()
         world.create(node("new", taints=[{"key": "k", "effect": "NoSchedule"}]))
@@ -42,9 +40,13 @@ async def test_no_schedule_keeps_new_pods_off_and_no_execute_removes_old_ones():
 @pytest.mark.parametrize(
     ("surge", "unavailable", "most", "least"), [(0, 1, 6, 5), (0, "40%", 6, 3), (2, 0, 8, 6)]
 )
-async def test_a_rolling_update_uses_its_limits_and_keeps_to_them(surge, unavailable, most, least):
+async def test_a_rolling_update_uses_its_limits_and_keeps_to_them(
+    surge, unavailable, most, least, autojump_clock
+):
     async with Workload(kinds.DAEMON_SET, nodes=6).running() as world:
-        await world.start(updateStrategy={"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}})
+        await world.start(
+            updateStrategy={"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}}
+        )
         live = world.trace(lambda pods: sum("deletionTimestamp" not in pod["metadata"] for pod in pods))
         ready = world.trace(lambda pods: sum(map(is_ready, pods)))
         await world.change(template("v2", start_delay="2s"), wait_s=60)
@@ -52,14 +54,14 @@ async def test_a_rolling_update_uses_its_limits_and_keeps_to_them(surge, unavail
         assert world.images() == {"v2": 6} and world.status("updatedNumberScheduled") == (6,)
 
 
-async def test_min_ready_seconds_paces_an_update():
+async def test_min_ready_seconds_paces_an_update(autojump_clock):
     async with Workload(kinds.DAEMON_SET).running() as world:
         await world.start(minReadySeconds=30, wait_s=35)
         await world.change(template("v2"), wait_s=45)
         assert world.images() == {"v1": 1, "v2": 2}
 
 
-async def test_going_back_from_a_stuck_update_replaces_only_the_stuck_pod():
+async def test_going_back_from_a_stuck_update_replaces_only_the_stuck_pod(autojump_clock):
     async with Workload(kinds.DAEMON_SET).running() as world:
         await world.start()
         before = set(world.names())
@@ -70,7 +72,7 @@ async def test_going_back_from_a_stuck_update_replaces_only_the_stuck_pod():
         assert sorted(each["revision"] for each in world.all(kinds.CONTROLLER_REVISION)) == [2, 3]
 
 
-async def test_on_delete_updates_what_is_deleted_and_keeps_revisions_in_use():
+async def test_on_delete_updates_what_is_deleted_and_keeps_revisions_in_use(autojump_clock):
     async with Workload(kinds.DAEMON_SET).running() as world:
         await world.start(updateStrategy={"type": "OnDelete"}, revisionHistoryLimit=0)
         await world.change(template("v2"))
@@ -81,7 +83,7 @@ async def test_on_delete_updates_what_is_deleted_and_keeps_revisions_in_use():
         assert sorted(each["revision"] for each in world.all(kinds.CONTROLLER_REVISION)) == [1, 3]
 
 
-async def test_a_failed_pod_and_a_relabelled_one_are_replaced():
+async def test_a_failed_pod_and_a_relabelled_one_are_replaced(autojump_clock):
     async with Workload(kinds.DAEMON_SET).running() as world:
         await world.start()
         failed, relabelled, _ = world.names()

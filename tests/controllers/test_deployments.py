@@ -6,8 +6,6 @@ from controlplane.controllers.rollout import REVISION
 from controlplane.objects import kinds
 from tests.support.workloads import NEVER_STARTS, Workload, image_of, is_ready, template
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
-
 
 def cluster():
     return Workload(kinds.DEPLOYMENT).running()
@@ -29,7 +27,9 @@ def rolling(surge, unavailable):
     ("surge", "unavailable", "most", "least"),
     [("25%", "25%", 13, 8), (1, 0, 11, 10), (0, 3, 10, 7), (0, "1%", 10, 9), ("100%", 0, 20, 10)],
 )
-async def test_a_rolling_update_uses_its_limits_and_keeps_to_them(surge, unavailable, most, least):
+async def test_a_rolling_update_uses_its_limits_and_keeps_to_them(
+    surge, unavailable, most, least, autojump_clock
+):
     async with cluster() as world:
         await world.start(replicas=10, strategy=rolling(surge, unavailable))
         live = world.trace(lambda pods: sum("deletionTimestamp" not in pod["metadata"] for pod in pods))
@@ -40,7 +40,7 @@ async def test_a_rolling_update_uses_its_limits_and_keeps_to_them(surge, unavail
         assert world.conditions()["Progressing"] == ("True", "NewReplicaSetAvailable")
 
 
-async def test_recreate_waits_for_the_last_old_pod_to_stop():
+async def test_recreate_waits_for_the_last_old_pod_to_stop(autojump_clock):
     async with cluster() as world:
         await world.start(template(stop_delay="20s"), replicas=3, strategy={"type": "Recreate"})
         await world.change(template("v2"), wait_s=15)
@@ -49,7 +49,7 @@ async def test_recreate_waits_for_the_last_old_pod_to_stop():
         assert world.images() == {"v2": 3}
 
 
-async def test_going_back_reuses_the_old_set_under_a_new_revision():
+async def test_going_back_reuses_the_old_set_under_a_new_revision(autojump_clock):
     async with cluster() as world:
         await world.start(replicas=2)
         await world.change(template("v2"))
@@ -58,7 +58,7 @@ async def test_going_back_reuses_the_old_set_under_a_new_revision():
         assert annotations_of(world.owner)[REVISION] == "3"
 
 
-async def test_a_paused_deployment_scales_but_neither_rolls_nor_times_out():
+async def test_a_paused_deployment_scales_but_neither_rolls_nor_times_out(autojump_clock):
     async with cluster() as world:
         await world.start(replicas=2)
         await world.change(paused=True)
@@ -69,7 +69,7 @@ async def test_a_paused_deployment_scales_but_neither_rolls_nor_times_out():
         assert world.images() == {"v2": 4}
 
 
-async def test_scaling_in_the_middle_of_a_rollout_is_proportional():
+async def test_scaling_in_the_middle_of_a_rollout_is_proportional(autojump_clock):
     async with cluster() as world:
         await world.start(replicas=10, strategy=rolling(3, 2))
         await world.change(template("v2", **NEVER_STARTS))
@@ -79,7 +79,7 @@ async def test_scaling_in_the_middle_of_a_rollout_is_proportional():
             assert sizes(world) == {"v1": old, "v2": new}
 
 
-async def test_only_the_latest_old_sets_are_kept():
+async def test_only_the_latest_old_sets_are_kept(autojump_clock):
     async with cluster() as world:
         await world.start(revisionHistoryLimit=2)
         for number in range(2, 6):
@@ -87,7 +87,7 @@ async def test_only_the_latest_old_sets_are_kept():
         assert revisions(world) == {"v3": 3, "v4": 4, "v5": 5}
 
 
-async def test_a_stuck_rollout_times_out_across_a_restart_and_recovers():
+async def test_a_stuck_rollout_times_out_across_a_restart_and_recovers(autojump_clock):
     world = Workload(kinds.DEPLOYMENT)
     async with world.running():
         await world.start(replicas=4)
@@ -105,7 +105,7 @@ async def test_a_stuck_rollout_times_out_across_a_restart_and_recovers():
         assert world.conditions()["Progressing"] == ("True", "NewReplicaSetAvailable")
 
 
-async def test_a_new_deployment_adopts_what_an_old_one_left():
+async def test_a_new_deployment_adopts_what_an_old_one_left(autojump_clock):
     async with cluster() as world:
         await world.start(replicas=2)
         names = world.names()
@@ -115,7 +115,7 @@ async def test_a_new_deployment_adopts_what_an_old_one_left():
         assert world.names() == names and world.status("availableReplicas") == (2,)
 
 
-async def test_a_name_that_is_taken_is_a_collision():
+async def test_a_name_that_is_taken_is_a_collision(autojump_clock):
     async with cluster() as world:
         await world.start()
         [first] = world.all(kinds.REPLICA_SET)
@@ -125,7 +125,7 @@ async def test_a_name_that_is_taken_is_a_collision():
         assert sizes(world) == {"edited": 0, "v1": 1} and world.status("collisionCount") == (1,)
 
 
-async def test_a_failure_of_its_set_is_shown():
+async def test_a_failure_of_its_set_is_shown(autojump_clock):
     async with cluster() as world:
         await world.start(template(spec={"priorityClassName": "missing"}))
         assert world.conditions()["ReplicaFailure"] == ("True", "FailedCreate")

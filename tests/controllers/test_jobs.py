@@ -9,7 +9,6 @@ from controlplane.controllers.pods import active, seconds_of
 from controlplane.objects import kinds
 from tests.support.workloads import Workload, template
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
 GOOD, BAD = template(run_for="1s"), template(run_for="1s", exit_code="3")
 
 
@@ -26,7 +25,7 @@ def failed(reason):
     return {"FailureTarget": ("True", reason), "Failed": ("True", reason)}
 
 
-async def test_it_runs_its_completions_so_many_at_a_time():
+async def test_it_runs_its_completions_so_many_at_a_time(autojump_clock):
     async with cluster() as world:
         running = world.trace(lambda pods: sum(map(active, pods)))
         await world.start(GOOD, completions=7, parallelism=3, wait_s=30)
@@ -36,13 +35,13 @@ async def test_it_runs_its_completions_so_many_at_a_time():
         assert not any(TRACKING in pod["metadata"].get("finalizers", ()) for pod in world.pods())
 
 
-async def test_a_work_queue_starts_nothing_after_a_success():
+async def test_a_work_queue_starts_nothing_after_a_success(autojump_clock):
     async with cluster() as world:
         await world.start(GOOD, parallelism=3, wait_s=30)
         assert len(world.pods()) == 3 and "Complete" in world.conditions()
 
 
-async def test_each_index_has_a_pod_that_knows_it():
+async def test_each_index_has_a_pod_that_knows_it(autojump_clock):
     async with cluster() as world:
         await world.start(completions=4, parallelism=3, completionMode="Indexed")
         assert [pod["spec"]["hostname"] for pod in world.pods()] == ["w-0", "w-1", "w-2"]
@@ -54,7 +53,7 @@ async def test_each_index_has_a_pod_that_knows_it():
         assert [pod["spec"]["hostname"] for pod in world.pods() if active(pod)] == ["w-1", "w-3"]
 
 
-async def test_failures_back_off_and_then_fail_the_job():
+async def test_failures_back_off_and_then_fail_the_job(autojump_clock):
     async with cluster() as world:
         await world.start(BAD, backoffLimit=8, wait_s=3600)
         times = sorted(seconds_of(pod["metadata"]["creationTimestamp"]) for pod in world.pods())
@@ -63,14 +62,14 @@ async def test_failures_back_off_and_then_fail_the_job():
         assert world.conditions() == failed("BackoffLimitExceeded") and world.status("failed") == (9,)
 
 
-async def test_restarts_in_place_count_against_the_limit():
+async def test_restarts_in_place_count_against_the_limit(autojump_clock):
     async with cluster() as world:
         pods = template(run_for="1s", exit_code="3", spec={"restartPolicy": "OnFailure"})
         await world.start(pods, backoffLimit=2, wait_s=600)
         assert world.conditions() == failed("BackoffLimitExceeded") and not world.pods()
 
 
-async def test_a_job_fails_at_its_deadline_once_its_pods_have_stopped():
+async def test_a_job_fails_at_its_deadline_once_its_pods_have_stopped(autojump_clock):
     async with cluster() as world:
         await world.start(template(stop_delay="20s"), activeDeadlineSeconds=60, wait_s=58)
         assert not world.owner["status"].get("conditions")
@@ -80,7 +79,7 @@ async def test_a_job_fails_at_its_deadline_once_its_pods_have_stopped():
         assert world.conditions() == failed("DeadlineExceeded") and world.status("failed") == (1,)
 
 
-async def test_suspending_stops_the_pods_and_the_deadline():
+async def test_suspending_stops_the_pods_and_the_deadline(autojump_clock):
     async with cluster() as world:
         await world.start(parallelism=2, activeDeadlineSeconds=60)
         await world.change(suspend=True, wait_s=600)
@@ -90,7 +89,7 @@ async def test_suspending_stops_the_pods_and_the_deadline():
         assert world.conditions() == {"Suspended": ("False", "JobResumed")}
 
 
-async def test_a_finished_job_and_its_pods_go_after_their_time_to_live():
+async def test_a_finished_job_and_its_pods_go_after_their_time_to_live(autojump_clock):
     async with cluster() as world:
         await world.start(GOOD, ttlSecondsAfterFinished=100, wait_s=99)
         assert world.owner and world.pods()
@@ -100,9 +99,13 @@ async def test_a_finished_job_and_its_pods_go_after_their_time_to_live():
 
 @pytest.mark.parametrize(
     ("action", "codes", "pods", "reason"),
-    [("FailJob", [3], 1, "PodFailurePolicy"), ("FailJob", [4], 2, "BackoffLimitExceeded"), ("Ignore", [3], 4, "")],
+    [
+        ("FailJob", [3], 1, "PodFailurePolicy"),
+        ("FailJob", [4], 2, "BackoffLimitExceeded"),
+        ("Ignore", [3], 4, ""),
+    ],
 )
-async def test_the_failure_policy_decides_what_a_failure_means(action, codes, pods, reason):
+async def test_the_failure_policy_decides_what_a_failure_means(action, codes, pods, reason, autojump_clock):
     async with cluster() as world:
         rule = {"action": action, "onExitCodes": {"operator": "In", "values": codes}}
         await world.start(BAD, backoffLimit=1, podFailurePolicy={"rules": [rule]}, wait_s=100)
@@ -110,7 +113,7 @@ async def test_the_failure_policy_decides_what_a_failure_means(action, codes, po
         assert world.conditions() == (failed(reason) if reason else {})
 
 
-async def test_one_index_may_fail_while_the_others_finish():
+async def test_one_index_may_fail_while_the_others_finish(autojump_clock):
     async with cluster() as world:
         await world.start(completions=2, parallelism=2, completionMode="Indexed", backoffLimitPerIndex=1)
         for _ in range(2):
@@ -122,7 +125,7 @@ async def test_one_index_may_fail_while_the_others_finish():
         assert world.conditions() == failed("FailedIndexes")
 
 
-async def test_the_success_policy_ends_a_job_early():
+async def test_the_success_policy_ends_a_job_early(autojump_clock):
     async with cluster() as world:
         policy = {"rules": [{"succeededIndexes": "1"}]}
         await world.start(completions=3, parallelism=3, completionMode="Indexed", successPolicy=policy)
@@ -132,7 +135,9 @@ async def test_the_success_policy_ends_a_job_early():
 
 
 @pytest.mark.parametrize(("policy", "pods"), [("TerminatingOrFailed", 2), ("Failed", 1)])
-async def test_the_replacement_policy_says_whether_to_wait_for_a_terminating_pod(policy, pods):
+async def test_the_replacement_policy_says_whether_to_wait_for_a_terminating_pod(
+    policy, pods, autojump_clock
+):
     async with cluster() as world:
         await world.start(template(stop_delay="25s"), podReplacementPolicy=policy)
         world.delete(kinds.POD, world.names()[0])
@@ -140,15 +145,21 @@ async def test_the_replacement_policy_says_whether_to_wait_for_a_terminating_pod
         assert len(world.pods()) == pods
 
 
-async def test_a_job_with_another_manager_is_left_alone():
+async def test_a_job_with_another_manager_is_left_alone(autojump_clock):
     async with cluster() as world:
         await world.start(managedBy="example.com/queue")
         assert not world.pods() and not world.owner["status"]
 
 
-async def test_the_pods_of_a_deleted_job_lose_their_finalizer():
+async def test_the_pods_of_a_deleted_job_lose_their_finalizer(autojump_clock):
     async with cluster() as world:
         await world.start(parallelism=2)
         world.delete(kinds.JOB, "w")
         await trio.sleep(5)
         assert [pod["metadata"].get("finalizers") for pod in world.pods()] == [None, None]
+
+
+async def test_pods_that_a_failure_stops_count_as_failed_however_they_exit(autojump_clock):
+    async with cluster() as world:
+        await world.start(activeDeadlineSeconds=3, parallelism=2, podReplacementPolicy="Failed", wait_s=10)
+        assert world.status("failed", "succeeded") == (2, 0) and not world.pods()

@@ -9,7 +9,6 @@ from controlplane.objects import kinds
 from tests.support.faults import FaultyStore
 from tests.support.workloads import Workload, is_ready, template
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
 BRIEF = template(run_for="3s")
 # Each makes six pods in all, on six nodes, within twenty minutes.
 WORKLOADS = {
@@ -34,7 +33,7 @@ def assert_done(world, born):
 
 @each_workload
 @pytest.mark.parametrize("relist", [False, True])
-async def test_while_the_watch_of_pods_stands_still(kind, pods, spec, relist):
+async def test_while_the_watch_of_pods_stands_still(kind, pods, spec, relist, autojump_clock):
     world = Workload(kind, nodes=6)
     store, born = FaultyStore(world.store), world.births()
     async with world.running(store=store):
@@ -50,7 +49,7 @@ async def test_while_the_watch_of_pods_stands_still(kind, pods, spec, relist):
 
 @each_workload
 @pytest.mark.parametrize("seed", range(3))
-async def test_while_watches_lag_and_writes_are_refused_lost_or_late(kind, pods, spec, seed):
+async def test_while_watches_lag_and_writes_are_refused_lost_or_late(kind, pods, spec, seed, autojump_clock):
     world = Workload(kind, nodes=6, seed=seed)
     born = world.births()
     async with trio.open_nursery() as late:
@@ -61,7 +60,7 @@ async def test_while_watches_lag_and_writes_are_refused_lost_or_late(kind, pods,
 
 
 @each_workload
-async def test_while_the_daemon_restarts_between_writes(kind, pods, spec):
+async def test_while_the_daemon_restarts_between_writes(kind, pods, spec, autojump_clock):
     world, random = Workload(kind, nodes=6), Random(0)
     born = world.births()
     await world.start(pods, **spec, wait_s=0)
@@ -80,7 +79,7 @@ async def test_while_the_daemon_restarts_between_writes(kind, pods, spec):
 
 @pytest.mark.parametrize("name", ["deployment", "daemonset", "statefulset"])
 @pytest.mark.parametrize("seed", range(3))
-async def test_an_update_under_faults_replaces_each_pod_once_within_its_limits(name, seed):
+async def test_an_update_under_faults_replaces_each_pod_once_within_its_limits(name, seed, autojump_clock):
     kind, _, spec = WORKLOADS[name]
     world = Workload(kind, nodes=6, seed=seed)
     async with trio.open_nursery() as late:

@@ -7,14 +7,19 @@ from controlplane.objects.meta import condition_of, controller_of
 from tests.support.objects import node, pod
 from tests.support.workloads import NEVER_STARTS, Workload, template
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
 
-
-@pytest.mark.parametrize("kind", [kinds.REPLICA_SET, kinds.REPLICATION_CONTROLLER], ids=lambda kind: kind.name)
-async def test_it_follows_replicas_and_replaces_a_pod(kind):
+@pytest.mark.parametrize(
+    "kind", [kinds.REPLICA_SET, kinds.REPLICATION_CONTROLLER], ids=lambda kind: kind.name
+)
+async def test_it_follows_replicas_and_replaces_a_pod(kind, autojump_clock):
     async with Workload(kind).running() as world:
         await world.start(replicas=3)
-        assert world.status("replicas", "readyReplicas", "availableReplicas", "observedGeneration") == (3, 3, 3, 1)
+        assert world.status("replicas", "readyReplicas", "availableReplicas", "observedGeneration") == (
+            3,
+            3,
+            3,
+            1,
+        )
         world.delete(kinds.POD, gone := world.names()[0])
         await trio.sleep(5)
         assert len(world.names()) == 3 and gone not in world.names()
@@ -22,7 +27,7 @@ async def test_it_follows_replicas_and_replaces_a_pod(kind):
         assert len(world.names()) == 1 and world.status("replicas", "observedGeneration") == (1, 2)
 
 
-async def test_it_adopts_orphans_and_releases_pods_that_no_longer_match():
+async def test_it_adopts_orphans_and_releases_pods_that_no_longer_match(autojump_clock):
     async with Workload(kinds.REPLICA_SET).running() as world:
         world.create(pod("stray", labels={"app": "w"}), pod("other", labels={"app": "x"}))
         await world.start(replicas=2)
@@ -32,7 +37,7 @@ async def test_it_adopts_orphans_and_releases_pods_that_no_longer_match():
         assert world.controllers() == {"w": 2, None: 2} and not controller_of(world.pod("stray"))
 
 
-async def test_the_pods_that_are_least_far_along_go_first():
+async def test_the_pods_that_are_least_far_along_go_first(autojump_clock):
     async with Workload(kinds.REPLICA_SET).running() as world:
         notes = {
             "e-dear": {"controller.kubernetes.io/pod-deletion-cost": "5"},
@@ -49,7 +54,7 @@ async def test_the_pods_that_are_least_far_along_go_first():
             assert world.names() == everyone[gone:]
 
 
-async def test_a_pod_is_available_after_min_ready_seconds():
+async def test_a_pod_is_available_after_min_ready_seconds(autojump_clock):
     async with Workload(kinds.REPLICA_SET).running() as world:
         await world.start(replicas=1, minReadySeconds=30, wait_s=28)
         assert world.status("readyReplicas", "availableReplicas") == (1, 0)
@@ -57,7 +62,7 @@ async def test_a_pod_is_available_after_min_ready_seconds():
         assert world.status("availableReplicas") == (1,)
 
 
-async def test_a_refused_pod_is_reported_until_it_is_accepted():
+async def test_a_refused_pod_is_reported_until_it_is_accepted(autojump_clock):
     async with Workload(kinds.REPLICA_SET).running() as world:
         await world.start(template(spec={"priorityClassName": "late"}), replicas=1)
         assert condition_of(world.owner, "ReplicaFailure")["reason"] == "FailedCreate"
@@ -68,14 +73,14 @@ async def test_a_refused_pod_is_reported_until_it_is_accepted():
         assert world.status("readyReplicas") == (1,) and not condition_of(world.owner, "ReplicaFailure")
 
 
-async def test_pods_that_fail_at_once_are_not_replaced_in_a_hot_loop():
+async def test_pods_that_fail_at_once_are_not_replaced_in_a_hot_loop(autojump_clock):
     async with Workload(kinds.REPLICA_SET).running() as world:
         world.create(node("full", capacity={"pods": "0"}))
         await world.start(template(spec={"nodeName": "full"}), replicas=1, wait_s=60)
         assert 23 < len(world.names()) <= 46
 
 
-async def test_one_owner_has_a_bounded_number_of_pods(monkeypatch):
+async def test_one_owner_has_a_bounded_number_of_pods(monkeypatch, autojump_clock):
     monkeypatch.setattr(pods_module, "PODS_PER_OWNER_MAX", 4)
     async with Workload(kinds.REPLICA_SET).running() as world:
         await world.start(replicas=2**31 - 1)

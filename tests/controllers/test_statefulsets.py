@@ -4,7 +4,6 @@ import trio
 from controlplane.objects import kinds
 from tests.support.workloads import NEVER_STARTS, Workload, image_of, is_ready, template
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
 CLAIMS = [
     {
         "metadata": {"name": "data"},
@@ -22,7 +21,7 @@ def picture(pods):
     return " ".join(pod["metadata"]["name"][2:] + ("" if is_ready(pod) else "?") for pod in pods)
 
 
-async def test_pods_start_upward_and_stop_downward_one_at_a_time():
+async def test_pods_start_upward_and_stop_downward_one_at_a_time(autojump_clock):
     async with cluster() as world:
         seen = world.trace(picture)
         await world.start(template(start_delay="2s", stop_delay="2s"), replicas=3, serviceName="s", wait_s=10)
@@ -31,14 +30,14 @@ async def test_pods_start_upward_and_stop_downward_one_at_a_time():
         assert (world.pod("w-0")["spec"]["hostname"], world.pod("w-0")["spec"]["subdomain"]) == ("w-0", "s")
 
 
-async def test_parallel_pods_wait_for_no_other_and_may_start_at_any_ordinal():
+async def test_parallel_pods_wait_for_no_other_and_may_start_at_any_ordinal(autojump_clock):
     async with cluster() as world:
         pods = template(**NEVER_STARTS)
         await world.start(pods, replicas=3, podManagementPolicy="Parallel", ordinals={"start": 5})
         assert picture(world.pods()) == "5? 6? 7?"
 
 
-async def test_an_update_runs_downward_to_the_partition():
+async def test_an_update_runs_downward_to_the_partition(autojump_clock):
     async with cluster() as world:
         await world.start(replicas=3, updateStrategy={"rollingUpdate": {"partition": 1}})
         seen = world.trace(picture)
@@ -49,10 +48,12 @@ async def test_an_update_runs_downward_to_the_partition():
         assert list(map(image_of, world.pods())) == ["v1", "v2", "v2"]
         assert world.status("currentReplicas", "updatedReplicas") == (1, 2)
         await world.change(updateStrategy={"rollingUpdate": {"partition": 0}})
-        assert world.images() == {"v2": 3} and world.status("currentRevision") == world.status("updateRevision")
+        assert world.images() == {"v2": 3} and world.status("currentRevision") == world.status(
+            "updateRevision"
+        )
 
 
-async def test_a_pod_that_never_starts_holds_up_even_its_own_repair():
+async def test_a_pod_that_never_starts_holds_up_even_its_own_repair(autojump_clock):
     async with cluster() as world:
         await world.start(replicas=2)
         await world.change(template("v2", **NEVER_STARTS))
@@ -63,7 +64,7 @@ async def test_a_pod_that_never_starts_holds_up_even_its_own_repair():
         assert world.images() == {"v3": 2}
 
 
-async def test_on_delete_updates_only_what_is_deleted():
+async def test_on_delete_updates_only_what_is_deleted(autojump_clock):
     async with cluster() as world:
         await world.start(replicas=2, updateStrategy={"type": "OnDelete"})
         await world.change(template("v2"))
@@ -76,10 +77,12 @@ async def test_on_delete_updates_only_what_is_deleted():
     ("policy", "scaled", "deleted"),
     [({}, 2, 2), ({"whenScaled": "Delete"}, 1, 1), ({"whenDeleted": "Delete"}, 2, 0)],
 )
-async def test_claims_follow_the_retention_policy(policy, scaled, deleted):
+async def test_claims_follow_the_retention_policy(policy, scaled, deleted, autojump_clock):
     async with cluster() as world:
         claims = ["data-w-0", "data-w-1"]
-        await world.start(replicas=2, volumeClaimTemplates=CLAIMS, persistentVolumeClaimRetentionPolicy=policy)
+        await world.start(
+            replicas=2, volumeClaimTemplates=CLAIMS, persistentVolumeClaimRetentionPolicy=policy
+        )
         assert picture(world.pods()) == "0 1" and world.names(kinds.PERSISTENT_VOLUME_CLAIM) == claims
         await world.change(replicas=1)
         assert world.names(kinds.PERSISTENT_VOLUME_CLAIM) == claims[:scaled]
@@ -88,7 +91,7 @@ async def test_claims_follow_the_retention_policy(policy, scaled, deleted):
         assert world.names(kinds.PERSISTENT_VOLUME_CLAIM) == claims[:deleted]
 
 
-async def test_a_pending_pod_gets_its_deleted_claim_again():
+async def test_a_pending_pod_gets_its_deleted_claim_again(autojump_clock):
     async with cluster() as world:
         await world.start(template(spec={"nodeSelector": {"no": "where"}}), volumeClaimTemplates=CLAIMS)
         [before] = world.all(kinds.PERSISTENT_VOLUME_CLAIM)
