@@ -89,7 +89,7 @@ def main() -> None:
     for seed in range(20):
         if violations := run(seed, fixed=False).violations:
             print(f"seed {seed}: {violations[0]}")
-            print("With the fix:", *run(seed, fixed=True).violations or ["no violation"])
+            print("With the fix:", next(iter(run(seed, fixed=True).violations), "no violation"))
             return
 
 

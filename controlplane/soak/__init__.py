@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from controlplane.objects.errors import AlreadyExists, ApiError, Conflict, NotFound, Unknown
 from controlplane.soak.options import Options
-from controlplane.soak.run import Result, run
+from controlplane.soak.run import Result
+from controlplane.soak.run import run as _run
 from controlplane.soak.trace import Violation
 from controlplane.soak.users import Client, Invariant, UserActor
 
@@ -32,4 +33,4 @@ def soak(
     invariants: Sequence[type[Invariant]] = (),
 ) -> Result:
     """Run one seed, from outside any event loop. The seed chooses `nodes` and `faults` unless told."""
-    return run(Options(seed, duration_s, nodes, faults, actors=actors or {}, invariants=invariants))
+    return _run(Options(seed, duration_s, nodes, faults, actors=actors or {}, invariants=invariants))

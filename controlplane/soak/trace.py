@@ -75,7 +75,7 @@ class Trace:
         general = [note for note in self._notes if not note[3] and note[1] in actors and note[0] >= began]
         chosen = {id(note) for note in (*about, *general[-STORY_LINES_MAX // 4 :])}
         return tuple(
-            f"{note[0]:10.3f}s  {note[1]:<12} {note[2]}" for note in self._notes if id(note) in chosen
+            f"{note[0]:10.3f}s  {note[1]:<13} {note[2]}" for note in self._notes if id(note) in chosen
         )
 
 

@@ -91,6 +91,7 @@ class HostedActor:
         async with trio.open_nursery() as nursery:
             task_status.started()
             await self._body(Client(self._context, self._database, nursery))
+            await trio.sleep_forever()  # Only a restart runs it again.
 
 
 class Judge:
