@@ -52,6 +52,10 @@ class Progress:
             click.echo(f"{now - self._began:.0f}s: {text}", err=True)
 
 
+def _warn(text: str) -> None:
+    click.echo(f"Warning: {text}", err=True)
+
+
 def load(
     dumps: tuple[str, ...], kubeconfig: Path | None, context: str | None, progress: Progress
 ) -> "Snapshot":
@@ -67,7 +71,7 @@ def load(
     if context and not kubeconfig:
         raise click.UsageError("--context needs --kubeconfig.")
     process.set_up_simulation()
-    items: Iterable[Item] = (item for name in dumps for item in items_in(name))
+    items: Iterable[Item] = (item for name in dumps for item in items_in(name, progress, _warn))
     if kubeconfig:
         from controlplane.plan.live import listed_items
 

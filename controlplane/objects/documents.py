@@ -9,7 +9,7 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -64,12 +64,15 @@ def read_documents(path: Path) -> list[Document]:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from None
 
 
-def numbered_documents(data: bytes, source: str) -> list[Document]:
-    """`parse_documents`, with each document's place."""
+def numbered_documents(data: bytes, source: str, pack: Callable[[Any], Any] | None = None) -> list[Document]:
+    """`parse_documents`, with each document's place.
+
+    In YAML, what `pack` returns stands for each of a document's `items`, to keep a long list small.
+    """
     if len(data) > INPUT_BYTES_MAX:
         raise InputError(f"{source}: larger than the limit of {INPUT_BYTES_MAX // 2**20} MiB")
     try:
-        documents = _from_json(data, source) or list(_from_yaml(data))
+        documents = _from_json(data, source) or list(_from_yaml(data, pack))
     except yaml.MarkedYAMLError as error:
         why = _describe(error, data)
         secret = re.search(rb"""kind["']?\s*:\s*["']?Secret|stringData""", data)
@@ -154,7 +157,7 @@ class _Node:
             self.value.update(mapping)
 
 
-def _from_yaml(data: bytes) -> Iterator[Document]:
+def _from_yaml(data: bytes, pack: Callable[[Any], Any] | None) -> Iterator[Document]:
     allowance = ALIASED_BYTES_MAX + 10 * len(data)
     anchors: dict[str, _Node] = {}
     parents: list[_Node] = []
@@ -185,6 +188,8 @@ def _from_yaml(data: bytes) -> Iterator[Document]:
                 continue
             if node.anchor:
                 anchors[node.anchor] = node
+            if len(parents) == 2 and pack and _is_items(*parents):
+                node = attrs.evolve(node, value=pack(node.value))
             if parents:
                 parents[-1].add(node)
             else:
@@ -192,6 +197,10 @@ def _from_yaml(data: bytes) -> Iterator[Document]:
         except ValueError as error:
             mark = cast(yaml.Mark, event.start_mark)
             raise yaml.MarkedYAMLError(problem=str(error), problem_mark=mark) from None
+
+
+def _is_items(root: _Node, part: _Node) -> bool:
+    return root.key == "items" and isinstance(part.value, list) and not part.anchor
 
 
 def _line(event: yaml.Event) -> int:

@@ -14,7 +14,7 @@ from controlplane.objects.conform import Findings, conform
 from controlplane.objects.errors import ApiError, InputError, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, key_of, replace, replace_in
-from controlplane.plan.files import Item
+from controlplane.plan.files import ITEMS_PER_REPORT, Item
 from controlplane.scheduler.catalog import WATCHED
 
 WORKLOADS = (
@@ -36,7 +36,6 @@ POD_AUTOSCALER = kinds.HORIZONTAL_POD_AUTOSCALER
 QUOTA = next(kind for kind in kinds.BUILT_IN if kind.name == "ResourceQuota")
 KINDS = (*STORED, POD_AUTOSCALER, QUOTA)
 TOKEN_VOLUME = "kube-api-access-"
-ITEMS_PER_REPORT = 2000
 
 _BY_NAME = {(kind.group, kind.name): kind for kind in KINDS}
 _READ_CONDITIONS = ("Ready", "DisruptionTarget", "PodResizePending", "PodResizeInProgress")
@@ -142,6 +141,7 @@ class _Reader:
         self._places: dict[tuple[Kind, str], str] = {}
         # By namespace and owner: the last pod as it was written, and as it is stored.
         self._siblings: dict[str, tuple[Json, Json]] = {}
+        self._last: tuple[Json, Json] = {}, {}  # of any owner
 
     def add(self, item: Item) -> None:
         value = _decoded(item)
@@ -178,15 +178,14 @@ class _Reader:
     def _conformed_pod(self, pod: Json, findings: Findings) -> Json:
         """What a pod has in common with its last sibling is not walked again, and is shared."""
         meta, spec = pod["metadata"], pod.get("spec")
-        family = f"{meta['namespace']}/{meta.get('generateName')}"
-        written, sibling = self._siblings.get(family, ({}, {}))
-        if isinstance(spec, dict):
-            same = {
-                name: sibling["spec"].get(name) for name, part in written.items() if spec.get(name) == part
-            }
-            pod = {**pod, "spec": spec | same}
+        family = f"{meta['namespace']}/{meta.get('generateName') or str(meta['name']).rpartition('-')[0]}"
+        written, sibling = self._siblings.get(family, self._last)
+        # The defaults of ports follow from `hostNetwork`, and those of `resources` from the containers.
+        if isinstance(spec, dict) and spec.get("hostNetwork") == written.get("hostNetwork"):
+            same = (name for name, part in written.items() if spec.get(name) == part and name != "resources")
+            pod = {**pod, "spec": spec | {name: sibling["spec"].get(name) for name in same}}
         pod = conform(kinds.POD, pod, sibling, findings)
-        self._siblings[family] = spec or {}, pod
+        self._siblings[family] = self._last = spec or {}, pod
         return pod
 
     def _keep(self, kind: Kind, obj: Json, place: str) -> None:

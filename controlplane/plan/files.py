@@ -4,17 +4,18 @@ import codecs
 import contextlib
 import gzip
 import io
+import itertools
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
 import attrs
 import msgspec
 
-from controlplane.manifests.reading import SUFFIXES, objects_in
+from controlplane.manifests.reading import SUFFIXES
 from controlplane.objects.documents import Document, numbered_documents
 from controlplane.objects.errors import InputError, quote
 from controlplane.objects.meta import Json
@@ -22,6 +23,8 @@ from controlplane.objects.meta import Json
 DUMP_BYTES_MAX = 2 * 2**30  # in one file, unpacked
 LOOSE_JSON_BYTES_MAX = 8 * 2**20  # Up to here, what only begins like JSON gets a second chance as YAML.
 CHUNK_BYTES = 2**20
+ITEMS_PER_REPORT = 1000
+BUILT_IN_NAMESPACES = 4
 CUT_SHORT = "the dump is cut short"
 _LOGS = re.compile(rb"==== START logs for container \S+ of pod \S+ ====\r?\n")
 
@@ -40,7 +43,7 @@ class _Head(msgspec.Struct, rename="camel"):
     items: list[msgspec.Raw] | msgspec.UnsetType | None = msgspec.UNSET
 
 
-def items_in(name: str) -> Iterator[Item]:
+def items_in(name: str, report: Callable[[str], None], warn: Callable[[str], None]) -> Iterator[Item]:
     """A folder stands for every YAML and JSON file below it, and `-` for standard input."""
     if not name:
         raise InputError('"" is not the name of a file')
@@ -48,17 +51,20 @@ def items_in(name: str) -> Iterator[Item]:
     if name != "-" and Path(name).is_dir():
         below = sorted(path for path in Path(name).rglob("*") if _is_data(path.relative_to(name)))
         paths = [str(path) for path in below if not path.is_dir()]
-    found = False
+    found: list[Any] = []  # each document's kind
     for path in paths:
         source = "standard input" if path == "-" else path
         data = _without_logs(_read(path, source), source)
-        documents = _json_lists(data, source) or _yaml_lists(bytes(data), source)
+        documents = _json_lists(data, source) or _yaml_lists(data, source, report)
         _require_last_list([kind for kind, _ in documents], source)
-        found = found or bool(documents)
+        found += (kind for kind, _ in documents)
         for _, items in documents:
             yield from items
+    source = "standard input" if name == "-" else name
     if not found:
-        raise InputError(f"{'standard input' if name == '-' else name}: no objects in it")
+        raise InputError(f"{source}: no objects in it")
+    if "NodeList" in found and "EventList" in found and found.count("PodList") < BUILT_IN_NAMESPACES:
+        warn(f"{source} lacks some namespaces, so nodes may seem too empty; use cluster-info dump -A")
 
 
 def _is_data(path: Path) -> bool:
@@ -123,13 +129,7 @@ def _json_lists(data: bytearray, source: str) -> list[tuple[Any, Iterator[Item]]
 
     def items(number: int, head: _Head) -> Iterator[Item]:
         place = f"{source}: document {number}"
-        if not _is_list(head):
-            yield Item(wholes[number - 1], place, {})
-            return
-        _require_one_page(head.metadata, place)
-        implied = {"apiVersion": head.api_version, "kind": head.kind.removesuffix("List")}
-        for index, raw in enumerate(head.items or ()):
-            yield Item(raw, f"{place}, items[{index}]", implied)
+        return _items_of(head, place) if _is_list(head) else iter([Item(wholes[number - 1], place, {})])
 
     return [(head.kind, items(number, head)) for number, head in enumerate(heads, 1)]
 
@@ -138,33 +138,49 @@ def _is_list(head: _Head) -> bool:
     return isinstance(head.kind, str) and head.kind.endswith("List") and head.items is not msgspec.UNSET
 
 
-def _yaml_lists(data: bytes, source: str) -> list[tuple[Any, Iterator[Item]]]:
+def _yaml_lists(
+    data: bytearray, source: str, report: Callable[[str], None]
+) -> list[tuple[Any, Iterator[Item]]]:
     """YAML that is cut short is often still YAML, so look for the other signs."""
-    documents = numbered_documents(data, source)
+    counter = itertools.count(1)
+
+    def pack(item: Any) -> msgspec.Raw:
+        if (count := next(counter)) % ITEMS_PER_REPORT == 0:
+            report(f"parsed {count:,} objects of YAML; a JSON dump is quicker")
+        return msgspec.Raw(msgspec.json.encode(item))
+
+    documents = numbered_documents(bytes(data), source, pack)
     if documents and isinstance(last := documents[-1].value, dict):
         if "items" in last and not str(last.get("kind")).endswith("List"):
             raise InputError(f'{source}: {CUT_SHORT}: it lacks the "kind: List" that follows the items')
         closed = "items" in last and list(last).index("kind") > list(last).index("items")
         printed = re.search(rb"\n +(uid|resourceVersion): ", data)  # A program ends its last line.
         if printed and not closed and not data.endswith(b"\n"):
-            raise InputError(f"{source}: {CUT_SHORT}: it stops in the middle of a line")
+            raise InputError(
+                f"{source}: {CUT_SHORT}: it stops in the middle of a line; if it is whole, end that line"
+            )
 
     def items(document: Document) -> Iterator[Item]:
-        place = f"{source}: {document.place}"
-        if isinstance(document.value, dict):
-            _require_one_page(document.value.get("metadata"), place)
-        return (Item(each.obj, each.place, {}) for each in objects_in(document.value, place))
+        place, value = f"{source}: {document.place}", document.value
+        if isinstance(value, dict) and isinstance(value.get("items"), list):
+            head = _Head(value.get("apiVersion"), value.get("kind"), value.get("metadata"), value["items"])
+            if _is_list(head):
+                return _items_of(head, place)
+        return iter([Item(value, place, {})])
 
     return [
         (each.value.get("kind") if isinstance(each.value, dict) else "", items(each)) for each in documents
     ]
 
 
-def _require_one_page(metadata: Any, place: str) -> None:
-    if isinstance(metadata, dict) and (token := metadata.get("continue")):
+def _items_of(head: _Head, place: str) -> Iterator[Item]:
+    if isinstance(head.metadata, dict) and (token := head.metadata.get("continue")):
         raise InputError(
             f"{place}: {CUT_SHORT}: it is one page of a list; metadata.continue is {quote(token)}"
         )
+    implied = {"apiVersion": head.api_version, "kind": head.kind.removesuffix("List")}
+    for index, raw in enumerate(head.items or ()):
+        yield Item(raw, f"{place}, items[{index}]", implied if implied["kind"] else {})
 
 
 def _require_last_list(kinds: list[Any], source: str) -> None:

@@ -256,7 +256,13 @@ class _Reading:
     def _caveats(self) -> Iterator[str]:
         dump, nodes = self._snapshot.dump, self._snapshot.objects[kinds.NODE]
         named = {pod["spec"].get("nodeName", "") for pod in self._dumped.values() if not terminal(pod)}
+        daemons = {
+            self._workload(pod)
+            for pod in (self._dumped.values() if self._nodes.keys() - nodes.keys() else ())
+            if kind_of(controller_of(pod)) is kinds.DAEMON_SET and not self._snapshot.owner_of(pod)
+        }
         for text, names in (
+            ("These are not in the dump, so new nodes lack their pods and may seem roomier", sorted(daemons)),
             ("These node groups match --without-nodes, so they do not grow", self._run.lost_groups),
             (
                 "Some pods of these are not in the dump, so free room may be less",

@@ -139,5 +139,13 @@ def _request_edits(spec: PodSpec, node: Node, neighbours: Sequence[Pod]) -> Iter
             yield Edit(
                 f"lower its {name} request from {human(name, wanted)} to {exact}",
                 2 * (1 - free / wanted),
-                lambda spec, less={name: free}: attrs.evolve(spec, requests={**spec.requests, **less}),
+                _requesting(name, free),
             )
+        elif not node.allocatable.get(name):
+            yield Edit(f"drop its request for {name}, of which the node has none", 5, _requesting(name, 0))
+
+
+def _requesting(name: str, amount: int) -> Any:
+    return lambda spec: attrs.evolve(
+        spec, requests={key: each for key, each in {**spec.requests, name: amount}.items() if each}
+    )

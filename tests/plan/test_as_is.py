@@ -130,3 +130,18 @@ def test_a_pod_that_is_being_resized_holds_what_upstream_charges(reason, expecte
     growing["status"]["conditions"].append({"type": "PodResizePending", "status": "True", "reason": reason})
     growing["status"]["containerStatuses"] = [{"name": "app", "resources": {"requests": {"cpu": "1"}}}]
     assert counts(plan([d.node("a"), growing, d.pod("new", "")])) == {expected: 1}
+
+
+def test_a_budget_counts_as_it_was_dumped_when_a_victim_is_chosen():
+    """By its pods alone it would allow the eviction of the cheaper one."""
+    pods = [d.pod("cheap", "a", "4", labels={"app": "x"}, priority=1), d.pod("dear", "b", "4", priority=2)]
+    urgent = d.manifest("Job", "urgent", d.pod_spec("4", priorityClassName="high"))
+    guard = d.budget("x", {"expectedPods": 1, "currentHealthy": 1, "disruptionsAllowed": 0}, minAvailable=0)
+    answer = plan([d.node("a"), d.node("b"), *pods, guard, d.priority_class("high", 9)], urgent)
+    assert [each["pod"] for each in answer["preempted"]] == ["default/dear"]
+
+
+def test_new_nodes_that_lack_the_pods_of_an_undumped_daemon_set_are_noted():
+    objects = [d.node("a"), d.daemon_set("agent", ["a"])[-1], d.pod("big", "", "4")]
+    assert plan(objects)["notes"] == []
+    assert "DaemonSet default/agent" in plan(objects, groups=[d.group()])["notes"][0]
