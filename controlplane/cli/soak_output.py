@@ -46,6 +46,13 @@ class Session:
 
     def run(self) -> int:
         """Returns the exit status."""
+        try:
+            return self._run()
+        finally:  # Ctrl-C also ends a `tee` that reads our output, and then printing raises.
+            if self._report:
+                self._report.write()
+
+    def _run(self) -> int:
         base, status = self._base, 0
         runs = (attrs.evolve(base, seed=seed) for seed in range(base.seed, base.seed + self._seeds))
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -61,8 +68,6 @@ class Session:
         for result in failures:
             status = self._explain(result, status)
         self._sum_up(len(failures), interrupted=status == INTERRUPTED)
-        if self._report:
-            self._report.write(interrupted=status == INTERRUPTED)
         return 1 if failures else status
 
     def _say(self, text: str) -> None:

@@ -79,3 +79,10 @@ def test_an_interrupted_soak_reports_what_it_finished(tmp_path):
     data = data_of(path)
     assert (process.returncode, data["interrupted"]) == (130, True)
     assert data["runs"][0]["digest"] == first["digest"] and "timeline" not in first
+
+
+def test_the_report_outlives_the_reader_of_the_output(tmp_path):
+    argv = [*SOAK, "--duration=1s", f"--report={tmp_path / 'report.html'}"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert data_of(tmp_path / "report.html")["passed"] == 1

@@ -18,12 +18,12 @@ ONE_STEP = {"step": 1, "faults": {}} | {
 PASSED = Result(0, 60, 0, 0, 10, {"pause": 2}, [], "0" * 64, 60, ONE_STEP)
 
 
-def open_report(tab, tmp_path, results, seeds, interrupted=False):
+def open_report(tab, tmp_path, results, seeds):
     report = Report(tmp_path / "report.html", Options(), seeds)
     assert not list(tmp_path.iterdir())
     for result in results:
         report.add(result, f"--config {MARKUP}")
-    report.write(interrupted=interrupted)
+    report.write()
     tab.goto((tmp_path / "report.html").as_uri())
 
 
@@ -73,6 +73,6 @@ def test_a_late_failure_among_many_seeds_comes_first_and_stays_text(tab, tmp_pat
 
 
 def test_a_soak_that_finished_no_seed_claims_nothing(tab, tmp_path):
-    open_report(tab, tmp_path, [], 5, interrupted=True)
+    open_report(tab, tmp_path, [], 5)
     expect(tab.locator("#health")).to_have_text("No seed finishedInterrupted after 0 of 5 seeds")
     assert set(tab.locator("#invariants .pill").all_text_contents()) == {"not checked"}

@@ -53,14 +53,15 @@ class Report:
         """A smaller run that fails as one of the seeds did. It counts in no total."""
         self._runs.append(_shown(result, replay) | {"shrunk": True})
 
-    def write(self, *, interrupted: bool) -> None:
+    def write(self) -> None:
+        passed, failed = self._totals["passed"], self._totals["failed"]
         gates = self._base.config.feature_gates
         off = () if gates.clearing_nominated_node_name_after_binding else ("bound-has-no-nomination",)
         data = {
             "version": __version__,
             "seeds": self._seeds,
             "bug": self._base.bug,
-            "interrupted": interrupted,
+            "interrupted": passed + failed < self._seeds and not (self._base.bug and failed),
             **{name: self._totals[name] for name in ("passed", "failed", "pods", "seconds")},
             "faults": {name: self._faults[name] for name in FAULTS},
             "invariants": [

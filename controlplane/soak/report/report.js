@@ -50,7 +50,7 @@ function drawRun() {
   drawTimeline(timeline, violation);
   show($("run-foot"),
     el("p.muted.small", `Times are on the cluster's clock, and each step is ${clock(timeline.step)}. `,
-      "Shaded steps are calms, with no faults. At a dashed line, a calm in which no line moved is left out. ", violation && "The red line is the violation."),
+      "Shaded steps and dashed lines are calms, with no faults. The axis skips the parts of a calm in which no line moves. ", violation && "The red line is the violation."),
     el("h3", "To replay it"),
     el("code.command", chosen.replay));
 }
@@ -72,7 +72,8 @@ function drawTimeline({ step, times, stormy, faults, pending, nodes, mean, slowe
   const stride = (width - LEFT) / steps, x = (i) => LEFT + i * stride;
   const backdrop = (top, bottom) => [
     stormy.map((is, i) => !is && svg("rect.calm", { x: x(i), y: top, width: stride + 0.5, height: bottom - top })),
-    times.map((time, i) => time - times[i - 1] > step && svg("line.cut", { x1: x(i), x2: x(i), y1: top, y2: bottom })),
+    times.map((time, i) => time - times[i - 1] > step && stormy[i - 1] && stormy[i]
+      && svg("line.cut", { x1: x(i), x2: x(i), y1: top, y2: bottom })),
     violation && svg("line.end", { x1: width, x2: width, y1: top, y2: bottom })];
   const marks = Math.min(Math.floor((width - LEFT) / 130), steps) || 1;
   const ticks = Array.from({ length: marks + 1 }, (_, n) => Math.round((n * steps) / marks));
