@@ -7,11 +7,12 @@ from controlplane.objects.conform import Findings, conform
 from controlplane.objects.daemonsets import daemon_pod_spec
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, condition_of, controller_of, dig
+from controlplane.objects.placement import UNREADY_TAINTS
 from controlplane.objects.views import Node, Pod
 from controlplane.scheduler.cache import Cache
 
 EXPENDABLE_BELOW = -10
-NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+NOT_READY_TAINTS = tuple(UNREADY_TAINTS.values())
 
 
 def is_live(pod: Pod) -> bool:

@@ -7,7 +7,8 @@ import attrs
 
 from controlplane.controllers.caches import Cache, Index
 from controlplane.controllers.frame import each_in_turns
-from controlplane.objects.meta import EMPTY, Json, condition_of, controller_of, dig, key_of
+from controlplane.controllers.pods import ready
+from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of
 from controlplane.objects.selectors import Requirement, Selector, label_selector
 
 INDEXED_LABELS_MAX = 4  # Each is an index of all pods. A budget on a further label scans its namespace once.
@@ -44,7 +45,7 @@ class Members:
             return was
         self.pods[name] = owner = Owner.of(pod)
         self.owners[owner] += 1
-        if "deletionTimestamp" not in pod["metadata"] and condition_of(pod, "Ready").get("status") == "True":
+        if "deletionTimestamp" not in pod["metadata"] and ready(pod):
             self.healthy.add(name)
         return True
 

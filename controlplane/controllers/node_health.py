@@ -5,6 +5,7 @@ No heartbeat is stored. A kubelet is silent for as long as its node carries the 
 
 from controlplane.controllers.client import Client
 from controlplane.controllers.frame import Frame
+from controlplane.controllers.pods import ready
 from controlplane.objects.annotations import is_stopped
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import Json, condition_of, with_condition
@@ -30,9 +31,9 @@ class NodeHealth:
             self._silent_since.setdefault(name, self._frame.context.now())
         else:
             self._silent_since.pop(name, None)
-        if not new or _ready(new):
+        if not new or ready(new):
             self._fallen.discard(name)
-        elif _ready(old) if old else name in self._silent_since:
+        elif ready(old) if old else name in self._silent_since:
             self._fallen.add(name)
             if old:
                 self._frame.record(new, "NodeNotReady", f"Node {name} status is now: NodeNotReady")
@@ -56,18 +57,14 @@ class NodeHealth:
 
     async def _mark_pods(self, name: str, client: Client) -> None:
         # A kubelet that is back may have made its pods ready again, ahead of what the node's cache shows.
-        pods = [pod for pod in self._pods_by_node[name].values() if _ready(pod)]
-        if pods and (node := await client.get(NODE, name)) and not _ready(node):
+        pods = [pod for pod in self._pods_by_node[name].values() if ready(pod)]
+        if pods and (node := await client.get(NODE, name)) and not ready(node):
             for pod in pods:
                 unready = {**condition_of(pod, "Ready"), "status": "False"}
                 marked = with_condition(pod, unready, timestamp(self._frame.context.now()))
                 await client.update(POD, marked, "status")
                 self._frame.record(pod, "NodeNotReady", "Node is not ready", warning=True)
         self._fallen.discard(name)
-
-
-def _ready(obj: Json) -> bool:
-    return condition_of(obj, "Ready").get("status") == "True"
 
 
 def _unknown(node: Json, now: str) -> Json:

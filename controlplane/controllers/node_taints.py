@@ -6,12 +6,12 @@ from controlplane.controllers.client import Client
 from controlplane.controllers.frame import Frame
 from controlplane.objects.kinds import NODE
 from controlplane.objects.meta import Json, condition_of, dig, replace_in
+from controlplane.objects.placement import UNREADY_TAINTS
 from controlplane.objects.times import timestamp
 
 UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
-BY_READINESS = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.io/unreachable"}
 BY_CONDITION = {
-    **{("Ready", status): key for status, key in BY_READINESS.items()},
+    **{("Ready", status): key for status, key in UNREADY_TAINTS.items()},
     ("MemoryPressure", "True"): "node.kubernetes.io/memory-pressure",
     ("DiskPressure", "True"): "node.kubernetes.io/disk-pressure",
     ("PIDPressure", "True"): "node.kubernetes.io/pid-pressure",

@@ -7,9 +7,10 @@ import attrs
 
 from controlplane.controllers.client import Client
 from controlplane.controllers.frame import Frame
-from controlplane.controllers.node_taints import BY_READINESS, taints_of, with_taints
+from controlplane.controllers.node_taints import taints_of, with_taints
 from controlplane.objects.kinds import NODE
 from controlplane.objects.meta import EMPTY, Json, condition_of
+from controlplane.objects.placement import UNREADY_TAINTS
 
 UNCOUNTED = "node.kubernetes.io/exclude-disruption"
 UNHEALTHY_SHARE = 0.55
@@ -39,8 +40,10 @@ class _Standing:
             or labels.get(f"topology.kubernetes.io/{part}", "")
             for part in ("region", "zone")
         )
-        held = [each["key"] for each in taints_of(node, "NoExecute") if each["key"] in BY_READINESS.values()]
-        wanted = [BY_READINESS[status]] if status in BY_READINESS else []
+        held = [
+            each["key"] for each in taints_of(node, "NoExecute") if each["key"] in UNREADY_TAINTS.values()
+        ]
+        wanted = [UNREADY_TAINTS[status]] if status in UNREADY_TAINTS else []
         return cls(zone, UNCOUNTED not in labels, status == "True", wanted, held)
 
 
@@ -113,4 +116,4 @@ class NodeZones:
 
     async def _taint(self, node: Json, keys: list[str], client: Client) -> None:
         now = self._frame.context.now()
-        await client.update(NODE, with_taints(node, "NoExecute", BY_READINESS.values(), keys, now))
+        await client.update(NODE, with_taints(node, "NoExecute", UNREADY_TAINTS.values(), keys, now))

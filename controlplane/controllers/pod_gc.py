@@ -2,8 +2,9 @@
 
 from controlplane.controllers.client import Client
 from controlplane.controllers.frame import Frame, each_in_turns
+from controlplane.controllers.pods import ready
 from controlplane.objects.kinds import NODE, POD
-from controlplane.objects.meta import Json, condition_of, dig, key_of, replace_in, with_condition
+from controlplane.objects.meta import Json, dig, key_of, replace_in, with_condition
 from controlplane.objects.times import timestamp
 from controlplane.objects.views import TERMINAL_PHASES
 
@@ -108,7 +109,7 @@ class PodGc:
 
 def _out_of_service(node: Json) -> bool:
     tainted = any(taint["key"] == OUT_OF_SERVICE for taint in dig(node, "spec", "taints", default=()))
-    return tainted and condition_of(node, "Ready").get("status") != "True"
+    return tainted and not ready(node)
 
 
 def _removed(pod: Json) -> bool:

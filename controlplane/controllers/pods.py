@@ -38,8 +38,8 @@ def active(pod: Json) -> bool:
     return not (terminating(pod) or terminal(pod))
 
 
-def ready(pod: Json) -> bool:
-    return condition_of(pod, "Ready").get("status") == "True"
+def ready(pod_or_node: Json) -> bool:
+    return condition_of(pod_or_node, "Ready").get("status") == "True"
 
 
 def seconds_of(text: str | None) -> float:

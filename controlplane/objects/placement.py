@@ -22,6 +22,8 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 ANY_ADDRESS = "0.0.0.0"
+# By the status of a node's Ready condition.
+UNREADY_TAINTS = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.io/unreachable"}
 
 
 @attrs.frozen

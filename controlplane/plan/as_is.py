@@ -36,6 +36,7 @@ from controlplane.objects.meta import (
     replace,
     replace_in,
 )
+from controlplane.objects.placement import UNREADY_TAINTS
 from controlplane.objects.rules.cluster import NAME_LABEL
 from controlplane.objects.rules.pod_admission import WITH_SELECTORS, label_key_faults, with_label_keys
 from controlplane.objects.rules.workloads import TEMPLATE_GENERATION
@@ -47,7 +48,6 @@ UNDATED = "2025-01-01T00:00:00Z"  # the age of an object that gives none
 LATEST = "9000-01-01T00:00:00Z"  # The clock must have room to run.
 STARTING = ("ContainerCreating", "PodInitializing")
 SCRIPTS = (START_DELAY, RUN_FOR, EXIT_CODE, STOP_DELAY)
-_UNREADY_TAINTS = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.io/unreachable"}
 
 
 class Snapshot:
@@ -144,9 +144,9 @@ class Snapshot:
         """No provider owns it, so none removes it. If it is not ready, no kubelet revives it."""
         self.groups[key_of(node)] = machines.group_of(node)
         node = replace_in(node, "spec", providerID=None)
-        if taint := _UNREADY_TAINTS.get(condition_of(node, "Ready").get("status", "")):
+        if taint := UNREADY_TAINTS.get(condition_of(node, "Ready").get("status", "")):
             taints = node["spec"].get("taints", [])
-            if not any(each["key"] in _UNREADY_TAINTS.values() for each in taints):
+            if not any(each["key"] in UNREADY_TAINTS.values() for each in taints):
                 node = replace_in(node, "spec", taints=[*taints, {"key": taint, "effect": "NoSchedule"}])
             node = replace_in(
                 node, "metadata", annotations={**annotations_of(node), KUBELET: KUBELET_STOPPED}
