@@ -36,6 +36,8 @@ async def measure(shape, growing):
     world = World()
     for i in range(NODES):
         world.create(node(f"n{i}"), pod(f"base{i}", "2", nodeName=f"n{i}", labels={"app": "base"}))
+    # With one such node from the start, those that come give no pod a new reason to write down.
+    world.create(node("small", "1"), pod("base", nodeName="small", labels={"app": "base"}))
     for i in range(STUCK if shape else 0):
         world.create(pod(f"stuck{i}", **shape(i)))
     async with world.running():
@@ -48,7 +50,7 @@ async def measure(shape, growing):
                 assert world.node_of(f"p{i - 500}")
                 world.delete(kinds.POD, f"p{i - 500}")
             if growing and i % 500 == 0:
-                world.create(node(f"new{i}", "1"))
+                world.create(node(f"new{i}", "1"), pod(f"new{i}", nodeName=f"new{i}", labels={"app": "base"}))
             if i % BATCH == 0:
                 await trio.sleep(BATCH / 500)
         return (time.process_time() - began) / PASSING
