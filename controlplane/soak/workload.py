@@ -49,6 +49,7 @@ class Workload:
         self._random = Random(f"{seed}/workload")
         self._numbers = itertools.count(1)
         self._rules = self._random.choice((0.05, 0.15, 0.3))  # the chance of each placement rule
+        self._peak = self._random.choice((0.7, 1.3, 1.3))  # of demand, against the most cpu there can be
         self._replicas_max = max(3, min(scenario.cpu_max // 20_000, 12))
         self._cpu_target = 0.0
         self._age_s = 0.0  # counting storms alone
@@ -80,7 +81,7 @@ class Workload:
         with trio.move_on_after(length_s):
             while True:
                 if self._age_s >= self._tide_turns_at:
-                    self._cpu_target = cpu_max * random.choice((0.1, 0.3, 0.7, 1.0, 1.1, 1.3))
+                    self._cpu_target = cpu_max * self._peak * random.choice((0.1, 0.25, 0.55, 0.8, 0.9, 1))
                     self._tide_turns_at += TIDE_S * max(1, cpu_max / 40_000) * random.uniform(0.3, 1.7)
                 ahead = self.truth.created - self._age_s / POD_GAP_S
                 if ahead < HEAD_START_PODS:

@@ -30,7 +30,7 @@ FAULTS: Mapping[str, Fault] = {
     "outside-write": Fault((0.02, 0.15)),
     "second-scheduler": Fault((0.1, 0.4)),
     "slow-runtime": Fault((0.05, 0.4), (0.1, 10)),
-    "slow-boot": Fault((0.5, 1), (1, 120)),
+    "slow-boot": Fault((0.5, 1), (5, 200)),
 }
 CHANCE_ON = 0.6
 BOOSTED_MAX = 0.5  # Rare opportunities are taken more often, but never always.

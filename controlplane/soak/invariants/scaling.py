@@ -80,9 +80,11 @@ class AutoscalerWitness(Viewer):
             and _usable(self._truth.nodes[each])
         ]
         spare = [each for each in upcoming + empty if instances[each].group == group.name]
-        pending = len(self.view.pending) + self._just_pending()
+        pending = self._just_pending() + sum(
+            _may_use(self.view.pods[uid], group) for uid in self.view.pending
+        )
         if len(spare) > max(pending, group.min_size):
-            detail = f"{len(spare)} nodes of {group.name} are upcoming or empty, for {pending} pending pods"
+            detail = f"{len(spare)} nodes of {group.name} are upcoming or empty, for {pending} pods that could use them"
             self._trace.violate("no-spare-scale-up", detail, *spare)
 
     def removing(self, name: str) -> None:
@@ -96,6 +98,11 @@ class AutoscalerWitness(Viewer):
             if not (pod.daemon or pod.terminating or tolerates(pod, TO_BE_DELETED)):
                 detail = f"{name} is removed, though the scheduler chose it for {pod.key}"
                 self._trace.violate("safe-scale-down", detail, pod.key, name)
+
+
+def _may_use(pod: Tenant, group: NodeGroup) -> bool:
+    wanted = pod.raw["spec"].get("nodeSelector", {})
+    return not pod.daemon and all(group.labels.get(key, value) == value for key, value in wanted.items())
 
 
 def _usable(node: Json) -> bool:
