@@ -84,7 +84,7 @@ class AutoscalerWitness(Viewer):
             _may_use(self.view.pods[uid], group) for uid in self.view.pending
         )
         if len(spare) > max(pending, group.min_size):
-            detail = f"{len(spare)} nodes of {group.name} are upcoming or empty, for {pending} pods that could use them"
+            detail = f"{len(spare)} nodes of {group.name} are upcoming or empty, for {pending} pods"
             self._trace.violate("no-spare-scale-up", detail, *spare)
 
     def removing(self, name: str) -> None:
