@@ -137,6 +137,14 @@ def _volume(volume: Json) -> None:
         volume["emptyDir"] = {}
 
 
+def _claim_spec(spec: Json) -> None:
+    """The two fields that name a claim's source mirror each other, unless it is in another namespace."""
+    source = spec.get("dataSourceRef") or spec.get("dataSource")
+    if source and "namespace" not in source:
+        spec.setdefault("dataSource", source)
+        spec.setdefault("dataSourceRef", source)
+
+
 def _node_spec(spec: Json) -> None:
     if "podCIDR" in spec and spec.get("podCIDRs", [""])[0] != spec["podCIDR"]:
         spec["podCIDRs"] = [spec["podCIDR"]]
@@ -188,6 +196,7 @@ FILLS: Mapping[str, Callable[[Json], None]] = {
     "EphemeralContainer": _container,
     "Volume": _volume,
     "LimitRangeItem": _limit_range_item,
+    "PersistentVolumeClaim/PersistentVolumeClaimSpec": _claim_spec,
     "NodeSpec": _node_spec,
     "NodeStatus": _node_status,
     "ServicePort": _service_port,

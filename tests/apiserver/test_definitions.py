@@ -147,6 +147,12 @@ async def test_a_schema_that_cannot_be_run_is_refused(world, schema, field):
     assert blamed(world.database.update, CRD, NAME, broken).endswith(f"properties[new].{field}")
 
 
+async def test_the_key_of_a_list_cannot_be_absent(world):
+    broken = copy.deepcopy(world.get(CRD, NAME))
+    del spec_fields(broken)["ports"]["items"]["required"]
+    assert blamed(world.database.update, CRD, NAME, broken).endswith("items.properties[port].default")
+
+
 def test_kinds_objects_and_their_deletion_survive_a_kill(serve):
     daemon = serve()
     daemon.must("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", DEFINITION)

@@ -39,7 +39,7 @@ def test_it_runs_is_upgraded_and_goes(growing, how):
     kubectl("rollout", "status", "statefulset/db")
     assert kubectl("get", "pods", "db-0", "db-1", "-ojsonpath={..spec..image}") == "postgres:18 postgres:18"
 
-    kubectl("delete", "--ignore-not-found", "-f", SHOP)
+    assert cluster.kubectl("delete", "--ignore-not-found", "-f", SHOP).returncode == 0
     assert cluster.call("GET", "/api/v1/namespaces/shop")[0] == 404
     assert cluster.items(PODS) == []
 

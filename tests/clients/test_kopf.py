@@ -37,7 +37,7 @@ def test_a_widget_gets_pods_is_scaled_and_is_cleaned_up(cluster):
 
     assert cluster.kubectl("scale", "wd/first", "--replicas=3").returncode == 0
     wait_for(lambda: running() == 3, "two more")
-    assert "Handler 'created' succeeded" in cluster.kubectl("describe", "widget", "first").stdout
+    wait_for(lambda: "It needs pods" in cluster.kubectl("describe", "widget", "first").stdout, "its event")
 
     assert cluster.kubectl("delete", "widget", "first").returncode == 0
     cluster.must("GET", "/api/v1/namespaces/default/configmaps/first-was-here")

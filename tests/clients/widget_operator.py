@@ -5,7 +5,8 @@ from kubernetes import client
 
 
 @kopf.on.create("example.com", "v1", "widgets")
-def created(name, namespace, spec, **_):
+def created(body, name, namespace, spec, **_):
+    kopf.info(body, reason="Noticed", message="It needs pods")
     labels = {"widget": name}
     template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "pause:1"}]}}
     wanted = {"replicas": spec["replicas"], "selector": {"matchLabels": labels}, "template": template}

@@ -111,6 +111,8 @@ def requirements(resources: Json) -> Faults:
 def _env_var(variable: Json) -> Faults:
     if (source := variable.get("valueFrom")) is None:
         return
+    if (path := source.get("fieldRef", EMPTY).get("fieldPath")) in ("metadata.labels", "metadata.annotations"):
+        yield invalid("valueFrom.fieldRef.fieldPath", path, f"must name one key, as in {path}['key']")
     given = sum(name in source for name in _ENV_SOURCES)
     if not given:
         why = "must specify one of: `fieldRef`, `resourceFieldRef`, `configMapKeyRef` or `secretKeyRef`"
@@ -135,6 +137,16 @@ def _succeeds_once(probe: Json) -> Faults:
         yield invalid("successThreshold", probe["successThreshold"], "must be 1")
 
 
+def _never_kills(probe: Json) -> Faults:
+    if (grace_s := probe.get("terminationGracePeriodSeconds")) is not None:
+        yield invalid("terminationGracePeriodSeconds", grace_s, "must not be set for readinessProbes")
+
+
+def _profile(profile: Json) -> Faults:
+    if profile["type"] == "Localhost" and "localhostProfile" not in profile:
+        yield required("localhostProfile", "must be set when the type is Localhost")
+
+
 def _distinct_mounts(mounts: list[Json]) -> Faults:
     seen = set()
     for index, mount in enumerate(mounts):
@@ -144,6 +156,9 @@ def _distinct_mounts(mounts: list[Json]) -> Faults:
         yield from under("mountPropagation", _PROPAGATION(mount.get("mountPropagation", "None")))
         if "subPath" in mount:
             yield from under("subPath", relative_path(mount["subPath"]))
+            if "subPathExpr" in mount:
+                why = "subPathExpr and subPath are mutually exclusive"
+                yield invalid(f"[{index}].subPathExpr", mount["subPathExpr"], why)
 
 
 def relative_path(path: str) -> Faults:
@@ -162,6 +177,7 @@ _TIMINGS: Mapping[str, Check] = dict.fromkeys(
     ("initialDelaySeconds", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold"),
     NOT_NEGATIVE,
 )
+_PROFILE = checks("type", _profile, type=one_of("Localhost", "RuntimeDefault", "Unconfined"))
 CHECKS = {
     "Container": checks(
         "name image",
@@ -171,6 +187,7 @@ CHECKS = {
         envFrom=_env_sources,
         volumeMounts=_distinct_mounts,
         livenessProbe=_succeeds_once,
+        readinessProbe=_never_kills,
         startupProbe=_succeeds_once,
         imagePullPolicy=one_of("Always", "IfNotPresent", "Never"),
         terminationMessagePolicy=one_of("File", "FallbackToLogsOnError"),
@@ -192,6 +209,7 @@ CHECKS = {
     "HTTPGetAction": checks(port=port_or_name, scheme=one_of("HTTP", "HTTPS")),
     "TCPSocketAction": checks(port=port_or_name),
     "GRPCAction": checks(port=PORT),
-    "SeccompProfile": checks("type", type=one_of("Localhost", "RuntimeDefault", "Unconfined")),
+    "SeccompProfile": _PROFILE,
+    "AppArmorProfile": _PROFILE,
     "SecurityContext": checks("", _escalation, runAsUser=USER_ID, runAsGroup=USER_ID),
 }

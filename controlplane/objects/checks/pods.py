@@ -41,8 +41,13 @@ def _containers(spec: Json) -> Faults:
     containers = list(indexed(spec, "containers", "initContainers"))
     if len(containers) > 1:
         yield from repeats((f"{path}.name", container.get("name")) for path, container in containers)
+    claims = {claim.get("name") for claim in spec.get("resourceClaims", ())}
     host_ports, grace_s = [], spec["terminationGracePeriodSeconds"]
     for path, container in containers:
+        if "claims" in (resources := container.get("resources", EMPTY)):
+            for claim_path, claim in indexed(resources, "claims"):
+                if claim["name"] not in claims:
+                    yield not_found(f"{path}.resources.{claim_path}", claim["name"])
         for hook, handler in container.get("lifecycle", EMPTY).items():
             seconds = dig(handler, "sleep", "seconds", default=0) if hook != "stopSignal" else 0
             if not 0 <= seconds <= max(0, grace_s):
@@ -82,13 +87,16 @@ def _init_container(container: Json) -> Faults:
                 yield forbidden(field, "may not be set for init containers without restartPolicy=Always")
 
 
-def _network(spec: Json) -> Faults:
+def _namespaces(spec: Json) -> Faults:
     if spec.get("hostNetwork"):
         for container_path, container in indexed(spec, "containers"):
             for path, port in indexed(container, "ports"):
                 if port.get("hostPort", port["containerPort"]) != port["containerPort"]:
                     why = "must match `containerPort` when `hostNetwork` is true"
                     yield invalid(f"{container_path}.{path}.hostPort", port["hostPort"], why)
+    if spec.get("hostPID") and spec.get("shareProcessNamespace"):
+        why = "ShareProcessNamespace and HostPID cannot both be enabled"
+        yield invalid("securityContext.shareProcessNamespace", True, why)
     if spec["dnsPolicy"] == "None":
         if "dnsConfig" not in spec:
             yield required("dnsConfig", "must provide `dnsConfig` when `dnsPolicy` is None")
@@ -129,7 +137,7 @@ _ADDRESSES = each(lambda address: IP(address["ip"]))
 _POD_SPEC = checks(
     "containers",
     _containers,
-    _network,
+    _namespaces,
     _pod_resources,
     volumes=unique("name"),
     restartPolicy=one_of("Always", "OnFailure", "Never"),

@@ -104,6 +104,9 @@ CHECKS = {
     ),
     "SecretVolumeSource": checks("secretName", defaultMode=FILE_MODE),
     "ConfigMapVolumeSource": checks("name", defaultMode=FILE_MODE),
+    "ServiceAccountTokenProjection": checks(
+        "path", expirationSeconds=between(600, 2**32, "must be from 10 minutes to 2^32 seconds")
+    ),
     "KeyToPath": checks("key path", path=relative_path, mode=FILE_MODE),
     "PersistentVolumeClaimVolumeSource": checks("claimName"),
     "EphemeralVolumeSource": checks("volumeClaimTemplate"),

@@ -109,8 +109,14 @@ def _list_type(of: Schema) -> Faults:
             yield invalid(list_type, of.get(list_type, ""), f"must be map if {list_keys} is non-empty")
     elif list_keys not in of:
         yield required(list_keys, f"must not be empty if {list_type} is map")
-    elif isinstance(items := of.get("items"), dict) and set(of[list_keys]) - set(items.get("properties", ())):
-        yield invalid(list_keys, of[list_keys], "entries must all be names of item properties")
+    elif isinstance(items := of.get("items"), dict):
+        properties, needed = items.get("properties", EMPTY), set(items.get("required", ()))
+        if set(of[list_keys]) - properties.keys():
+            yield invalid(list_keys, of[list_keys], "entries must all be names of item properties")
+        for key in of[list_keys]:
+            if key in properties and key not in needed and "default" not in properties[key]:
+                why = f"this property is in {list_keys}, so it must have a default or be a required property"
+                yield required(f"{keyed('items.properties', key)}.default", why)
 
 
 def _defaults(of: Schema) -> Faults:

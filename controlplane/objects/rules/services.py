@@ -9,6 +9,7 @@ from controlplane.objects.rules import addresses
 from controlplane.objects.rules.changes import changed
 
 _INSIDE = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy")  # An ExternalName has none.
+_BALANCED = ("allocateLoadBalancerNodePorts", "loadBalancerClass")
 _BALANCERS = ("status", "loadBalancer", "ingress")
 
 
@@ -39,6 +40,9 @@ class ServiceRules(Rules):
         for path, port in indexed(spec, "ports"):
             if "nodePort" in port and spec["type"] == "ClusterIP":
                 yield forbidden(f"spec.{path}.nodePort", "may not be used when `type` is 'ClusterIP'")
+        for field in (*_BALANCED, "loadBalancerSourceRanges"):
+            if field in spec and spec["type"] != "LoadBalancer":
+                yield forbidden(f"spec.{field}", "may only be used when `type` is 'LoadBalancer'")
         for field in _INSIDE:
             if field in spec and spec["type"] == "ExternalName":
                 yield forbidden(f"spec.{field}", "may not be set for ExternalName services")
@@ -61,7 +65,7 @@ def _without_leftovers(obj: Json, old: Json, write: Write) -> Json:
     spec = obj["spec"]
     needed = {
         "externalTrafficPolicy": _is_external(spec),
-        "allocateLoadBalancerNodePorts": spec["type"] == "LoadBalancer",
+        **dict.fromkeys(_BALANCED, spec["type"] == "LoadBalancer"),
         "healthCheckNodePort": addresses.has_health_port(spec),
         **dict.fromkeys((*_INSIDE, "internalTrafficPolicy"), spec["type"] != "ExternalName"),
     }
