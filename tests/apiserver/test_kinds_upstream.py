@@ -36,7 +36,11 @@ def printed(server, *args):
 
 def test_discovery_has_the_same_kinds(both):
     ours, real = (
-        [sorted(re.split("[ ,]+", line.strip())) for line in printed(server, "api-resources", "-owide").splitlines()] for server in both
+        [
+            sorted(re.split("[ ,]+", line.strip()))
+            for line in printed(server, "api-resources", "-owide").splitlines()
+        ]
+        for server in both
     )
     assert sorted(ours) == sorted(line for line in real if NOT_SERVED.isdisjoint(line))
 

@@ -51,7 +51,14 @@ def test_its_models_can_read_a_list_of_every_kind(api):
                         found |= {item.kind for item in getattr(group, method)().items}
                     except client.ApiException as refusal:  # The client is newer than 1.34.
                         assert refusal.status == 404
-    assert found >= {"Node", "Pod", "Event", "StatefulSet", "CustomResourceDefinition", "PersistentVolumeClaim"}
+    assert found >= {
+        "Node",
+        "Pod",
+        "Event",
+        "StatefulSet",
+        "CustomResourceDefinition",
+        "PersistentVolumeClaim",
+    }
 
 
 def test_the_dynamic_client_finds_and_applies_a_custom_kind(api, tmp_path):

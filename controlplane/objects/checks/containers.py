@@ -111,7 +111,10 @@ def requirements(resources: Json) -> Faults:
 def _env_var(variable: Json) -> Faults:
     if (source := variable.get("valueFrom")) is None:
         return
-    if (path := source.get("fieldRef", EMPTY).get("fieldPath")) in ("metadata.labels", "metadata.annotations"):
+    if (path := source.get("fieldRef", EMPTY).get("fieldPath")) in (
+        "metadata.labels",
+        "metadata.annotations",
+    ):
         yield invalid("valueFrom.fieldRef.fieldPath", path, f"must name one key, as in {path}['key']")
     given = sum(name in source for name in _ENV_SOURCES)
     if not given:
