@@ -10,8 +10,9 @@ import msgspec
 
 from controlplane.manifests.reading import objects_in
 from controlplane.objects import kinds, schema
+from controlplane.objects.checks.workloads import MISMATCH
 from controlplane.objects.conform import Findings, conform
-from controlplane.objects.errors import ApiError, InputError, quote
+from controlplane.objects.errors import ApiError, Cause, InputError, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, key_of, replace, replace_in
 from controlplane.plan.files import ITEMS_PER_REPORT, Item
@@ -170,7 +171,7 @@ class _Reader:
         if kind in STORED:
             self.dump.unknown_fields |= dict.fromkeys(f"{kind.name} {path}" for path in findings.unknown)
             for cause in findings.causes:
-                if cause.reason == "FieldValueRequired" and _is_vital(cause.field):
+                if _is_fatal(cause):
                     raise InputError(f"{place}: {cause.field}: {cause.message}")
                 self.dump.faults.append(f"{kind.name} {key_of(obj)}: {cause.field}: {cause.message}")
         return obj
@@ -221,9 +222,11 @@ def _fields(struct: Any) -> Json:
     return {name: value for name, value in pairs if value is not None}
 
 
-def _is_vital(field: str) -> bool:
-    """Whether nothing can be made of an object that lacks this."""
-    return field.endswith(("spec", "spec.containers", "spec.selector", "spec.template"))
+def _is_fatal(cause: Cause) -> bool:
+    """Whether nothing can be made of the object. One that disowns its own pods would make them for ever."""
+    if cause.reason == "FieldValueRequired":
+        return cause.field.endswith(("spec", "spec.containers", "spec.selector", "spec.template"))
+    return cause.field == "spec.template.metadata.labels" and MISMATCH in cause.message
 
 
 def _version(obj: Json) -> int:

@@ -184,7 +184,8 @@ class Simulation:
                 len(self.database.tables[each.resource].objects) for each in (kinds.POD, kinds.NODE)
             )
             self._report(f"simulated {self._writes:,} changes, to {len(self.keys):,} pods")
-            if self._writes > WRITES_MAX + WRITES_PER_OBJECT_MAX * (objects + self._dumped_pods):
+            circles = self._writes > WRITES_MAX + WRITES_PER_OBJECT_MAX * (objects + self._dumped_pods)
+            if circles or len(self.keys) > 2 * (changes.NEW_PODS_MAX + self._dumped_pods):
                 self.settled = False
                 self._scope.cancel()
 

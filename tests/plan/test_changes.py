@@ -181,6 +181,12 @@ def test_a_run_that_reaches_its_limit_says_so(monkeypatch):
     assert "still changing" in result.unknown[0].detail
 
 
+def test_a_dump_that_asks_for_pods_without_end_is_not_followed_for_ever(monkeypatch):
+    monkeypatch.setattr(simulation.changes, "NEW_PODS_MAX", 100)
+    result = d.planned([d.node("a"), d.manifest("ReplicaSet", "web", replicas=10**9)])
+    assert "still changing" in result.unknown[0].detail
+
+
 CLAIMED = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
 BY_TEAM = {"topologyKey": d.ZONE, "labelSelector": {}, "namespaceSelector": {"matchLabels": {"team": "x"}}}
 
