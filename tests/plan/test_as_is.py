@@ -107,6 +107,12 @@ def test_pods_that_the_dump_lacks_are_not_made_but_noted():
     assert "Deployment default/web" in answer["notes"][0]
 
 
+def test_what_no_server_would_have_stored_is_noted():
+    objects = [d.node("a"), *d.deployment("web", ["a"])]
+    objects[2]["status"]["replicas"] = -1
+    assert "would not have stored: ReplicaSet default/web-7d9c6b5f48: status." in plan(objects)["notes"][0]
+
+
 def test_a_dump_that_was_typed_needs_no_uids_and_no_statuses():
     objects = [
         d.node("a"),

@@ -128,7 +128,7 @@ def _status(parts: str, others: str = "") -> Checks:
     def check(status: Json) -> Faults:
         for part in parts.split():
             if status.get(part, 0) > status.get("replicas", 0):
-                yield invalid(part, status[part], "cannot be greater than status.replicas")
+                yield invalid(part, status.get(part, 0), "cannot be greater than status.replicas")
 
     return checks("", check, **counts(f"replicas observedGeneration {parts} {others}"))
 
