@@ -1,16 +1,25 @@
 """Discovery, defaults, columns and refusals of all kinds, compared with those of the real kube-apiserver."""
 
+import copy
 import json
 import re
 from pathlib import Path
 
 import pytest
+import yaml
 
+from controlplane.objects import kinds
 from tests.support.daemon import Daemon, wait_for
 from tests.support.exchanges import MANIFESTS, answers, steady
 
 EXCHANGES = sorted(Path(__file__).parent.glob("testdata/*.txt"))
 NOT_SERVED = {"componentstatuses"}
+UNCHECKED = (
+    ("HorizontalPodAutoscaler", "apiVersion"),
+    ("PriorityLevelConfiguration", "limited"),
+    ("PriorityLevelConfiguration", "queuing"),
+    ("ValidatingAdmissionPolicy", "resourceRules"),
+)
 # Each server draws these for itself: uids, times, cluster IPs and node ports.
 DRAWN = r"[0-9a-f-]{36}|\d{4}-[\d-]+T[\d:]+Z|10\.(9[6-9]|1\d\d)\.\d+\.\d+|\b3[0-2]\d{3}\b"
 
@@ -67,3 +76,35 @@ def test_manifests_are_stored_and_listed_alike(both, name):
 
     for ours, real in zip(*map(outcome, both), strict=True):
         assert ours == real
+
+
+def places(value, path=()):
+    parts = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for step, part in parts:
+        yield *path, step
+        yield from places(part, (*path, step))
+
+
+def blanked(obj, path):
+    holder = changed = copy.deepcopy(obj)
+    for step in path[:-1]:
+        holder = holder[step]
+    holder[path[-1]] = None
+    return changed
+
+
+def test_a_manifest_with_any_one_field_left_out_is_accepted_or_refused_alike(both):
+    rows = {(kind.api_version, kind.name): kind for kind in (*kinds.BUILT_IN, *kinds.VIEWS)}
+    text = "---\n".join((MANIFESTS / name).read_text() for name in ("shop.yaml", "platform.yaml"))
+    differences = set()
+    for obj in yaml.safe_load_all(text):
+        kind = rows[obj.pop("apiVersion"), obj.pop("kind")]
+        scope = "/namespaces/default" if kind.namespaced else ""
+        target = f"/{'apis' if kind.group else 'api'}/{kind.api_version}{scope}/{kind.plural}?dryRun=All"
+        del obj["metadata"]
+        head = {"metadata": {"name": "192.0.2.10" if kind.name == "IPAddress" else "blanked"}}
+        for path in places(obj):
+            ours, real = (server.call("POST", target, head | blanked(obj, path))[0] for server in both)
+            if ours != real:
+                differences.add((kind.name, path[-1], ours))
+    assert differences == {(kind, field, 201) for kind, field in UNCHECKED}

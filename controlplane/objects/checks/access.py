@@ -1,4 +1,4 @@
-"""Checks of roles, their bindings, signing requests, webhooks and admission policies."""
+"""Checks of roles, their bindings, signing requests, flow control, webhooks and admission policies."""
 
 from controlplane.objects.checks.faults import (
     DNS_SUBDOMAIN,
@@ -10,6 +10,7 @@ from controlplane.objects.checks.faults import (
     indexed,
     invalid,
     must,
+    one_field,
     one_of,
     required,
     under,
@@ -56,11 +57,6 @@ def _accounts_have_namespaces(binding: Json) -> Faults:
             yield required(f"{path}.namespace")
 
 
-def _client(config: Json) -> Faults:
-    if ("url" in config) == ("service" in config):
-        yield required("", "exactly one of url or service is required")
-
-
 def _policy(spec: Json) -> Faults:
     if "validations" not in spec and "auditAnnotations" not in spec:
         yield required("validations", "validations or auditAnnotations must contain at least one item")
@@ -71,6 +67,9 @@ _WEBHOOK = checks(
     name=must(
         lambda name: name.count(".") > 1, "should be a domain with at least three segments separated by dots"
     ),
+    admissionReviewVersions=must(
+        lambda versions: {"v1", "v1beta1"}.intersection(versions), "must include at least one of v1, v1beta1"
+    ),
     sideEffects=one_of("None", "NoneOnDryRun"),
     failurePolicy=_FAILURE_POLICY,
     matchPolicy=_MATCH_POLICY,
@@ -79,6 +78,7 @@ _WEBHOOK = checks(
 _OPERATIONS = checks(
     "operations apiGroups apiVersions resources",
     operations=each(one_of("*", "CONNECT", "CREATE", "DELETE", "UPDATE")),
+    **dict.fromkeys(("apiVersions", "resources"), each(lambda name: () if name else [required("")])),
     scope=one_of("*", "Cluster", "Namespaced"),
 )
 _ADMISSION = {
@@ -88,7 +88,7 @@ _ADMISSION = {
     "ValidatingWebhook": _WEBHOOK,
     "WebhookClientConfig": checks(
         "",
-        _client,
+        one_field("url", "service"),
         url=must(lambda url: url.startswith("https://"), "'https' is the only allowed URL scheme"),
     ),
     "ServiceReference": checks("name namespace"),
@@ -110,6 +110,9 @@ CHECKS = {
     "rbac.v1.Subject": checks("name", _subject, kind=one_of("ServiceAccount", "User", "Group")),
     "rbac.v1.RoleBinding": checks("", _refers_to("Role", "ClusterRole")),
     "rbac.v1.ClusterRoleBinding": checks("", _refers_to("ClusterRole"), _accounts_have_namespaces),
+    "flowcontrol.v1.PriorityLevelConfigurationReference": checks("name"),
+    "flowcontrol.v1.PriorityLevelConfigurationSpec": checks(type=one_of("Exempt", "Limited")),
+    "flowcontrol.v1.LimitResponse": checks(type=one_of("Queue", "Reject")),
     "certificates.v1.CertificateSigningRequestSpec": checks("request signerName usages"),
     **{f"admissionregistration.v1.{name}": row for name, row in _ADMISSION.items()},
 }

@@ -131,6 +131,6 @@ CHECKS = _typed(
         "specReplicasPath statusReplicasPath",
         specReplicasPath=_path_under(".spec"),
         statusReplicasPath=_path_under(".status"),
-        labelSelectorPath=_path_under(".spec", ".status"),
+        labelSelectorPath=lambda path: _path_under(".spec", ".status")(path) if path else (),
     ),
 )

@@ -3,35 +3,39 @@
 from controlplane.objects.checks.faults import (
     DNS_LABEL,
     DNS_SUBDOMAIN,
-    Faults,
     checks,
+    one_field,
     one_of,
-    required,
     unique,
 )
 from controlplane.objects.checks.placement import POSITIVE
-from controlplane.objects.meta import Json
-
-
-def _request(request: Json) -> Faults:
-    if ("exactly" in request) == ("firstAvailable" in request):
-        yield required("", "exactly one of `exactly` or `firstAvailable` is required")
-
 
 _DEVICES = checks(
     "deviceClassName",
     deviceClassName=DNS_SUBDOMAIN,
     allocationMode=one_of("All", "ExactCount"),
     count=POSITIVE,
+    name=DNS_LABEL,
 )
 CHECKS = {
     "resource.v1.DeviceClaim": checks(requests=unique("name")),
-    "resource.v1.DeviceRequest": checks("", _request, name=DNS_LABEL),
+    "resource.v1.DeviceRequest": checks("", one_field("exactly", "firstAvailable"), name=DNS_LABEL),
     "resource.v1.ExactDeviceRequest": _DEVICES,
     "resource.v1.DeviceSubRequest": _DEVICES,
-    "resource.v1.ResourceSliceSpec": checks("driver", devices=unique("name")),
+    "resource.v1.ResourceSliceSpec": checks(
+        "driver",
+        one_field("nodeName", "nodeSelector", "allNodes", "perDeviceNodeSelection"),
+        devices=unique("name"),
+    ),
+    "resource.v1.Device": checks(name=DNS_LABEL),
+    "resource.v1.DeviceAttribute": checks("", one_field("bool", "int", "string", "version")),
+    "resource.v1.DeviceSelector": checks("cel"),
+    "resource.v1.CELDeviceSelector": checks("expression"),
     "resource.v1.ResourcePool": checks("name", resourceSliceCount=POSITIVE),
     "storage.v1.CSIStorageCapacity": checks(storageClassName=DNS_SUBDOMAIN),
     "storage.v1.VolumeAttachmentSpec": checks("attacher nodeName"),
+    "storage.v1.VolumeAttachmentSource": checks(
+        "", one_field("inlineVolumeSpec", "persistentVolumeName"), persistentVolumeName=DNS_SUBDOMAIN
+    ),
     "storage.v1.VolumeAttributesClass": checks("driverName parameters"),
 }

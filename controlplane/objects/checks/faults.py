@@ -122,6 +122,12 @@ def exactly_one(options: Sequence[str], what: str) -> Check:
     return check
 
 
+def one_field(*options: str) -> Check:
+    """Exactly one of these fields is set."""
+    fault = required("", f"exactly one of {' or '.join(f'`{name}`' for name in options)} is required")
+    return lambda owner: () if sum(name in owner for name in options) == 1 else (fault,)
+
+
 def _is_ip(text: str) -> bool:
     try:
         socket.inet_pton(socket.AF_INET6 if ":" in text else socket.AF_INET, text)

@@ -102,6 +102,8 @@ CHECKS = {
     "discovery.v1.Endpoint": checks("addresses", hostname=DNS_LABEL),
     "discovery.v1.EndpointPort": checks(protocol=PROTOCOL),
     "networking.v1.IngressSpec": checks("", _ingress, ingressClassName=DNS_SUBDOMAIN),
+    "networking.v1.IngressClassParametersReference": checks("kind name"),
+    "networking.v1.IngressTLS": checks(hosts=each(lambda host: DNS_SUBDOMAIN(host.removeprefix("*.")))),
     "networking.v1.IngressRule": checks(host=_host),
     "networking.v1.HTTPIngressRuleValue": checks("paths"),
     "networking.v1.HTTPIngressPath": checks(
@@ -120,6 +122,7 @@ CHECKS = {
         "", _port_range, protocol=PROTOCOL, port=port_or_name, endPort=PORT
     ),
     "networking.v1.IPBlock": checks("cidr", _block, cidr=CIDR),
+    "networking.v1.ParentReference": checks("resource name"),
     "networking.v1.IPAddressSpec": checks("parentRef"),
     "networking.v1.ServiceCIDRSpec": checks("cidrs", cidrs=each(CIDR)),
 }

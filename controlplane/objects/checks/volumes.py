@@ -17,6 +17,7 @@ from controlplane.objects.checks.faults import (
     forbidden,
     invalid,
     must,
+    one_field,
     one_of,
     required,
     unique,
@@ -107,6 +108,7 @@ CHECKS = {
     "ServiceAccountTokenProjection": checks(
         "path", expirationSeconds=between(600, 2**32, "must be from 10 minutes to 2^32 seconds")
     ),
+    "DownwardAPIVolumeFile": checks("path", one_field("fieldRef", "resourceFieldRef"), path=relative_path),
     "KeyToPath": checks("key path", path=relative_path, mode=FILE_MODE),
     "PersistentVolumeClaimVolumeSource": checks("claimName"),
     "EphemeralVolumeSource": checks("volumeClaimTemplate"),

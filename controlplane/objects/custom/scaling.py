@@ -18,7 +18,7 @@ def _paths(kind: Kind) -> Any:
 def counts(kind: Kind, obj: Json) -> tuple[int, int, str]:
     """The replicas wanted, the replicas that there are, and their selector."""
     paths = _paths(kind)
-    selector = first(obj, paths["labelSelectorPath"]) if "labelSelectorPath" in paths else None
+    selector = first(obj, paths["labelSelectorPath"]) if paths.get("labelSelectorPath") else None
     return (
         first(obj, paths["specReplicasPath"]) or 0,
         first(obj, paths["statusReplicasPath"]) or 0,
