@@ -107,21 +107,26 @@ def _last_applied(live: Json) -> Any:
         return {}
 
 
-def _merge(before: Any, wanted: Any, live: Any, type_name: str, merge_key: str = "") -> Any:
+def _merge(
+    before: Any, wanted: Any, live: Any, type_name: str, merge_key: str = "", strategy: str = ""
+) -> Any:
     """`live`, with the changes that lead from `before` to `wanted`. Only `live` is known to be sound."""
     if wanted == before and live is not None:
         return live
     if isinstance(wanted, dict) and isinstance(live, dict):
         before, fields = before if isinstance(before, dict) else {}, schema.json_fields(type_name)
-        merged = {name: value for name, value in live.items() if name not in before}
+        # Where fields exclude each other, as a volume's sources do, only the manifest's own stay.
+        merged = {} if "retainKeys" in strategy else {k: v for k, v in live.items() if k not in before}
         for name, part in wanted.items():
-            rule = (fields[name].type, fields[name].merge_key) if name in fields else ("", "")
+            field = fields.get(name)
+            rule = (field.type, field.merge_key, field.strategy) if field else ("", "", "")
             merged[name] = _merge(before.get(name), part, live.get(name), *rule)
         return merged
     if merge_key and (items := _by_key(wanted, merge_key)):
         earlier, present = _by_key(before, merge_key), _by_key(live, merge_key)
         theirs = [item for key, item in present.items() if key not in earlier and key not in items]
-        return [_merge(earlier.get(k), item, present.get(k), type_name) for k, item in items.items()] + theirs
+        ours = [_merge(earlier.get(k), e, present.get(k), type_name, "", strategy) for k, e in items.items()]
+        return ours + theirs
     return wanted
 
 

@@ -275,7 +275,9 @@ def is_starting(pod: Json) -> bool:
 
 
 def untimed_pod(pod: Json) -> Json:
-    """In a plan, a pod runs until something removes it: it has no script and no deadline."""
+    """In a plan, a pod is ready at once and runs until it is removed: it has no script, gate or deadline."""
+    if isinstance(pod.get("spec"), dict) and "readinessGates" in pod["spec"]:
+        pod = replace_in(pod, "spec", readinessGates=None)
     annotations = annotations_of(pod)
     if scripts := [key for key in annotations if key.startswith(SCRIPTS)]:
         pod = replace_in(pod, "metadata", annotations=replace(annotations, **dict.fromkeys(scripts)))

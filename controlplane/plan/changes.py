@@ -20,7 +20,7 @@ from controlplane.objects.meta import Json, dig, key_of, make_key, replace, repl
 from controlplane.objects.selector_syntax import parse_label_selector
 from controlplane.objects.selectors import Selector
 from controlplane.objects.times import timestamp
-from controlplane.plan.as_is import Snapshot, untimed_job
+from controlplane.plan.as_is import Snapshot, untimed_job, untimed_pod
 from controlplane.plan.dump import POD_AUTOSCALER, STORED, is_misspelt, kind_of, without_token
 from controlplane.store.database import Database
 
@@ -50,9 +50,11 @@ def apply_all(database: Database, snapshot: Snapshot, manifests: Sequence[Manife
     scalers = dict(snapshot.objects[POD_AUTOSCALER])
     for manifest in manifests:
         obj, kind = manifest.obj, kind_of(manifest.obj)
+        if kind is kinds.SERVICE and obj["metadata"].get("name"):
+            _load_service(database, _checked(manifest))
+            continue
         if kind in STORED or is_misspelt(obj):
-            prepare = {kinds.POD: without_token, kinds.JOB: untimed_job}.get(kind, dict) if kind else dict
-            stored.append(attrs.evolve(manifest, obj=prepare(obj)))
+            stored.append(attrs.evolve(manifest, obj=_prepared(kind, obj)))
             continue
         checked = _checked(manifest)
         if kind and checked["metadata"].get("name"):
@@ -82,6 +84,20 @@ def apply_all(database: Database, snapshot: Snapshot, manifests: Sequence[Manife
             applied.notes += _keep_replicas(database, snapshot, name[0], name[1], scaler)
     _require_few_pods(database, snapshot, stored)
     return applied
+
+
+def _prepared(kind: Kind | None, obj: Json) -> Json:
+    """Changed as its namesake in the dump was, or the two would seem to differ."""
+    if kind is kinds.POD and isinstance(obj["metadata"].get("annotations", {}), dict):
+        return untimed_pod(without_token(obj))
+    return untimed_job(obj) if kind is kinds.JOB else obj
+
+
+def _load_service(database: Database, service: Json) -> None:
+    """Only its selector counts, for spreading. Its addresses and ports are from ranges unknown to us."""
+    key = _key(service)
+    service = replace_in(service, "metadata", namespace=key.partition("/")[0], uid=key, resourceVersion="1")
+    database.load(kinds.SERVICE.resource, service)
 
 
 def _key(obj: Json) -> str:

@@ -34,6 +34,25 @@ def test_a_slow_rollout_is_waited_for(kind, make):
     assert counts(plan([d.node("a"), *make("x", ["a"] * 3)], new)) == {"placed": 3, "removed": 3}
 
 
+def test_a_rollout_does_not_wait_for_a_load_balancer():
+    gates = [{"conditionType": "target-health.elbv2.k8s.aws/web"}]
+    new = d.manifest("Deployment", "web", d.pod_spec(readinessGates=gates), replicas=3)
+    assert counts(plan([d.node("a"), *d.deployment("web", ["a"] * 3)], new)) == {"placed": 3, "removed": 3}
+
+
+def test_a_change_to_recreate_needs_no_room_for_a_surge():
+    new = d.manifest("Deployment", "web", V2, strategy={"type": "Recreate"})
+    assert counts(plan([d.node("a", "1"), *d.deployment("web", ["a"])], new)) == {"placed": 1, "removed": 1}
+
+
+def test_a_service_spreads_its_pods_whatever_its_address():
+    spec = {"clusterIP": "172.20.0.9", "ports": [{"port": 80}], "selector": {"app": "x"}}
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "x"}, "spec": spec}
+    objects = [d.node("a", "64"), d.node("b", "2", "b"), d.pod("old", "a", labels={"app": "x"})]
+    new = written_pod("new", "1", labels={"app": "x"})
+    assert [plan(objects, new, *more)["placed"][0]["node"] for more in ([], [service])] == ["a", "b"]
+
+
 def test_a_daemon_set_rolls():
     objects = [d.node("a"), d.node("b"), *d.daemon_set("agent", ["a", "b"])]
     assert counts(plan(objects, d.manifest("DaemonSet", "agent", V2))) == {"placed": 2, "removed": 2}
