@@ -105,6 +105,14 @@ async def test_a_watch_sees_the_objects_go_and_ends_with_the_definition(world):
         assert [(await client.ask("GET", path))[0] for path in (WIDGETS, "/apis/example.com")] == [404, 404]
 
 
+async def test_a_watch_shows_objects_in_the_version_that_it_asks_for(world):
+    async with connected(world) as client:
+        await client.watch(f"{WIDGETS.replace('v1', 'v1beta1')}?watch=true")
+        world.create(widget("a"))
+        (obj,) = (event["object"] for event in await client.batch())
+    assert (obj["apiVersion"], obj["spec"]) == ("example.com/v1beta1", {"colour": "red"})
+
+
 async def test_a_new_schema_defaults_old_objects_and_forgives_what_they_had(world):
     kind, stricter = world.database.kinds[NAME], copy.deepcopy(world.get(CRD, NAME))
     world.create(widget("a"))

@@ -1,5 +1,7 @@
 """Checks of dynamic resource allocation, and of the storage kinds that are only stored."""
 
+import attrs
+
 from controlplane.objects.checks.faults import (
     DNS_LABEL,
     DNS_SUBDOMAIN,
@@ -15,13 +17,12 @@ _DEVICES = checks(
     deviceClassName=DNS_SUBDOMAIN,
     allocationMode=one_of("All", "ExactCount"),
     count=POSITIVE,
-    name=DNS_LABEL,
 )
 CHECKS = {
     "resource.v1.DeviceClaim": checks(requests=unique("name")),
     "resource.v1.DeviceRequest": checks("", one_field("exactly", "firstAvailable"), name=DNS_LABEL),
     "resource.v1.ExactDeviceRequest": _DEVICES,
-    "resource.v1.DeviceSubRequest": _DEVICES,
+    "resource.v1.DeviceSubRequest": attrs.evolve(_DEVICES, fields={**_DEVICES.fields, "name": DNS_LABEL}),
     "resource.v1.ResourceSliceSpec": checks(
         "driver",
         one_field("nodeName", "nodeSelector", "allNodes", "perDeviceNodeSelection"),
