@@ -8,14 +8,44 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import trio
-from prometheus_client import CollectorRegistry, Counter, Gauge
-from prometheus_client.core import HistogramMetricFamily
+from prometheus_client import CollectorRegistry, Gauge
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
 ACTORS = ("scheduler", "binder", "kubelet", "autoscaler", "controllers")
 BUCKETS_S = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 LONG_BUCKETS_S = (*BUCKETS_S, 60, 120, 300, 600, 1800)  # for what may wait on a new node
 RESOURCES = ("pods", "nodes", "events", "other")
+
+
+class Counter:
+    """The library's takes a lock, and a pod is counted six times on its way to a node."""
+
+    def __init__(
+        self,
+        name: str = "",
+        meaning: str = "",
+        labels: Sequence[str] = (),
+        registry: CollectorRegistry | None = None,
+    ) -> None:
+        self.value = 0.0
+        self._name, self._meaning, self._labels = name, meaning, labels
+        self._series: dict[tuple[str, ...], Counter] = {} if labels else {(): self}
+        if registry:
+            registry.register(self)
+
+    def inc(self, amount: float = 1) -> None:
+        self.value += amount
+
+    def labels(self, *values: str) -> "Counter":
+        return self._series.setdefault(values, Counter())
+
+    def collect(self) -> list[CounterMetricFamily]:
+        family = CounterMetricFamily(self._name, self._meaning, labels=self._labels)
+        for values, series in self._series.items():
+            family.add_metric(values, series.value)
+        return [family]
+
 
 M = TypeVar("M", Counter, Gauge)
 

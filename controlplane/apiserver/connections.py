@@ -97,7 +97,7 @@ class Connection:
         self._early = b""  # what arrived while a reply was being produced
 
     async def run(self) -> None:
-        with self._scope:
+        with self._scope, contextlib.closing(self._parser):
             while request := await self._receive():
                 await self._send_reply(request, await self._answer(request))
                 if not request.keep_alive:

@@ -88,6 +88,10 @@ class RequestParser:
         elif self._fed_bytes > READ_BYTES_MAX or (self.owes_continue and self._request.refusal):
             self._give_up(self._request.refusal or _too_large())
 
+    def close(self) -> None:
+        """httptools refers back to us, and the daemon may never collect an old cycle."""
+        del self._parser
+
     def _give_up(self, refusal: ApiError) -> None:
         self.ready.append(Request(self._request.method, refusal=refusal))
 

@@ -85,10 +85,7 @@ class MetricsService:
         raise no_such_path()
 
     def collect(self) -> Iterator[Metric]:
-        """The library's own switch for `_created` series is global, so they are dropped here."""
-        for family in self._metrics.registry.collect():
-            family.samples = [sample for sample in family.samples if sample.name != f"{family.name}_created"]
-            yield family
+        yield from self._metrics.registry.collect()
         yield from ProcessCollector(registry=None).collect()
 
     def _probe(self, probe: str) -> Reply:

@@ -75,6 +75,8 @@ async def bind(call: Call) -> Reply:
         options.on_unknown(findings.unknown)
     if not (name := binding["metadata"].get("name")):
         raise BadRequest("Name parameter required.")
+    if findings.causes:
+        raise call.kind.invalid(name, findings.causes)
     await call.store.writable()
     call.store.database.bind(make_key(call.namespace, name), binding, options)
     return json_reply(success(code=201), 201)

@@ -4,14 +4,15 @@ import gc
 import logging
 import signal
 import sys
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import structlog
 import trio
 
-# Stored objects hold no cycles, so collections find little, and a full one walks every object.
-GC_THRESHOLDS = (50_000, 20, 1_000)
+GC_THRESHOLDS = (10_000, 1, 2)  # No collection walks more than about 100,000 new objects.
+GC_PAUSE_S = 0.02
 SIMULATION_GC_THRESHOLDS = (20_000, 5, 2)  # An actor that is wiped does leave cycles.
 
 
@@ -43,14 +44,33 @@ def set_up_simulation() -> None:
     gc.set_threshold(*SIMULATION_GC_THRESHOLDS)
 
 
+def keep_collections_short() -> None:
+    """A full collection walks every object, which at 150,000 pods would stop the daemon for seconds.
+
+    So once one takes long, what survived it is never walked again. Stored objects hold no cycles, and
+    are still freed by their reference counts.
+    """
+    began = 0.0
+
+    def watch(phase: str, details: dict[str, int]) -> None:
+        nonlocal began
+        if phase == "start":
+            began = time.thread_time()
+        elif details["generation"] == 2 and time.thread_time() - began > GC_PAUSE_S:
+            gc.freeze()
+
+    gc.freeze()
+    gc.set_threshold(*GC_THRESHOLDS)
+    gc.callbacks.append(watch)
+    gc.enable()
+
+
 def run_until_signalled(service: Callable[..., Awaitable[None]], announce: Callable[[Any], None]) -> None:
     """Run a service until SIGTERM or SIGINT. `announce` gets the value that it starts with."""
 
     async def start(nursery: trio.Nursery) -> None:
         started = await nursery.start(service)
-        gc.freeze()
-        gc.set_threshold(*GC_THRESHOLDS)
-        gc.enable()
+        keep_collections_short()
         announce(started)
 
     async def run() -> None:

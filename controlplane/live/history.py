@@ -7,9 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 import trio
-from prometheus_client import Counter
 
-from controlplane.metrics import Metrics
+from controlplane.metrics import Counter, Metrics
 from controlplane.objects.meta import Json
 
 STEP_S = 5
@@ -76,4 +75,4 @@ def quantile(share: float, bounds: Sequence[float], counts: Sequence[int]) -> fl
 
 
 def _total(counters: Mapping[str, Counter]) -> int:
-    return sum(int(family.samples[0].value) for each in counters.values() for family in each.collect())
+    return sum(int(each.value) for each in counters.values())

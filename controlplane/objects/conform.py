@@ -23,6 +23,7 @@ from controlplane.objects.schema import Field
 
 FINDINGS_MAX = 100  # of each sort, for one object
 MILLI_NANO = 10**6
+NOTHING: Json = {}  # It is only read, and a plain dict reads faster than EMPTY.
 DEFINITION_TYPE, SCHEMA_TYPE = "apiextensions.v1.CustomResourceDefinition", "apiextensions.v1.JSONSchemaProps"
 
 Path = tuple["Path", str | int] | None  # Linked, so that it costs little until a fault spells it out.
@@ -127,10 +128,10 @@ def _struct(root: str, type_name: str) -> Walker:
         if not isinstance(value, dict):
             raise _Unreadable(path, scalars.mismatch(value, "an object"))
         if not isinstance(old, dict):
-            old = EMPTY
+            old = NOTHING
         new = start.copy()
         for name, item in value.items():
-            if type(item) is str and name in strings:
+            if name in strings and type(item) is str:
                 if item:
                     new[name] = item
             elif name not in fields:
@@ -138,7 +139,7 @@ def _struct(root: str, type_name: str) -> Walker:
                     findings.unknown.append(_spell((path, str(name)[:QUOTE_CHARS_MAX])))
             elif item is not None:
                 before = old.get(name)
-                if item is before or (item == before and type(item) is type(before)):
+                if before is not None and (item is before or (item == before and type(item) is type(before))):
                     new[name] = before
                     continue
                 walker, keeps_zero = walkers.get(name) or compile_field(name)
@@ -162,9 +163,10 @@ def _check(checks: Checks, new: Json, old: Json, path: Path, findings: Findings)
     for name, absent in checks.required.items():
         if not new.get(name):
             findings.add(absent, path)
-    for name, check in checks.fields.items():
-        if name in new and (item := new[name]) != old.get(name) and (item or name not in checks.required):
-            findings.add(check(item), (path, name))
+    for name in filter(new.__contains__, checks.fields):
+        changed = (item := new[name]) != old.get(name) and (item or name not in checks.required)
+        if changed and (faults := checks.fields[name](item)):
+            findings.add(faults, (path, name))
     for check in checks.whole:
         if faults := check(new):
             findings.add(faults, path)

@@ -20,7 +20,8 @@ def split_key(key: str) -> tuple[str, str]:
 def key_of(obj: Json) -> str:
     """`namespace/name`, or the bare name of an object that has no namespace."""
     meta = obj["metadata"]
-    return make_key(meta.get("namespace", ""), meta["name"])
+    name: str = meta["name"]
+    return f"{namespace}/{name}" if (namespace := meta.get("namespace")) else name
 
 
 def version_of(obj: Json) -> int:

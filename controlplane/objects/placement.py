@@ -1,7 +1,7 @@
 """The parts of a pod's spec that say where it may run, as values that can be compared and hashed."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -37,8 +37,7 @@ class Taint:
         return cls(raw["key"], raw.get("value", ""), raw["effect"])
 
 
-@attrs.frozen(cache_hash=True)
-class Toleration:
+class Toleration(NamedTuple):  # Every decision hashes and compares these, and a tuple does that fastest.
     key: str
     value: str | None  # None for the operator Exists
     effect: str

@@ -7,6 +7,7 @@ from controlplane.objects.errors import quote
 
 INT64_MAX = 2**63 - 1
 NANO = 10**9
+REMEMBERED_MAX = 8192  # texts, by each function
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _DECIMAL_SUFFIXES = {exponent: suffix for suffix, exponent in _DECIMAL.items()}
 _BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
@@ -16,7 +17,7 @@ _QUANTITY = re.compile(
 )
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=REMEMBERED_MAX)
 def nano(text: str) -> int:
     """The value in billionths, rounded away from zero: exact enough to compare any two quantities."""
     if not (match := _QUANTITY.fullmatch(text)):
@@ -33,17 +34,19 @@ def nano(text: str) -> int:
     return -value if sign == "-" else value
 
 
+@functools.lru_cache(maxsize=REMEMBERED_MAX)
 def milli(text: str) -> int:
     """Thousandths, rounded up, and at most what 64 bits hold."""
     return _saturate(_round(nano(text), 10**6))
 
 
+@functools.lru_cache(maxsize=REMEMBERED_MAX)
 def whole(text: str) -> int:
     """Whole units, rounded up, and at most what 64 bits hold."""
     return _saturate(_round(nano(text), NANO))
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=REMEMBERED_MAX)
 def canonical(text: str, step_nano: int = 1) -> str:
     """As Kubernetes prints it, after rounding up to a step: no fraction, and the largest exact suffix."""
     return spell(_round(nano(text), step_nano) * step_nano, like=text)

@@ -24,13 +24,24 @@ def is_sidecar(init_container: Mapping[str, Any]) -> bool:
 
 def pod_requests(spec: Mapping[str, Any], defaults: Resources = EMPTY) -> dict[str, int]:
     """The most that the pod needs at any one time. `defaults` stand in for a container's missing keys."""
+    total = peak_of(spec, (lambda container: {**defaults, **_own(container)}) if defaults else _own)
+    if "resources" in spec:
+        total |= _own(spec)
+    if "overhead" in spec:
+        total = _sum(total, parse_resources(spec["overhead"]))
+    return total if all(total.values()) else {name: amount for name, amount in total.items() if amount}
 
-    def of(owner: Mapping[str, Any]) -> dict[str, int]:
-        return parse_resources(dig(owner, "resources", "requests", default=EMPTY))
 
-    running = peak_of(spec, lambda container: {**defaults, **of(container)})
-    total = _sum(running | of(spec), parse_resources(spec.get("overhead", EMPTY)))
-    return {name: amount for name, amount in total.items() if amount}
+def _own(owner: Mapping[str, Any]) -> dict[str, int]:
+    return parse_resources(dig(owner, "resources", "requests", default=EMPTY))
+
+
+def needs_defaults(spec: Mapping[str, Any]) -> bool:
+    """If not, `non_zero_requests` is the same as `pod_requests`."""
+    for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
+        if not NON_ZERO_DEFAULTS.keys() <= dig(container, "resources", "requests", default=EMPTY).keys():
+            return True
+    return False
 
 
 def non_zero_requests(spec: Mapping[str, Any]) -> dict[str, int]:

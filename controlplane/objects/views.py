@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import attrs
 import msgspec
 
-from controlplane.objects.meta import EMPTY, Json, condition_of, dig
+from controlplane.objects.meta import EMPTY, Json, condition_of
 from controlplane.objects.placement import (
     ANYWHERE,
     HostPort,
@@ -21,6 +21,7 @@ from controlplane.objects.resources import (
     NON_ZERO_DEFAULTS,
     Resources,
     is_sidecar,
+    needs_defaults,
     non_zero_requests,
     parse_resources,
     pod_requests,
@@ -55,18 +56,22 @@ class PodSpec:
         ports = (port for each in (*filter(is_sidecar, init), *main) for port in each.get("ports", ()))
         affinity = spec.get("affinity", EMPTY)
         node_rules = spec.get("nodeSelector", EMPTY), affinity.get("nodeAffinity", EMPTY)
+        requests = non_zero = scored = pod_requests(spec)
+        if "resources" in spec or needs_defaults(spec):
+            non_zero = non_zero_requests(spec)
+            scored = pod_requests({**spec, "resources": None}, NON_ZERO_DEFAULTS)
         return cls(
             scheduler_name=spec.get("schedulerName", "default-scheduler"),
             priority=spec.get("priority", 0),
             may_preempt=spec.get("preemptionPolicy") != "Never",
             gated=bool(spec.get("schedulingGates")),
-            requests=pod_requests(spec),
-            non_zero_requests=non_zero_requests(spec),
-            scored_requests=pod_requests({**spec, "resources": None}, NON_ZERO_DEFAULTS),
+            requests=requests,
+            non_zero_requests=non_zero,
+            scored_requests=scored,
             ports=tuple(HostPort.parse(port) for port in ports if port.get("hostPort")),
             tolerations=tuple(map(Toleration.parse, spec.get("tolerations", ()))),
             node_affinity=NodeAffinity.parse(*node_rules) if any(node_rules) else ANYWHERE,
-            pod_terms=pod_terms(affinity, namespace),
+            pod_terms=pod_terms(affinity, namespace) if affinity else (),
             spreads=tuple(map(Spread.parse, spec.get("topologySpreadConstraints", ()))),
             images=tuple(container.get("image", "") for container in (*init, *main)),
             mounts=Mounts.parse(spec.get("volumes", [])),
@@ -128,7 +133,7 @@ class Views:
 
     def pod(self, raw: Json) -> Pod:
         meta, spec = raw["metadata"], dict(raw["spec"])
-        namespace, node = meta["namespace"], spec.pop("nodeName", "")
+        namespace, node, status = meta["namespace"], spec.pop("nodeName", ""), raw.get("status") or EMPTY
         signature = msgspec.json.encode((namespace, spec))
         if (parsed := self._specs.get(signature)) is None:
             parsed = self._specs[signature] = PodSpec.parse(spec, namespace)
@@ -138,9 +143,9 @@ class Views:
             meta["name"],
             meta.get("labels", EMPTY),
             node,
-            "" if node else dig(raw, "status", "nominatedNodeName", default=""),
+            "" if node else status.get("nominatedNodeName") or "",
             "deletionTimestamp" in meta,
-            dig(raw, "status", "phase") in TERMINAL_PHASES,
+            status.get("phase") in TERMINAL_PHASES,
             parsed,
             raw,
         )

@@ -90,7 +90,8 @@ class Pipeline:
         """The feasible rows that tie for the highest score."""
         if np.count_nonzero(feasible) == 1:
             return feasible.nonzero()[0]
-        totals = feasible * 2.0**52  # This lifts feasible rows above the rest, and keeps whole numbers exact.
+        totals = feasible.astype(float)
+        totals *= 2.0**52  # This lifts feasible rows above the rest, and keeps whole numbers exact.
         for vector in self.score(pod, table, feasible).values():
             totals += vector
         rows: Vector = (totals == totals[totals.argmax()]).nonzero()[0]

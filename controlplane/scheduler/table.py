@@ -165,11 +165,12 @@ class Table:
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """A result that depends on nodes alone, shared by all pods that ask until a node changes."""
-        if key not in self._memos:
+        try:
+            result: T = self._memos[key]
+        except KeyError:
             if len(self._memos) >= MEMOS_MAX:
                 self._memos.clear()
-            self._memos[key] = compute()
-        result: T = self._memos[key]
+            result = self._memos[key] = compute()
         return result
 
     def selected(self, selector: Selector) -> Mask:

@@ -17,9 +17,9 @@ Runner = Callable[[Sequence[Options]], Sequence[Result]]
 def shrink(options: Options, result: Result, run_all: Runner) -> tuple[Options, Result]:
     """The smallest run found that breaks the same invariant.
 
-    Any change sends a run down another path, so a trial has some more time than the failure took.
+    Any change sends a run down another path, so a trial may be longer than the last, though not the first.
     """
-    invariant, limit_s = result.violations[0].invariant, options.duration_s
+    invariant, limit_s = result.violations[0].invariant, result.replay_s
     best = attrs.evolve(options, faults=tuple(options.rates), nodes=options.node_count)
     tried: set[object] = set()
     pods = 0

@@ -12,7 +12,7 @@ from controlplane.objects.conform import Findings, conform
 from controlplane.objects.errors import NotFound, TooLarge, Unclassified, quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind, Write
-from controlplane.objects.meta import EMPTY, Json, dig, key_of, replace, split_key, with_condition
+from controlplane.objects.meta import EMPTY, Json, dig, key_of, make_key, replace, split_key, with_condition
 from controlplane.objects.patches import apply_patch
 from controlplane.objects.rules import eviction, lifecycle, pods
 from controlplane.objects.times import timestamp
@@ -193,7 +193,7 @@ class Database:
         return obj
 
     def _new_uid(self) -> str:
-        digits = f"{self._random.getrandbits(128):032x}"
+        digits = self._random.randbytes(16).hex()
         return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:]}"
 
     def _generate_name(self, kind: Kind, meta: Json) -> str:
@@ -201,7 +201,7 @@ class Database:
             return ""
         while True:
             name: str = prefix[:58] + "".join(self._random.choices(NAME_LETTERS, k=5))
-            if not self.find(kind.resource, key_of({"metadata": {**meta, "name": name}})):
+            if not self.find(kind.resource, make_key(meta.get("namespace", ""), name)):
                 return name
 
     def _commit(self, kind: Kind, type_: ChangeType, obj: Json, old: Json | None, options: Options) -> Json:

@@ -13,7 +13,8 @@ def measure(database: Database, metrics: Metrics) -> None:
 
     for label, gauge in metrics.store_objects.items():
         gauge.set_function(functools.partial(count, label))
-    database.listeners.append(lambda kind, _: metrics.store_writes[_label(kind.resource)].inc())
+    writes, others = metrics.store_writes, metrics.store_writes["other"]
+    database.listeners.append(lambda kind, _: writes.get(kind.resource, others).inc())
 
 
 def _label(resource: str) -> str:

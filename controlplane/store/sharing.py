@@ -20,11 +20,13 @@ class Sharing:
         spec = obj.get("spec")
         if not isinstance(spec, dict):
             return obj
-        return {**obj, "spec": {name: self._first(part) for name, part in spec.items()}}
+        spec = spec.copy()
+        for name, part in spec.items():
+            if part and isinstance(part, (list, dict)):
+                spec[name] = self._first(part)
+        return {**obj, "spec": spec}
 
     def _first(self, part: Any) -> Any:
-        if not isinstance(part, list | dict):
-            return part
         encoded = msgspec.json.encode(part)
         if encoded not in self._seen:
             if self._seen_bytes > SHARED_BYTES_MAX:

@@ -75,13 +75,15 @@ class Table:
 
         The past is the present with the later changes undone, so a paged list holds no state.
         """
+        if not self.objects and at is None:  # Admission asks this of kinds that few clusters have.
+            return []
         low = max(after, f"{namespace}/" if namespace else "")
         high = f"{namespace}0" if namespace else "\U0010ffff"  # "0" follows "/"
         keys: Iterator[str] = self._keys.irange(low, high, inclusive=(False, False))
         later = [] if at is None else self.changes(at)
         then = {change.key: change.old for change in reversed(later) if low < change.key < high}
         if not then:
-            return [self.objects[key] for key in itertools.islice(keys, limit)]
+            return list(map(self.objects.__getitem__, itertools.islice(keys, limit)))
         kept = itertools.islice((key for key in keys if key not in then), limit)
         ordered = sorted([*kept, *(key for key, old in then.items() if old)])[:limit]
         return [then.get(key) or self.objects[key] for key in ordered]

@@ -10,6 +10,8 @@ import sys
 
 import pytest
 
+from controlplane.soak.options import Options
+
 SOAK = [sys.executable, "-m", "controlplane", "soak"]
 
 
@@ -43,7 +45,7 @@ def test_a_failure_is_shrunk_and_its_command_replays_it():
     ).groups()
     flags = shlex.split(command)[2:]
     assert "outside-write" in story
-    assert len(flags[flags.index("--faults") + 1].split(",")) <= 5
+    assert len(flags[flags.index("--faults") + 1].split(",")) < len(Options(int(flags[1])).rates)
     assert float(flags[flags.index("--duration") + 1][:-1]) < 3600
     again = soak(*flags, "-o", "json")
     [violation] = lines(again)[0]["violations"]

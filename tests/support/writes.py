@@ -37,9 +37,8 @@ class Writes:
         return self.database.delete(kind, _key(kind), how)
 
     def bind(self, node, **metadata):
-        return self.database.bind(
-            "default/x", {"metadata": metadata, "target": {"kind": "Node", "name": node}}
-        )
+        binding = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
+        return self.database.bind("default/x", binding)
 
 
 def _key(kind):

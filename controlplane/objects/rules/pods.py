@@ -14,7 +14,6 @@ from controlplane.objects.checks.faults import (
     required,
     unsupported,
 )
-from controlplane.objects.conform import Findings, conform_as
 from controlplane.objects.errors import BadRequest, Conflict, quote
 from controlplane.objects.kind import Rules, Write
 from controlplane.objects.meta import EMPTY, Json, dig, replace_in, with_condition
@@ -121,16 +120,16 @@ def _status_faults(pod: Json, write: Write) -> Faults:
 
 
 def bind(pod: Json, binding: Json, write: Write) -> Json:
-    """The pod on the Binding's node: scheduled and, with the gate on, no longer nominated."""
-    findings = Findings()
-    binding = conform_as("v1", "Binding", binding, None, findings)
-    node = binding["target"].get("name", "")
-    findings.add(_target_faults(binding["target"]))
-    if findings.causes:
-        raise write.kind.invalid(pod["metadata"]["name"], findings.causes)
-    _require_bindable(pod, binding["metadata"], write)
-    pod = replace_in(pod, "spec", nodeName=node)
-    if annotations := binding["metadata"].get("annotations"):
+    """The pod on the Binding's node: scheduled and, with the gate on, no longer nominated.
+
+    A Binding from outside must have been conformed.
+    """
+    meta, target = binding.get("metadata", {}), binding["target"]
+    if faults := list(_target_faults(target)):
+        raise write.kind.invalid(pod["metadata"]["name"], faults)
+    _require_bindable(pod, meta, write)
+    pod = {**pod, "spec": {**pod["spec"], "nodeName": target["name"]}}
+    if annotations := meta.get("annotations"):
         before = pod["metadata"].get("annotations", EMPTY)
         pod = replace_in(pod, "metadata", annotations={**before, **annotations})
         if faults := [*_cost_faults(annotations), *_script_faults(pod, before)]:
@@ -144,7 +143,7 @@ def bind(pod: Json, binding: Json, write: Write) -> Json:
 def _target_faults(target: Json) -> Faults:
     if target.get("kind", "Node") != "Node":
         yield unsupported("target.kind", target["kind"], ("Node", "<empty>"))
-    if "name" not in target:
+    if not target.get("name"):
         yield required("target.name", 'a pod cannot be bound to the node ""')
     else:
         yield from malformed("target.name", target["name"], names.dns_subdomain)

@@ -109,18 +109,21 @@ class NodeResourcesFit(Plugin):
         """Floats stand in for integers here. Their division is exact enough, and far faster."""
         strategy, wanted = self.scoring_strategy, pod.spec.scored_requests
         curve = strategy.requested_to_capacity_ratio
-        total, weights = np.zeros(len(among)), np.zeros(len(among))
-        for resource in _scored(strategy.resources, wanted):
+        resources = _scored(strategy.resources, wanted)
+        total, weights = np.zeros(len(among)), 0 if curve else _weights(table, resources)
+        for resource in resources:
             room, divisor, has = _capacity(table, resource.name)
-            used = np.minimum(table.placed.non_zero(resource.name) + _amount(wanted, resource.name), room)
-            score = np.floor((room - used if strategy.type == "LeastAllocated" else used) * 100 / divisor)
+            used = _used(table.placed.non_zero(resource.name), wanted.get(resource.name, 0), room)
+            score = np.subtract(room, used, out=used) if strategy.type == "LeastAllocated" else used
+            score *= 100
+            score /= divisor
+            np.floor(score, out=score)
             if curve:
                 score = curve.scores[score.clip(0).astype(np.intp)] * has
-                has = score > 0
+                weights = weights + (score > 0) * max(resource.weight, 1)
             total += score if resource.weight <= 1 else score * resource.weight
-            weights += has if resource.weight <= 1 else has * resource.weight
-        total /= np.maximum(weights, 1)
-        return np.floor(total + 0.5 if curve else total)
+        total /= np.maximum(weights, 1) if curve else weights
+        return np.floor(total + 0.5 if curve else total, out=total)
 
 
 @attrs.frozen
@@ -135,14 +138,17 @@ class NodeResourcesBalancedAllocation(Plugin):
         fractions, present = [], []
         for name in names:
             room, divisor, has = _capacity(table, name)
-            fractions.append(np.minimum(table.placed.requested(name) + _amount(wanted, name), room) / divisor)
+            fractions.append(_used(table.placed.requested(name), wanted.get(name, 0), room))
+            fractions[-1] /= divisor
             present.append(has)
         if len(names) == 2:
-            deviation = np.abs((fractions[0] - fractions[1]) / 2) * (present[0] * present[1])
+            deviation = np.abs(fractions[0] - fractions[1])
+            deviation *= table.memo(("half where both", *names), lambda: present[0] * present[1] / 2)
         else:
             deviation = _deviation(np.array(fractions), np.array(present))
-        scores: Vector = np.floor((1 - deviation) * SCORE_MAX)
-        return scores
+        scores: Vector = np.subtract(1, deviation, out=deviation)
+        scores *= SCORE_MAX
+        return np.floor(scores, out=scores)
 
 
 def _deviation(fractions: Vector, present: Vector) -> Vector:
@@ -159,14 +165,30 @@ def _scored(resources: tuple[Weighted, ...], wanted: Resources) -> list[Weighted
     return [each for each in resources or CPU_AND_MEMORY if each.name in ALWAYS_SCORED or each.name in wanted]
 
 
-def _amount(wanted: Resources, name: str) -> int:
-    return min(wanted.get(name, 0), AMOUNT_MAX)
+def _used(requested: Vector, wanted: int, room: Vector) -> Vector:
+    """What each node would have in use, as floats that the caller may overwrite."""
+    used: Vector = requested.astype(float)
+    used += min(wanted, AMOUNT_MAX)
+    np.minimum(used, room, out=used)
+    return used
+
+
+def _weights(table: Table, resources: list[Weighted]) -> Vector:
+    """For each node, the sum of the weights of the resources that it has, made safe to divide by."""
+    pairs = tuple([(each.name, max(each.weight, 1)) for each in resources])
+    return table.memo(
+        ("weights", pairs), lambda: np.maximum(sum(_capacity(table, name)[2] * n for name, n in pairs), 1.0)
+    )
 
 
 def _capacity(table: Table, name: str) -> tuple[Vector, Vector, Vector]:
     """What each node has of a resource, the same made safe to divide by, and 1 where it has any."""
-    room = table.allocatable(name)
-    return table.memo(("capacity", name), lambda: (room, np.maximum(room, 1.0), (room > 0) * 1.0))
+
+    def compute() -> tuple[Vector, Vector, Vector]:
+        room = table.allocatable(name).astype(float)
+        return room, np.maximum(room, 1), (room > 0) * 1.0
+
+    return table.memo(("capacity", name), compute)
 
 
 def _shortfall(name: str, wanted: int, free: Vector, total: Vector, row: int) -> str:
