@@ -1,6 +1,7 @@
 """The objects of a dump that bear on placement, each in its stored form."""
 
 import difflib
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -94,10 +95,11 @@ def kind_of(reference: Any) -> Kind | None:
 
 def is_misspelt(obj: Json) -> bool:
     """Whether it is of no known kind, and yet meant as one of ours and not as a custom one."""
-    group, names = obj["apiVersion"].rpartition("/")[0], [kind.name for kind in KINDS]
+    group, names = obj["apiVersion"].rpartition("/")[0], [kind.name.lower() for kind in KINDS]
     custom = "." in group and not any(kind.group == group for kind in KINDS)
     known = schema.root_type(obj["apiVersion"], obj["kind"])
-    return not (custom or known) and bool(difflib.get_close_matches(obj["kind"][:100], names, 1, 0.85))
+    plain = unicodedata.normalize("NFKC", obj["kind"][:100]).lower()
+    return not (custom or known) and bool(difflib.get_close_matches(plain, names, 1, 0.85))
 
 
 def read_dump(items: Iterable[Item], report: Callable[[str], None] = lambda text: None) -> Dump:

@@ -281,6 +281,7 @@ def test_other_kinds_are_skipped_unless_they_describe_pods():
     [
         (d.manifest("Deployment", "web", replica=3), 'unknown field "spec.replica"'),
         (d.manifest("Deployment", "old", d.pod_spec(nodeSelecter={})), "nodeSelecter"),
+        (d.manifest("DEPLOYMENT", "web"), '"DEPLOYMENT" is not served'),
         (d.manifest("Deploymnet", "web"), 'the nearest valid one is "Deployment"'),
         (d.manifest("Deployment", "web", replicas=10**9), "the limit is 150,000"),
         (

@@ -127,6 +127,7 @@ def test_a_dump_that_is_cut_anywhere_is_an_error(save, form, encoding):
         (as_json(listed(NODES, **{"continue": "x"})), "one page of a list"),
         (as_yaml(listed(NODES, **{"continue": "x"})), "one page of a list"),
         (as_json(d.manifest("Deployment", "x", selector={"matchLabels": {"a": "b"}})), "does not match"),
+        (as_yaml({**NODES[0], "kind": "node"}), 'has no "node"'),
         ("# nothing\n", "no objects in it"),
         ("NAME   READY\nweb    1/1\n", "expected an object with a kind"),
         (as_yaml(listed([NODES[0], 5])), r"items\[1\]: expected an object with a kind, not 5"),
