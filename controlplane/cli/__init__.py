@@ -1,5 +1,6 @@
 """The command line. A command imports what it needs when it runs, so that `--help` is instant."""
 
+import os
 import sys
 from typing import Any
 
@@ -35,6 +36,7 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="controlplane")
 def main() -> None:
     """A Kubernetes control plane in one process."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads that we never use.
 
 
 main.add_command(serve)
