@@ -79,7 +79,8 @@ class ReplicaSets:
                 pod,
             )
 
-        heapq.heapify(ranked := await each_in_turns(pods, rank))
+        ranked: list[tuple[Any, ...]] = []
+        await each_in_turns(pods, lambda pod: heapq.heappush(ranked, rank(pod)))
         surplus = range(len(pods) - owner["spec"]["replicas"])
         return await each_in_turns(surplus, lambda _: heapq.heappop(ranked)[-1])
 
