@@ -40,6 +40,7 @@ KINDS = (*STORED, POD_AUTOSCALER, QUOTA)
 TOKEN_VOLUME = "kube-api-access-"
 
 _BY_NAME = {(kind.group, kind.name): kind for kind in KINDS}
+_VITAL = ("spec", "spec.containers", "spec.selector", "spec.template", "spec.capacity", "resources[storage]")
 _READ_CONDITIONS = ("Ready", "DisruptionTarget", "PodResizePending", "PodResizeInProgress")
 
 
@@ -227,8 +228,9 @@ def _fields(struct: Any) -> Json:
 def _is_fatal(cause: Cause) -> bool:
     """Whether nothing can be made of the object. One that disowns its own pods would make them for ever."""
     if cause.reason == "FieldValueRequired":
-        return cause.field.endswith(("spec", "spec.containers", "spec.selector", "spec.template"))
-    return cause.field == "spec.template.metadata.labels" and MISMATCH in cause.message
+        return cause.field.endswith(_VITAL)
+    disowns = cause.field == "spec.template.metadata.labels" and MISMATCH in cause.message
+    return disowns or cause.field in ("spec.replicas", "spec.parallelism", "spec.completions")
 
 
 def _version(obj: Json) -> int:

@@ -183,7 +183,7 @@ class Simulation:
             objects = sum(
                 len(self.database.tables[each.resource].objects) for each in (kinds.POD, kinds.NODE)
             )
-            self._report(f"simulated {self._writes:,} changes, to {len(self.keys):,} pods")
+            self._report(f"simulated {self._writes:,} changes, which touch {len(self.keys):,} pods")
             circles = self._writes > WRITES_MAX + WRITES_PER_OBJECT_MAX * (objects + self._dumped_pods)
             if circles or len(self.keys) > 2 * (changes.NEW_PODS_MAX + self._dumped_pods):
                 self.settled = False
