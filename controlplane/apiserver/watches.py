@@ -1,7 +1,6 @@
 """Watches. Each is a cursor into its kind's history, so one that lags costs nothing until it expires."""
 
 import math
-from collections.abc import Sequence
 
 import attrs
 import msgspec
@@ -14,6 +13,7 @@ from controlplane.apiserver.reads import BATCH_BYTES_MAX, Cursor, batches, requi
 from controlplane.apiserver.selection import Selection
 from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import Json, replace_in
+from controlplane.store.batches import Batch
 from controlplane.store.protocol import Change
 from controlplane.store.table import Table
 
@@ -92,12 +92,18 @@ class Watcher:
             await send(_line("BOOKMARK", self.form.bookmark(end)))
 
     async def _send_changes(self, send: Send, until: float) -> None:
-        store, kind, table = self.call.store, self.call.kind, self.table
+        """It moves a commit at a time, so watchers that keep up are in step, and can share their batches."""
+        call, store, table = self.call, self.call.store, self.table
+        selectors = call.query.get("labelSelector"), call.query.get("fieldSelector")
+        asked = call.kind.api_version, call.kind.plural, call.namespace, call.name, selectors
+        alike = asked if type(self.form) is Whole else object()  # A table's ages go stale.
         while trio.current_time() < until and not self._outdated():
-            with trio.move_on_at(until):  # Only the wait: a cancelled send would cut a line in two.
-                await store.changed(kind, self.since)
-            if batch := self._batch(table.changes(self.since, self.selection.objects_per_turn)):
-                await store.durable(self.since)
+            if table.version <= self.since:
+                with trio.move_on_at(until):  # Only the wait: a cancelled send would cut a line in two.
+                    await store.changed(call.kind, self.since)
+            if first := table.changes(self.since, 1):
+                await store.durable(first[0].version)
+                batch, self.since = store.batches.get((alike, self.since), store.durable_version, self._batch)
                 await send(batch)
 
     async def _send_bookmark(self, send: Send) -> None:
@@ -108,17 +114,18 @@ class Watcher:
             await self.call.store.durable(self.since)
             await send(_line("BOOKMARK", self.form.bookmark({"resourceVersion": str(self.since)})))
 
-    def _batch(self, changes: Sequence[Change]) -> bytes:
-        """The lines for the first of these changes. Moves the cursor past them."""
+    def _batch(self) -> Batch:
+        """The lines for the next few changes that are on disk."""
         prefix = f"{self.call.namespace}/" if self.call.namespace else ""
-        lines, size = [], 0
-        for change in changes:
-            self.since = change.version
+        lines, size, reached, durable = [], 0, self.since, self.call.store.durable_version
+        for change in self.table.changes(self.since, self.selection.objects_per_turn):
+            if change.version > durable or size > BATCH_BYTES_MAX:
+                break
+            reached = change.version
             if change.key.startswith(prefix):
                 lines.append(self._event(change))
-                if (size := size + len(lines[-1])) > BATCH_BYTES_MAX:
-                    break
-        return b"".join(lines)
+                size += len(lines[-1])
+        return b"".join(lines), reached
 
     def _event(self, change: Change) -> bytes:
         """To a filtered watch, an object that starts to match is added, and one that stops is deleted."""

@@ -11,6 +11,7 @@ from controlplane.objects.kind import Kind
 from controlplane.objects.kinds import CUSTOM_RESOURCE_DEFINITION
 from controlplane.objects.meta import Json, key_of
 from controlplane.objects.patches import STRATEGIC
+from controlplane.store.batches import Batches
 from controlplane.store.commits import Commits
 from controlplane.store.database import Database
 from controlplane.store.protocol import Change
@@ -24,6 +25,7 @@ class MemoryStore:
 
     def __init__(self, database: Database, commits: Commits | None = None) -> None:
         self.database = database
+        self.batches = Batches()
         self._commits = commits
         self._next_change: dict[str, trio.Event] = {}  # by resource
         self._writes = 0
@@ -45,6 +47,10 @@ class MemoryStore:
             await trio.lowlevel.checkpoint()
         else:
             await self._next_change.setdefault(kind.resource, trio.Event()).wait()
+
+    @property
+    def durable_version(self) -> int:
+        return self._commits.version if self._commits else self.database.version
 
     async def durable(self, version: int) -> None:
         """Return once everything up to this version is on disk."""

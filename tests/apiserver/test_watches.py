@@ -158,3 +158,22 @@ async def test_options_that_contradict_each_other_are_refused(autojump_clock, qu
     async with connected(World()) as client:
         answer = await client.ask("GET", f"{PODS}?watch=1&{query}")
     assert refusal(answer) == (422, "Invalid", "resourceVersionMatch")
+
+
+async def test_watchers_in_step_share_only_what_they_asked_for_alike(autojump_clock):
+    world = World()
+    expected = {
+        "/api/v1/pods?": ["a", "b", "other"],
+        f"{PODS}?": ["a", "b"],
+        f"{PODS}?timeoutSeconds=99": ["a", "b"],
+        f"{PODS}?labelSelector=n": ["a"],
+        f"{PODS}?fieldSelector=metadata.name%3Db": ["b"],
+        "/api/v1/watch/namespaces/default/pods/a?": ["a"],
+        "/api/v1/nodes?": ["n"],
+    }
+    since = world.database.version
+    world.create(pod("a", labels={"n": "1"}), pod("b"), pod("other", namespace="kube-system"), node("n"))
+    for path, names in expected.items():
+        async with connected(world) as client:
+            await client.watch(f"{path}&watch=1&resourceVersion={since}")
+            assert brief(await client.batch()) == [("ADDED", name) for name in names]
