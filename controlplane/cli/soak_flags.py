@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from controlplane.config import Config
+from controlplane.config import Config, NodeGroup
 from controlplane.config_file import load_config
 from controlplane.objects.errors import InputError, nearest, quote
 from controlplane.objects.times import parse_duration
@@ -50,7 +50,21 @@ def config(path: Path | None) -> Config:
     for name, rate in loaded.faults.soak.items():
         if not 0 <= rate <= 1:
             raise InputError(f"{path}: faults.soak[{quote(name)}]: {quote(rate)} is not between 0 and 1")
+    for index, group in enumerate(loaded.node_groups):
+        if cause := _never_arrives(group, loaded.autoscaler.max_node_provision_time_s):
+            raise InputError(
+                f"{path}: nodeGroups[{index}].{cause}, so the autoscaler would ask for nodes for ever."
+                " A soak needs a cluster that can settle."
+            )
     return loaded
+
+
+def _never_arrives(group: NodeGroup, patience_s: float) -> str:
+    if group.boot_time_s >= patience_s:
+        return f'bootTime: "{group.boot_time_s:g}s" is not less than autoscaler.maxNodeProvisionTime'
+    if group.when_out_of_stock == "hang" and group.stock is not None and group.stock < group.max_size:
+        return 'whenOutOfStock: "hang" leaves requests past the stock unanswered'
+    return ""
 
 
 def report(path: Path, inputs: Mapping[str, Path | None]) -> Path:

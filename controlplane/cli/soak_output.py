@@ -1,6 +1,7 @@
 """Run `soak`'s seeds, and tell what comes of them."""
 
 import json
+import os
 import shlex
 import signal
 import sys
@@ -17,10 +18,12 @@ from controlplane.soak.options import Options
 from controlplane.soak.report.document import Report
 from controlplane.soak.run import Result
 from controlplane.soak.shrink import TRIALS_AT_ONCE, shrink
-from controlplane.soak.workers import workers
+from controlplane.soak.workers import Lost, workers
 
 SHRUNK_MAX = 3  # failures, each of another invariant. The rest are only cut short.
+LOGGED_PROGRESS_S = 30  # between lines, where one line cannot be rewritten
 INTERRUPTED = 130
+PIPE_CLOSED = 141
 
 
 class Session:
@@ -42,18 +45,21 @@ class Session:
         self._as_json = as_json
         self._results: list[Result] = []
         self._shrunk: set[str] = set()
-        self._began = time.perf_counter()
+        self._began = self._told_at = time.perf_counter()
 
     def run(self) -> int:
         """Returns the exit status."""
         try:
             return self._run()
-        finally:  # Ctrl-C also ends a `tee` that reads our output, and then printing raises.
+        except BrokenPipeError:  # Ctrl-C also ends a `tee` that reads our output.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the last flush would raise.
+            return 1 if any(each.violations for each in self._results) else PIPE_CLOSED
+        finally:
             if self._report:
                 self._report.write()
 
     def _run(self) -> int:
-        base, status = self._base, 0
+        base, status, lost = self._base, 0, None
         runs = (attrs.evolve(base, seed=seed) for seed in range(base.seed, base.seed + self._seeds))
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
@@ -64,10 +70,16 @@ class Session:
                         break
         except KeyboardInterrupt:
             status = INTERRUPTED
+        except Lost as error:
+            status, lost = 1, error
         failures = [each for each in self._results if each.violations]
         for result in failures:
             status = self._explain(result, status)
-        self._sum_up(len(failures), interrupted=status == INTERRUPTED)
+        if lost:
+            self._say(
+                f"\nseed {lost.options.seed} did not finish: {lost}\nReplay: {self._command(lost.options)}"
+            )
+        self._sum_up(len(failures), "Stopped. " if lost else "Interrupted. " * (status == INTERRUPTED))
         return 1 if failures else status
 
     def _say(self, text: str) -> None:
@@ -78,6 +90,9 @@ class Session:
     def _status(self, text: str) -> None:
         if sys.stderr.isatty():
             click.echo(f"\r\x1b[K{text}", err=True, nl=False)
+        elif text and time.perf_counter() - self._told_at >= LOGGED_PROGRESS_S:
+            self._told_at = time.perf_counter()
+            click.echo(text, err=True)
 
     def _progress(self, stormed_s: float) -> None:
         share = stormed_s / (self._seeds * self._base.duration_s)
@@ -117,6 +132,8 @@ class Session:
                     self._report.add_shrunk(result, self._command(options))
             except KeyboardInterrupt:
                 status = INTERRUPTED
+            except Lost as error:
+                self._say(f"\nA smaller run did not finish: {error}\nReplay: {self._command(error.options)}")
         self._say(f"\nseed {result.seed}: {result.violations[0]}\nReplay: {self._command(options)}")
         return status
 
@@ -132,12 +149,12 @@ class Session:
         words = (str(word) for flag, value in flags.items() if value for word in (flag, value))
         return shlex.join(["controlplane", "soak", *words])
 
-    def _sum_up(self, failed: int, *, interrupted: bool) -> None:
+    def _sum_up(self, failed: int, ending: str) -> None:
         results = self._results
         fired = sum((Counter(each.faults) for each in results), Counter[str]())
         hours = sum(each.cluster_seconds for each in results) / 3600
         self._say(
-            f"\n{'Interrupted. ' * interrupted}{len(results)} of {self._seeds} seeds finished, and"
+            f"\n{ending}{len(results)} of {self._seeds} seeds finished, and"
             f" {failed or 'none'} failed: {hours:.1f}h under faults and {sum(each.pods for each in results)}"
             f" pods, in {time.perf_counter() - self._began:.0f}s.\n"
             f"Faults: {', '.join(f'{name} {fired[name]}' for name in FAULTS)}"

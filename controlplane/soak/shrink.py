@@ -8,6 +8,7 @@ from controlplane.soak.options import Options
 from controlplane.soak.run import Result
 
 PODS_MAX = 1500  # created by all trials together. Work is counted, not timed, so the outcome repeats.
+UNSETTLED_PODS_MAX = 200  # A run that never settles goes on for hours after its last pod.
 TRIAL_S_MIN = 300
 TRIALS_AT_ONCE = 2
 
@@ -23,7 +24,7 @@ def shrink(options: Options, result: Result, run_all: Runner) -> tuple[Options, 
     best = attrs.evolve(options, faults=tuple(options.rates), nodes=options.node_count)
     tried: set[object] = set()
     pods = 0
-    while pods < PODS_MAX:
+    while pods < (UNSETTLED_PODS_MAX if invariant == "settles" else PODS_MAX):
         length_s = min(limit_s, max(TRIAL_S_MIN, result.replay_s * 1.25))
         fresh = [each for each in _smaller(best) if (each.faults, each.nodes) not in tried][:TRIALS_AT_ONCE]
         if not fresh:

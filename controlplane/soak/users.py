@@ -1,7 +1,8 @@
 """A user's own actors and invariants. Objects are plain JSON, and kinds go by name."""
 
 import copy
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
 from random import Random
 
 import attrs
@@ -98,7 +99,12 @@ class Judge:
     """Holds a run's user invariants."""
 
     def __init__(self, classes: Sequence[type[Invariant]], database: Database, trace: Trace) -> None:
-        self._invariants: Mapping[str, Invariant] = {each.__name__: each() for each in classes}
+        for each in classes:
+            if not (isinstance(each, type) and issubclass(each, Invariant)):
+                raise TypeError(f"invariants: {each!r} is not a subclass of Invariant; give the class itself")
+            if any(map(inspect.iscoroutinefunction, (each.changed, each.settled))):
+                raise TypeError(f"invariants: the methods of {each.__name__} must not be async")
+        self._invariants: Sequence[Invariant] = [each() for each in classes]
         self._database = database
         self._trace = trace
 
@@ -112,10 +118,10 @@ class Judge:
         self._ask(lambda each: each.settled(lambda name: list(database.each(_kind(database, name).resource))))
 
     def _ask(self, question: Callable[[Invariant], str | None], *subjects: str) -> None:
-        for name, invariant in self._invariants.items():
+        for invariant in self._invariants:
             try:
                 if wrong := question(invariant):
-                    self._trace.violate(name, str(wrong), *subjects)
+                    self._trace.violate(type(invariant).__name__, str(wrong), *subjects)
             except Exception as error:  # It must not be taken for a fault of the writer's.
                 self._trace.crash(error)
 

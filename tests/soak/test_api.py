@@ -106,6 +106,22 @@ def test_a_kubelet_that_admits_anything_is_caught(monkeypatch):
     assert violation.invariant == "admission-fits"
 
 
+def test_what_is_no_invariant_is_refused():
+    class Awaited(Invariant):
+        async def settled(self, objects):
+            return None
+
+    with pytest.raises(TypeError, match="give the class itself"):
+        broken(invariants=[Invariant()])
+    with pytest.raises(TypeError, match="Awaited must not be async"):
+        broken(invariants=[Awaited])
+
+
+def test_invariants_of_one_name_are_all_asked():
+    strict = type("Rule", (Invariant,), {"settled": lambda self, objects: "wrong"})
+    assert broken(invariants=[strict, type("Rule", (Invariant,), {})]) == ["Rule"]
+
+
 def test_an_invariant_is_asked_once_settled_and_its_own_error_is_a_crash():
     class NoNodes(Invariant):
         def settled(self, objects):

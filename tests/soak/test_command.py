@@ -13,6 +13,7 @@ import pytest
 from controlplane.soak.options import Options
 
 SOAK = [sys.executable, "-m", "controlplane", "soak"]
+GROUP = "nodeGroups: [{name: a, capacity: {cpu: 4, memory: 8Gi}, %s}]"
 
 
 def soak(*flags, **environment):
@@ -66,21 +67,64 @@ def test_ctrl_c_reports_what_has_finished():
     assert (process.returncode, errors) == (130, "")
 
 
-def test_a_users_plugin_is_soaked(tmp_path):
-    (tmp_path / "picky.py").write_text(
+def test_a_closed_pipe_is_not_taken_for_a_violation():
+    argv = [*SOAK, "--seeds", "10000", "--duration", "1s"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        process.stdout.close()
+        errors = process.stderr.read()
+    assert (process.returncode, "Error" in errors) == (141, False)
+
+
+def with_plugin(folder, statement):
+    """The flags for a plugin that runs the statement when it scores."""
+    (folder / "picky.py").write_text(
+        "import os, time\n"
         "from controlplane.plugins import Plugin\n"
         "class Picky(Plugin):\n"
         "    def score(self, pod, node):\n"
-        "        return int(pod.labels['tier'])\n"
+        f"        {statement}\n"
+        "        return 0\n"
     )
     profile = {"plugins": {"multiPoint": {"enabled": [{"name": "picky:Picky"}]}}}
     config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
-    (path := tmp_path / "scheduler.json").write_text(json.dumps(config | {"profiles": [profile]}))
-    search = os.pathsep.join([str(tmp_path), *sys.path])
-    done = soak("--scheduler-config", path, "--nodes", 8, "--faults", "none", PYTHONPATH=search)
+    (path := folder / "scheduler.json").write_text(json.dumps(config | {"profiles": [profile]}))
+    return ["--duration", "60s", "--nodes", "8", "--faults", "none", "--scheduler-config", str(path)]
+
+
+def test_a_users_plugin_is_soaked(tmp_path):
+    flags = with_plugin(tmp_path, "pod.labels['tier']")
+    done = soak(*flags)
     assert done.returncode == 1
     assert re.search(r"a plugin raised: .*Picky.*tier", done.stdout)
-    assert f"--scheduler-config {path}" in done.stdout
+    assert shlex.join(flags[-2:]) in done.stdout
+
+
+def test_what_a_plugin_prints_stays_out_of_the_json(tmp_path):
+    done = soak(*with_plugin(tmp_path, "print('scoring', flush=True)"), "-o", "json")
+    assert [each["violations"] for each in lines(done)] == [[]]
+    assert "scoring" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("statement", "why"),
+    [
+        ("os._exit(3)", "its process exited with status 3"),
+        ("os.kill(os.getpid(), 9)", "its process was ended by signal 9"),
+        ("while True: time.sleep(0.01)", r"one call has blocked the cluster for 3s.*picky.py., line 5"),
+    ],
+)
+def test_a_seed_that_dies_or_hangs_ends_the_soak(tmp_path, statement, why):
+    impatient = (
+        "from controlplane import cli; from controlplane.cli import soak_output as out;"
+        "from controlplane.soak import workers; workers.STUCK_S, out.LOGGED_PROGRESS_S = 3, 0; cli.main()"
+    )
+    flags = with_plugin(tmp_path, statement)
+    argv = [sys.executable, "-c", impatient, "soak", "--seeds", "5", *flags]
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 1
+    assert re.search(f"seed 0 did not finish: {why}", done.stdout, re.S)
+    assert f"Replay: controlplane soak --seed 0 {shlex.join(flags)}" in done.stdout
+    assert "0%: 0 of 5 seeds" in done.stderr  # Progress, though this is no terminal.
 
 
 def test_the_config_sets_a_faults_rate(tmp_path):
@@ -100,6 +144,8 @@ def test_the_config_sets_a_faults_rate(tmp_path):
         (["--seeds", "0"], "", "--seeds"),
         ([], "faults: {soak: {paws: 0.1}}", 'soak.yaml: faults.soak: unknown fault "paws"'),
         ([], "faults: {soak: {pause: 2}}", 'soak.yaml: faults.soak["pause"]: 2'),
+        ([], GROUP % "bootTime: 15m", 'soak.yaml: nodeGroups[0].bootTime: "900s"'),
+        ([], GROUP % "stock: 1, whenOutOfStock: hang", 'soak.yaml: nodeGroups[0].whenOutOfStock: "hang"'),
     ],
 )
 def test_bad_input_is_refused_before_any_run(tmp_path, flags, config, message):

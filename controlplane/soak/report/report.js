@@ -77,7 +77,7 @@ function drawTimeline({ step, times, stormy, faults, pending, nodes, mean, slowe
     violation && svg("line.end", { x1: width, x2: width, y1: top, y2: bottom })];
   const marks = Math.min(Math.floor((width - LEFT) / 130), steps) || 1;
   const ticks = Array.from({ length: marks + 1 }, (_, n) => Math.round((n * steps) / marks));
-  const label = (i) => clock(times[Math.min(i, steps - 1)]);
+  const label = (i) => clock(times[i] ?? violation?.at_s ?? times.at(-1) + step);
   const plot = (title, format, series) => [
     el("h3", title, series.map(({ name, tone }) => el("span.figure.muted.small", el(`i.dot.${tone}`), name))),
     chart({ series, format, label, ticks, backdrop, start: 0, step: 1, from: 0, to: steps, width, height: 104, left: LEFT })];
