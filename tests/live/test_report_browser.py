@@ -72,6 +72,11 @@ def test_a_late_failure_among_many_seeds_comes_first_and_stays_text(tab, tmp_pat
     assert tab.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+def test_the_time_axis_runs_to_the_end_of_the_last_step(tab, tmp_path):
+    open_report(tab, tmp_path, [PASSED], 1)
+    assert tab.locator("#timeline svg").first.locator("text").all_text_contents()[-2:] == ["0 s", "1 s"]
+
+
 def test_a_soak_that_finished_no_seed_claims_nothing(tab, tmp_path):
     open_report(tab, tmp_path, [], 5)
     expect(tab.locator("#health")).to_have_text("No seed finishedInterrupted after 0 of 5 seeds")

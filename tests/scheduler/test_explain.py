@@ -30,3 +30,11 @@ async def test_every_failing_rule_is_given_with_numbers_and_a_pod_does_not_block
         "ImageLocality": 0,
     }
     assert cache.node_of(web.uid) == "good"
+
+
+async def test_a_missing_label_is_said_in_words(world):
+    cache = Cache()
+    cache.set_node("bare", node("bare"))
+    web = Views().pod(world.create(pod("web", nodeSelector={"disk": "ssd"})))
+    [verdict] = explain(Pipeline(default_profiles()[0]), web, cache.table)
+    assert [each.detail for each in verdict.rejections] == ["wants disk In ['ssd'], has no such label"]

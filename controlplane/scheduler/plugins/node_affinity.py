@@ -81,7 +81,8 @@ def _unmet(affinity: placement.NodeAffinity, node: Node) -> str:
             wanted += term.labels.requirements + term.fields.requirements
     values = {**node.labels, "metadata.name": node.name}
     return "; ".join(
-        f"wants {each.key} {each.operator} {list(each.values)}, has {values.get(each.key)!r}"
+        f"wants {each.key} {each.operator}{f' {list(each.values)}' if each.values else ''}, has "
+        + (repr(values[each.key]) if each.key in values else "no such label")
         for each in wanted
         if not each.accepts(values.get(each.key))
     )
