@@ -40,15 +40,15 @@ class Real(Kubernetes):
         assert done.returncode == 0 and not done.stderr, done.stderr
 
     def restart(self, *flags):
-        if "kube-apiserver" in self._processes:
+        if "kube-apiserver" in self.processes:
             self.end("kube-apiserver")
         self.flags = flags
         self.start_apiserver(*flags)
 
     def reset(self):
-        for name in self._processes.keys() - {"etcd", "kube-apiserver"}:
+        for name in self.processes.keys() - {"etcd", "kube-apiserver"}:
             self.end(name)
-        if self.flags or "kube-apiserver" not in self._processes:
+        if self.flags or "kube-apiserver" not in self.processes:
             self.restart()
         for path in (f"{PODS}?gracePeriodSeconds=0", NODES, LEASES):
             self.must("DELETE", path)

@@ -19,10 +19,10 @@ class Kubernetes(Daemon):
 
     def __init__(self, folder):
         super().__init__(folder)
-        self._processes = {}
+        self.processes = {}
 
-    def start(self, *flags, gates=GATES):
-        """`flags` are kube-apiserver's."""
+    def start(self, *flags, gates=GATES, durable=False):
+        """`flags` are kube-apiserver's. Only if `durable` does etcd wait for the disk."""
         self.data_dir.mkdir()
         credentials, pem = load_or_create(self.data_dir), self.data_dir / "tls.pem"
         self.port, client, peer = free_ports(3)
@@ -34,7 +34,8 @@ class Kubernetes(Daemon):
         (self.folder / "tokens").write_text(f"{self.token},admin,admin,system:masters\n")
         self._etcd, peer = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
         self.spawn(
-            "etcd", f"--data-dir={self.folder}/etcd", "--unsafe-no-fsync", f"--listen-peer-urls={peer}",
+            "etcd", f"--data-dir={self.folder}/etcd", f"--unsafe-no-fsync={not durable}",
+            f"--listen-peer-urls={peer}",
             f"--listen-client-urls={self._etcd}", f"--advertise-client-urls={self._etcd}",
             f"--initial-advertise-peer-urls={peer}", f"--initial-cluster=default={peer}",
         )  # fmt: skip
@@ -57,7 +58,7 @@ class Kubernetes(Daemon):
         wait_for(self._ready, "kube-apiserver", 120)
 
     def end(self, name):
-        process = self._processes.pop(name)
+        process = self.processes.pop(name)
         process.kill()
         process.wait()
 
@@ -79,7 +80,7 @@ class Kubernetes(Daemon):
 
     def spawn(self, name, *flags):
         with (self.folder / f"{name}.log").open("wb") as log:
-            self._processes[name] = subprocess.Popen(
+            self.processes[name] = subprocess.Popen(
                 [program(name), *flags], stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
@@ -87,7 +88,7 @@ class Kubernetes(Daemon):
         return (self.folder / f"{name}.log").read_text()
 
     def close(self):
-        for name in list(self._processes):
+        for name in list(self.processes):
             self.end(name)
         super().close()
 
@@ -105,7 +106,7 @@ class Kubernetes(Daemon):
         self.call("DELETE", f"{path_of(obj)}?gracePeriodSeconds=0")
 
     def _ready(self):
-        for name, process in self._processes.items():
+        for name, process in self.processes.items():
             assert process.poll() is None, self.log_of(name)[-2000:]
         self._connection = self.connect()
         with contextlib.suppress(OSError, http.client.HTTPException):
