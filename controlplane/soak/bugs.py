@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 from unittest import mock
 
@@ -35,6 +36,7 @@ class Bug:
 
 
 BUGS: dict[str, Bug] = {}
+_LISTING = ContextVar("_LISTING", default=False)
 
 
 @contextlib.contextmanager
@@ -133,10 +135,18 @@ def _(original: Override, self: Informer, key: str, new: Any) -> None:
         original(self, key, new)
 
 
+@_bug("stale-tombstone", "cache-adds-up", Informer, "_replace")
+async def _(original: Override, self: Informer, objects: Any, version: int) -> None:
+    """A deletion that a list reveals comes with the last copy that was seen,"""
+    listing = _LISTING.set(True)
+    await original(self, objects, version)
+    _LISTING.reset(listing)
+
+
 @_bug("stale-tombstone", "cache-adds-up", Core, "remove_pod")
 def _(original: Override, self: Core, uid: str) -> None:
-    """If the last copy was unbound, only the queue is cleaned."""
-    if uid in self.cache.assumed:
+    """and if that was unbound, only the queue is cleaned."""
+    if _LISTING.get() and uid in self.cache.assumed:
         self._settle(uid)
     else:
         original(self, uid)

@@ -248,6 +248,8 @@ class _Run(trio.abc.Instrument):
         timers = self._scenario.config.autoscaler
         quiet_s = QUIET_S + timers.scale_down_unneeded_time_s + timers.scale_down_delay_after_add_s
         quiet_s += timers.scan_interval_s + self._scenario.config.faults.bind_delay_s
+        sweeps = self._scenario.config.controllers
+        quiet_s = max(quiet_s, 2 * (sweeps.missing_node_grace_period_s + sweeps.node_monitor_grace_period_s))
         self._written_at = trio.current_time()
         give_up_at = trio.current_time() + SETTLE_QUIETS_MAX * quiet_s
         bound = [uid for uid, pod in self._truth.pods.items() if pod.node]

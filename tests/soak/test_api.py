@@ -100,6 +100,24 @@ def test_an_actor_that_spins_is_stopped(monkeypatch):
     assert broken(actors={"spinner": spinner}) == ["settles"]
 
 
+def test_what_users_may_rightly_do_is_no_violation():
+    def container(name, cpu, **fields):
+        return {"name": name, "image": "x", "resources": {"requests": {"cpu": cpu}}, **fields}
+
+    async def user(client):
+        for protocol, restart in (("TCP", {}), ("UDP", {"restartPolicy": "Always"})):
+            port = {"containerPort": 53, "hostPort": 53, "protocol": protocol}
+            spec = {
+                "nodeName": "node-0",
+                "initContainers": [container("init", "200m", **restart)],
+                "containers": [container("main", "100m", ports=[port])],
+            }
+            await client.create({"kind": "Pod", "metadata": {"name": protocol.lower()}, "spec": spec})
+        await client.create({"kind": "Node", "metadata": {"name": "bare"}, "spec": {"unschedulable": True}})
+
+    assert broken(faults=[], actors={"user": user}) == []
+
+
 def test_a_kubelet_that_admits_anything_is_caught(monkeypatch):
     monkeypatch.setattr("controlplane.kubelet.admission.Room.check", lambda *_: None)
     [violation] = soak(nodes=3, faults=["outside-write"]).violations

@@ -73,5 +73,5 @@ def check_nodes(truth: Truth, trace: Trace) -> None:
             for each in dig(node, "spec", "taints", default=())
             if each["key"] in AUTOSCALER_TAINTS
         ]
-        if marks := marks + ["a cordon"] * dig(node, "spec", "unschedulable", default=False):
+        if marks := marks + ["a cordon"] * (truth.cordoners.get(key_of(node)) == "autoscaler"):
             trace.violate("no-leftovers", f"{key_of(node)} is left with {' and '.join(marks)}", key_of(node))

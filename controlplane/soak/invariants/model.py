@@ -1,7 +1,7 @@
 """Pods and nodes, read from their JSON afresh, and the placement rules that the workload uses."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import attrs
 
@@ -19,20 +19,35 @@ class Needs:
 
     cpu: int
     memory: int
-    ports: frozenset[int]
+    ports: frozenset[tuple[int, str, str]]  # with the protocol and the address
     repels: tuple[Mapping[str, str], ...]  # the labels of pods that it will not share a node with
 
     @classmethod
     def read(cls, spec: Json) -> "Needs":
-        wants = [dig(each, "resources", "requests", default=EMPTY) for each in spec["containers"]]
         terms = dig(spec, "affinity", "podAntiAffinity", REQUIRED, default=())
         ports = (port for each in spec["containers"] for port in each.get("ports", ()))
         return cls(
-            sum(quantity.milli(each.get("cpu", "0")) for each in wants),
-            sum(quantity.whole(each.get("memory", "0")) for each in wants),
-            frozenset(port["hostPort"] for port in ports if "hostPort" in port),
+            _peak(spec, "cpu", quantity.milli),
+            _peak(spec, "memory", quantity.whole),
+            frozenset(
+                (port["hostPort"], port.get("protocol", "TCP"), port.get("hostIP", ""))
+                for port in ports
+                if port.get("hostPort")
+            ),
             tuple(_labels(term) for term in terms if term["topologyKey"] == HOSTNAME and _labels(term)),
         )
+
+
+def _peak(spec: Json, resource: str, read: Callable[[str], int]) -> int:
+    def wanted(by: Json) -> int:
+        return read(dig(by, "resources", "requests", resource, default="0"))
+
+    sidecars = peak = 0
+    for each in spec.get("initContainers", ()):
+        peak = max(peak, sidecars + wanted(each))
+        sidecars += wanted(each) if each.get("restartPolicy") == "Always" else 0
+    peak = max(peak, sidecars + sum(map(wanted, spec["containers"])))
+    return (wanted(spec) or peak) + read(dig(spec, "overhead", resource, default="0"))
 
 
 @attrs.define(eq=False)
@@ -131,7 +146,8 @@ class View:
 def shortage(pod: Tenant, node: Json, others: Iterable[Tenant], *, affinity: bool = True) -> str:
     """What the pod lacks on a node beside these others, or nothing."""
     rest = list({other.uid: other for other in others if other.uid != pod.uid}.values())
-    room, needs = node["status"]["allocatable"], pod.needs
+    room = defaultdict(lambda: "0", dig(node, "status", "allocatable", default=EMPTY))
+    needs = pod.needs
     if len(rest) >= int(room["pods"]):
         return "a pod slot"
     if needs.cpu and needs.cpu + sum(each.needs.cpu for each in rest) > quantity.milli(room["cpu"]):
@@ -189,7 +205,7 @@ def open_node(
     def count(rule: Json, among: Mapping[str, Json]) -> Counter[str]:
         counts = Counter[str]()
         for name, node in among.items():
-            if domain := node["metadata"]["labels"].get(rule["topologyKey"]):
+            if domain := node["metadata"].get("labels", EMPTY).get(rule["topologyKey"]):
                 near = (
                     each for each in placed.get(name, ()) if "maxSkew" not in rule or not each.terminating
                 )
@@ -199,7 +215,7 @@ def open_node(
     friends = [(term, count(term, nodes)) for term in attracting]
     siblings = [(rule, count(rule, selected)) for rule in spreads]
     for name, node in selected.items():
-        labels = node["metadata"]["labels"]
+        labels = node["metadata"].get("labels", EMPTY)
         nominees = [
             each for each in held.get(name, ()) if each.priority >= pod.priority and each.uid != pod.uid
         ]
@@ -221,7 +237,8 @@ def _selects(spec: Json, node: Json) -> bool:
     """Its node selector, and the one form of node affinity that DaemonSets use."""
     pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node["metadata"]["name"]]}]}
     terms = dig(spec, "affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms", default=[pin])
-    return pin in terms and spec.get("nodeSelector", EMPTY).items() <= node["metadata"]["labels"].items()
+    labels = node["metadata"].get("labels", EMPTY)
+    return pin in terms and spec.get("nodeSelector", EMPTY).items() <= labels.items()
 
 
 def _labels(rule: Json) -> Mapping[str, str]:

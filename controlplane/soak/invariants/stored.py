@@ -22,6 +22,7 @@ class Truth(View):
         self.created = 0  # pods
         self.binders: dict[str, str] = {}  # by UID
         self.nominators: dict[str, str] = {}
+        self.cordoners: dict[str, str] = {}  # by node
         self._trace = trace
         self._gates = gates
 
@@ -29,6 +30,10 @@ class Truth(View):
         raw = None if change.type == "DELETED" else change.obj
         if kind is kinds.NODE:
             self.set_node(change.key, raw)
+            if dig(raw or {}, "spec", "unschedulable"):
+                self.cordoners.setdefault(change.key, WRITER.get())
+            else:
+                self.cordoners.pop(change.key, None)
         if kind is not kinds.POD:
             return
         old, new = self.set_pod(uid := change.obj["metadata"]["uid"], raw)
