@@ -25,6 +25,7 @@ TIDE_S = 150  # for each ten nodes
 HEAD_START_PODS = 40
 PRIORITIES = {"low": -5, "high": 100, "top": 1000}
 SPREAD = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+SIZES = ("500m", "1", "1500m", "2", "2500m", "3")
 APPS = ("web", "db", "cache")
 SETS = (kinds.DEPLOYMENT, kinds.DEPLOYMENT, kinds.DEPLOYMENT, kinds.STATEFUL_SET)
 
@@ -48,7 +49,8 @@ class Workload:
         self._schedulers = schedulers
         self._random = Random(f"{seed}/workload")
         self._numbers = itertools.count(1)
-        self._rules = self._random.choice((0.05, 0.15, 0.3))  # the chance of each placement rule
+        self._rules = self._random.choice((0.02, 0.15, 0.3))  # the chance of each placement rule
+        self._sizes = self._random.choice((SIZES, SIZES[-2:]))  # With large pods, each mistake shows.
         self._peak = self._random.choice((0.7, 1.3, 1.3))  # of demand, against the most cpu there can be
         self._replicas_max = max(3, min(scenario.cpu_max // 20_000, 12))
         self._cpu_target = 0.0
@@ -170,7 +172,7 @@ class Workload:
     def _template(self, random: Random, run_for_s: int) -> Json:
         """With `run_for_s` 0, a server."""
         requests = {
-            "cpu": random.choice(("500m", "1", "1500m", "2", "3")),
+            "cpu": random.choice(self._sizes),
             "memory": random.choice(("1Gi", "6Gi")),
         }
         container: Json = {"name": "c", "image": "app:1", "resources": {"requests": requests}}

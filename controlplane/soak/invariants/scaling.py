@@ -7,7 +7,7 @@ import trio
 from controlplane.actors.context import Actor
 from controlplane.autoscaler.provider import Instance
 from controlplane.config import NodeGroup
-from controlplane.objects.meta import Json, condition_of, dig
+from controlplane.objects.meta import Json, condition_of
 from controlplane.soak.invariants.model import Tenant, repelling_taints, tolerates
 from controlplane.soak.invariants.scheduling import SchedulerWitness
 from controlplane.soak.invariants.stored import Truth
@@ -111,7 +111,7 @@ def _usable(node: Json) -> bool:
 
 def _starting(node: Json) -> bool:
     """Registered, and held back by nothing but not being ready yet."""
-    taints = {taint["key"] for taint in dig(node, "spec", "taints", default=())}
+    taints = {taint["key"] for taint in repelling_taints(node)}
     return (
         taints == {"node.kubernetes.io/not-ready"} and condition_of(node, "Ready").get("status") != "Unknown"
     )
