@@ -79,7 +79,7 @@ class Bench:
             for field in fields
         )
 
-    async def life(self, kind: Kind, owners: int, pods: int, fields: tuple[str, ...], **spec: int) -> None:
+    async def life(self, kind: Kind, owners: int, pods: int, fields: tuple[str, ...], **spec: object) -> None:
         label, names = f"{owners} {kind.name} of {pods}", [f"w{number}" for number in range(owners)]
         for name in names:
             selector = {"matchLabels": {"app": name}}
@@ -96,6 +96,10 @@ class Bench:
         fields = ("replicas", "updatedReplicas", "availableReplicas")
         await self.life(kinds.DEPLOYMENT, owners, replicas, fields, replicas=replicas)
 
+    async def one_by_one(self, kind: Kind, **spec: object) -> None:
+        fields, count = ("replicas", "updatedReplicas", "availableReplicas"), self.scaled(2000)
+        await self.life(kind, 1, count, fields, replicas=count, **spec)
+
     async def daemonset(self) -> None:
         await self.life(kinds.DAEMON_SET, 1, self.scaled(NODES), ("updatedNumberScheduled", "numberReady"))
 
@@ -109,6 +113,10 @@ class Bench:
 SCENES: dict[str, Callable[[Bench], Awaitable[None]]] = {
     "large": lambda bench: bench.deployments(1, bench.scaled(30_000)),
     "many": lambda bench: bench.deployments(bench.scaled(1000), 3),
+    "statefulset": lambda bench: bench.one_by_one(kinds.STATEFUL_SET),
+    "surge": lambda bench: bench.one_by_one(
+        kinds.DEPLOYMENT, strategy={"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    ),
     "daemonset": Bench.daemonset,
     "job": Bench.job,
 }

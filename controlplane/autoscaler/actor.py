@@ -10,6 +10,7 @@ import trio
 from controlplane.actors.context import Context
 from controlplane.actors.messages import Channel, NodeQuestion
 from controlplane.autoscaler import marks
+from controlplane.autoscaler.daemons import Daemons
 from controlplane.autoscaler.fleet import Fleet, survey
 from controlplane.autoscaler.hints import Hints
 from controlplane.autoscaler.pending import seat_pending, stale_hints
@@ -18,7 +19,7 @@ from controlplane.autoscaler.removal import Remover
 from controlplane.autoscaler.sandbox import Sandbox
 from controlplane.autoscaler.scale_down import ScaleDown
 from controlplane.autoscaler.scale_up import ScaleUp
-from controlplane.autoscaler.view import View, daemon_pod
+from controlplane.autoscaler.view import View
 from controlplane.autoscaler.work import GLANCE, NODE, Work, finish
 from controlplane.config import Config
 from controlplane.objects import kinds
@@ -65,7 +66,7 @@ class Autoscaler:
             await self._context.follow(
                 nursery,
                 *(Informer(kind, functools.partial(view.set_object, kind)) for kind in WATCHED),
-                Informer(kinds.DAEMON_SET, self._on_daemon_set),
+                *Daemons(self._context, view).informers,
                 Informer(kinds.NODE, self._on_node),
                 Informer(kinds.POD, self._on_pod),
             )
@@ -95,12 +96,6 @@ class Autoscaler:
 
     def _on_node(self, old: Json | None, new: Json | None) -> None:
         self.view.set_node(dig(new or old, "metadata", "name"), new)
-
-    def _on_daemon_set(self, old: Json | None, new: Json | None) -> None:
-        pod = None
-        if new and "deletionTimestamp" not in new["metadata"]:
-            pod = self._context.views.pod(daemon_pod(new))
-        self.view.set_daemon(dig(new or old, "metadata", "uid"), pod)
 
     async def _hear_provider(self) -> None:
         while True:

@@ -2,9 +2,6 @@
 
 from collections.abc import Callable
 
-from controlplane.objects import kinds
-from controlplane.objects.conform import Findings, conform
-from controlplane.objects.daemonsets import daemon_pod_spec
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, condition_of, controller_of, dig
 from controlplane.objects.placement import UNREADY_TAINTS
@@ -38,14 +35,6 @@ def is_expendable(pod: Pod) -> bool:
 
 def is_usable(node: Node) -> bool:
     return node.ready and not any(taint.key in NOT_READY_TAINTS for taint in node.taints)
-
-
-def daemon_pod(daemon_set: Json) -> Json:
-    """A pod of a DaemonSet, with the set's UID. It gets a pod's defaults: limits stand in for requests."""
-    metadata = {field: daemon_set["metadata"][field] for field in ("namespace", "name", "uid")}
-    metadata["labels"] = dig(daemon_set, "spec", "template", "metadata", "labels", default={})
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": daemon_pod_spec(daemon_set)}
-    return conform(kinds.POD, pod, None, Findings())
 
 
 class View:

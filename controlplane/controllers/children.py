@@ -15,7 +15,7 @@ from controlplane.objects.selectors import Selector
 from controlplane.objects.workloads import selector_of
 from controlplane.store.database import NAME_LETTERS
 
-# A sync reads all of an owner's children. So that a storm of changes to a large family costs a
+# A sync may read all of an owner's children. So that a storm of changes to a large family costs a
 # bounded share of the core, it comes this long after a change, for each child past the first few.
 PACE_S = 50e-6
 UNPACED_MAX = 200
@@ -125,6 +125,10 @@ class Children:
     def may_adopt(self, owner: Json, selector: Selector, orphan: Json) -> bool:
         return not terminating(orphan) and selector.matches(labels_of(orphan))
 
+    def delay_s(self, uid: str) -> float:
+        """From a child's change to the sync of the owner with this UID."""
+        return pace_s(len(self._families[uid]))
+
     async def _set_owner(self, child: Json, reference: Json, client: Client) -> Json:
         patch = {"ownerReferences": [reference], "resourceVersion": child["metadata"]["resourceVersion"]}
         return await client.patch(self.cache.kind, child, {"metadata": patch})
@@ -134,8 +138,7 @@ class Children:
         namespace = (new or old or {})["metadata"]["namespace"]
         for reference in (after,) if before is after else (before, after):
             if reference.get("kind") == self.owners.kind.name:
-                delay_s = pace_s(len(self._families[reference["uid"]]))
-                self._frame.wake(make_key(namespace, reference["name"]), delay_s)
+                self._frame.wake(make_key(namespace, reference["name"]), self.delay_s(reference["uid"]))
         if (
             new
             and not after

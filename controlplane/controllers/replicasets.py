@@ -1,30 +1,18 @@
 """ReplicaSets and ReplicationControllers: keep a number of pods running."""
 
-import heapq
 import itertools
-import re
-from collections import Counter
-from typing import Any
+from collections.abc import Hashable
 
-from controlplane.controllers.children import annotations_of, labels_of, terminating
+from controlplane.controllers.census import RIPENING, Census, CountedPods
+from controlplane.controllers.children import labels_of, terminating
 from controlplane.controllers.client import Client
-from controlplane.controllers.frame import Frame, each_in_turns
-from controlplane.controllers.pods import (
-    Availability,
-    Pods,
-    active,
-    deletion_order,
-    new_pod,
-    ready,
-    ready_since,
-    restarts_of,
-    seconds_of,
-)
+from controlplane.controllers.frame import Frame
+from controlplane.controllers.pods import Availability, active, new_pod, ready
+from controlplane.controllers.surplus import ACTIVE, Ranking, node_of, on_node
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, key_of
-from controlplane.objects.rules.pods import DELETION_COST
 from controlplane.objects.times import timestamp
 
 FAILURE = "ReplicaFailure"
@@ -35,56 +23,66 @@ class ReplicaSets:
         self._frame = frame
         self._sets = frame.follow(kind)
         self._siblings = self._sets.by_controller
-        self._pods = Pods(frame, kind)
+        self._by_node = frame.caches[kinds.POD].by_node
+        self._pods = CountedPods(frame, kind)
+        self._rankings: dict[str, Ranking] = {}  # by UID, for the sets that have shrunk
+        self._sets.listeners.append(self._forget)
 
     async def sync(self, key: str, client: Client) -> None:
         if not (owner := self._sets.objects.get(key)):
             return
-        claimed = await self._pods.claim(owner, client)
-        pods = list(itertools.compress(claimed, await each_in_turns(claimed, active)))
-        wanted = owner["spec"]["replicas"]
+        pods = await self._census(owner, client)
+        present, wanted = len(pods[ACTIVE]), owner["spec"]["replicas"]
         try:
-            if len(pods) < wanted and not terminating(owner):
-                copies = itertools.repeat(new_pod(owner, owner["spec"]["template"]), wanted - len(pods))
+            if present < wanted and not terminating(owner):
+                copies = itertools.repeat(new_pod(owner, owner["spec"]["template"]), wanted - present)
                 await self._pods.create(owner, copies, client, wanted=wanted)
-            elif len(pods) > wanted and not terminating(owner):
-                await self._pods.delete(owner, await self._surplus(owner, pods), client)
+            elif present > wanted and not terminating(owner):
+                surplus = await self._ranking(owner).first(present - wanted, pods, self._frame.context.now())
+                await self._pods.delete(owner, surplus, client)
         except ApiError as error:
-            reason = "FailedCreate" if len(pods) < wanted else "FailedDelete"
+            reason = "FailedCreate" if present < wanted else "FailedDelete"
             await self._report(owner, pods, client, {"reason": reason, "message": error.message})
             raise
+        if not present:
+            self._rankings.pop(owner["metadata"]["uid"], None)
         await self._report(owner, pods, client, None)
 
-    async def _surplus(self, owner: Json, pods: list[Json]) -> list[Json]:
-        """Upstream's order. Ages are compared by their logarithms, so that deletions spread out."""
-        siblings = list(self._siblings[controller_of(owner).get("uid")].values())
-        related = [pod for each in siblings for pod in self._pods.of(each).values()]
-        crowd = Counter(await each_in_turns(related, lambda pod: active(pod) and pod["spec"].get("nodeName")))
-        now = self._frame.context.now()
+    async def _census(self, owner: Json, client: Client) -> Census:
+        labels, available = labels_of(owner["spec"]["template"]), Availability(self._frame, owner)
+        concerned = {owner["metadata"]["uid"], *self._related(owner)}
 
-        def age(since: float) -> int:
-            return int(max(now - since, 0) * 1e9).bit_length() if since else 0
+        def sort(pod: Json) -> tuple[str, list[Hashable]]:
+            if not active(pod):
+                return key_of(pod), []
+            for uid in concerned:
+                if ranking := self._rankings.get(uid):
+                    ranking.stale.add(node_of(pod))
+            groups = [ACTIVE, on_node(node_of(pod))]
+            if labels.items() <= labels_of(pod).items():
+                groups.append("labelled")
+            if ready(pod):
+                groups += "ready", "available" if available(pod) else RIPENING
+            return key_of(pod), groups
 
-        def rank(pod: Json) -> tuple[Any, ...]:
-            cost = annotations_of(pod).get(DELETION_COST, "")
-            return (
-                *deletion_order(pod),
-                int(cost) if re.fullmatch("-?[0-9]{1,10}", cost) else 0,
-                -crowd[pod["spec"].get("nodeName")],
-                age(ready_since(pod)),
-                -max(restarts_of(pod), default=0),
-                age(seconds_of(pod["metadata"].get("creationTimestamp"))),
-                pod["metadata"]["uid"],
-                key_of(pod),
-                pod,
-            )
+        return await self._pods.census(owner, (labels, owner["spec"].get("minReadySeconds")), sort, client)
 
-        ranked: list[tuple[Any, ...]] = []
-        await each_in_turns(pods, lambda pod: heapq.heappush(ranked, rank(pod)))
-        surplus = range(len(pods) - owner["spec"]["replicas"])
-        return await each_in_turns(surplus, lambda _: heapq.heappop(ranked)[-1])
+    def _related(self, owner: Json) -> set[str]:
+        return {each["metadata"]["uid"] for each in self._siblings[controller_of(owner).get("uid")].values()}
 
-    async def _report(self, owner: Json, pods: list[Json], client: Client, failure: Json | None) -> None:
+    def _ranking(self, owner: Json) -> Ranking:
+        uid, related = owner["metadata"]["uid"], self._related(owner)
+        if (ranking := self._rankings.get(uid)) is None or ranking.related != related:
+            ranking = Ranking(self._by_node, related)
+            if self._sets.current(owner):
+                self._rankings[uid] = ranking
+        return ranking
+
+    def _forget(self, old: Json | None, new: Json | None) -> None:
+        if old and not self._sets.current(old):
+            self._rankings.pop(old["metadata"]["uid"], None)
+
+    async def _report(self, owner: Json, pods: Census, client: Client, failure: Json | None) -> None:
         conditions = owner["status"].get("conditions", [])
         if not failure:
             conditions = [each for each in conditions if each["type"] != FAILURE]
@@ -94,14 +92,11 @@ class ReplicaSets:
                 *conditions,
                 {"type": FAILURE, "status": "True", "lastTransitionTime": since, **failure},
             ]
-        labels = labels_of(owner["spec"]["template"]).items()
         status = {
-            "replicas": len(pods),
-            "fullyLabeledReplicas": sum(
-                await each_in_turns(pods, lambda pod: labels <= labels_of(pod).items())
-            ),
-            "readyReplicas": sum(await each_in_turns(pods, ready)),
-            "availableReplicas": sum(await each_in_turns(pods, Availability(self._frame, owner))),
+            "replicas": len(pods[ACTIVE]),
+            "fullyLabeledReplicas": len(pods["labelled"]),
+            "readyReplicas": len(pods["ready"]),
+            "availableReplicas": len(pods["available"]),
             "observedGeneration": owner["metadata"].get("generation"),
             "conditions": conditions,
         }

@@ -2,13 +2,13 @@
 
 import itertools
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Hashable, Iterator
 
+from controlplane.controllers.census import RIPENING, Census, CountedPods
 from controlplane.controllers.children import labels_of, reference_to, terminating
 from controlplane.controllers.client import Client
-from controlplane.controllers.frame import Frame, each_in_turns
-from controlplane.controllers.pods import Availability, Pods, new_pod, phase_of, ready, terminal
+from controlplane.controllers.frame import Frame
+from controlplane.controllers.pods import Availability, active, new_pod, phase_of, ready, terminal
 from controlplane.controllers.revisions import REVISION_HASH, Revisions, template_of
 from controlplane.objects.errors import ApiError, Conflict
 from controlplane.objects.kinds import PERSISTENT_VOLUME_CLAIM, STATEFUL_SET
@@ -32,28 +32,44 @@ class StatefulSets:
         history = await self._revisions.history(owner, client)
         named = {each["metadata"]["name"]: each for each in history}
         current, update = named.get(dig(owner, "status", "currentRevision"), history[-1]), history[-1]
-        claimed = await self._pods.claim(owner, client)
-        numbered = zip(await each_in_turns(claimed, lambda pod: _ordinal(owner, pod)), claimed, strict=True)
-        pods = {ordinal: pod for ordinal, pod in numbered if ordinal is not None}
-        available = Availability(self._frame, owner)
-        healthy = await each_in_turns(
-            pods.values(), lambda pod: _up(pod) and available(pod) and not terminating(pod)
-        )
-        await self._report(owner, list(pods.values()), _name(current), _name(update), available, client)
-        await self._pods.hand_over_claims(owner, pods, client)
-        await self._step(owner, pods, set(itertools.compress(pods, healthy)), current, update, client)
-        used = {_name(current), *await each_in_turns(claimed, _revision_of)}
+        pods = await self._census(owner, _name(update), client)
+        await self._report(owner, pods, _name(current), _name(update), client)
+        for ordinal, pod in pods["claims astray"].items():
+            for claim in self._pods.handed_over(owner, ordinal, pod):
+                await client.update(PERSISTENT_VOLUME_CLAIM, claim)
+        await self._step(owner, pods, current, update, client)
+        used = {_name(current), *(name for name in named if pods["uses", name])}
         await self._revisions.prune(owner, history, used, client)
 
-    async def _step(
-        self,
-        owner: Json,
-        pods: dict[int, Json],
-        healthy: set[int],
-        current: Json,
-        update: Json,
-        client: Client,
-    ) -> None:
+    async def _census(self, owner: Json, update: str, client: Client) -> Census:
+        """A pod is known by its ordinal, if it has one."""
+        ordinals, available = _ordinals(owner), Availability(self._frame, owner)
+
+        def sort(pod: Json) -> tuple[Hashable, list[Hashable]]:
+            revision = _revision_of(pod)
+            if (ordinal := _ordinal(owner, pod)) is None:
+                return key_of(pod), [("uses", revision)]
+            up = phase_of(pod) == "Running" and ready(pod)
+            ripe, wanted = up and available(pod), ordinal in ordinals
+            healthy = ripe and not terminating(pod)
+            groups: dict[Hashable, bool] = {
+                "all": True,
+                ("uses", revision): True,
+                ("has", revision): not terminating(pod),
+                "up": up,
+                "available": ripe,
+                RIPENING: up and not ripe,
+                "healthy": wanted and healthy,
+                "updated": wanted and healthy and revision == update,
+                "surplus": not wanted,
+                "unhealthy surplus": not (wanted or healthy),
+                "claims astray": any(self._pods.handed_over(owner, ordinal, pod)),
+            }
+            return ordinal, [group for group, member in groups.items() if member]
+
+        return await self._pods.census(owner, (owner["metadata"].get("generation"), update), sort, client)
+
+    async def _step(self, owner: Json, census: Census, current: Json, update: Json, client: Client) -> None:
         """Fill the gaps upward, then remove the surplus downward, then update downward."""
         ordinals, strategy = _ordinals(owner), owner["spec"]["updateStrategy"]
         ordered = owner["spec"]["podManagementPolicy"] != "Parallel"
@@ -61,9 +77,9 @@ class StatefulSets:
         first_new = first_updated
         if strategy["type"] == "RollingUpdate" and "rollingUpdate" not in strategy:
             # With no partition at all, a pod that the update has not reached comes back as it was.
-            first_new += sum(await each_in_turns(pods.values(), lambda pod: _has(pod, current)))
-        troubled: Iterator[int] = (ordinal for ordinal in ordinals if ordinal not in healthy)
-        surplus = sorted((ordinal for ordinal in pods if ordinal not in ordinals), reverse=True)
+            first_new += len(census["has", _name(current)])
+        pods, healthy = census["all"], census["healthy"]
+        troubled: Iterator[int] = itertools.filterfalse(healthy.__contains__, ordinals)
         if ordered:
             troubled = itertools.islice(troubled, 1)
         ended: list[Json] = []
@@ -82,47 +98,34 @@ class StatefulSets:
         await self._pods.delete(owner, ended, client)
         for each in pending:  # Deleting the claim is how one frees a pod that it keeps pending.
             await self._pods.make_claims(owner, each, client)
-        if ordered and len(healthy.difference(surplus)) < len(ordinals):
+        if ordered and len(healthy) < len(ordinals):
             return
+        surplus = sorted(census["surplus"], reverse=True)
         if ordered and surplus:
             # An unhealthy pod may go only if every pod below it is healthy.
-            may_go = surplus[0] in healthy or healthy.issuperset(surplus[1:])
+            may_go = surplus[0] not in census["unhealthy surplus"] or len(census["unhealthy surplus"]) == 1
             surplus, ordinals = surplus[:1] if may_go else [], range(0)
         await self._pods.delete(
             owner, (pods[each] for each in surplus if not terminating(pods[each])), client
         )
         if strategy["type"] == "RollingUpdate":
-            for ordinal in range(ordinals.stop - 1, first_updated - 1, -1):
-                pod = pods.get(ordinal)
-                if pod and _revision_of(pod) != _name(update) and not (terminating(pod) or terminal(pod)):
-                    await self._pods.delete(owner, [pod], client)
-                    break
-                if ordinal not in healthy:
-                    break
+            downward = range(ordinals.stop - 1, first_updated - 1, -1)
+            pod = pods.get(next(itertools.filterfalse(census["updated"].__contains__, downward), None))
+            if pod and _revision_of(pod) != _name(update) and active(pod):
+                await self._pods.delete(owner, [pod], client)
 
-    async def _report(
-        self,
-        owner: Json,
-        pods: list[Json],
-        current: str,
-        update: str,
-        available: Callable[[Json], bool],
-        client: Client,
-    ) -> None:
-        revisions = Counter(
-            await each_in_turns(pods, lambda pod: None if terminating(pod) else _revision_of(pod))
-        )
-        up = list(itertools.compress(pods, await each_in_turns(pods, _up)))
+    async def _report(self, owner: Json, pods: Census, current: str, update: str, client: Client) -> None:
+        present, up, updated = len(pods["all"]), len(pods["up"]), len(pods["has", update])
         rolling = owner["spec"]["updateStrategy"]["type"] == "RollingUpdate"
-        if rolling and owner["spec"]["replicas"] == len(pods) == len(up) == revisions[update]:
+        if rolling and owner["spec"]["replicas"] == present == up == updated:
             current = update
         status = {
             "observedGeneration": owner["metadata"].get("generation"),
-            "replicas": len(pods),
-            "readyReplicas": len(up),
-            "availableReplicas": sum(await each_in_turns(up, available)),
-            "currentReplicas": revisions[current],
-            "updatedReplicas": revisions[update],
+            "replicas": present,
+            "readyReplicas": up,
+            "availableReplicas": len(pods["available"]),
+            "currentReplicas": len(pods["has", current]),
+            "updatedReplicas": updated,
             "currentRevision": current,
             "updateRevision": update,
             "collisionCount": dig(owner, "status", "collisionCount", default=0),
@@ -130,7 +133,7 @@ class StatefulSets:
         await client.set_status(STATEFUL_SET, owner, status)
 
 
-class _Members(Pods):
+class _Members(CountedPods):
     """A StatefulSet's pods come with their claims, and its events are worded differently."""
 
     def __init__(self, frame: Frame) -> None:
@@ -140,8 +143,10 @@ class _Members(Pods):
         self._claims.listeners.append(self._claim_changed)
 
     def _claim_changed(self, old: Json | None, new: Json | None) -> None:
-        for pod in self._users[key_of(old)].values() if old and not new else ():
-            self._frame.wake(make_key(pod["metadata"]["namespace"], controller_of(pod)["name"]))
+        for pod in self._users[key_of(new or old or {})].values():
+            self.recount(pod)
+            if not new:
+                self._frame.wake(make_key(pod["metadata"]["namespace"], controller_of(pod)["name"]))
 
     def may_adopt(self, owner: Json, selector: Selector, orphan: Json) -> bool:
         return _ordinal(owner, orphan) is not None and super().may_adopt(owner, selector, orphan)
@@ -166,30 +171,26 @@ class _Members(Pods):
                 leaving.append(name)
         return leaving
 
-    async def hand_over_claims(self, owner: Json, pods: dict[int, Json], client: Client) -> None:
-        """The retention policy works through owners: a claim goes when its set, or its surplus pod, does."""
-        policy, ordinals = owner["spec"]["persistentVolumeClaimRetentionPolicy"], _ordinals(owner)
+    def handed_over(self, owner: Json, ordinal: int, pod: Json) -> Iterator[Json]:
+        """The pod's claims whose owners must change, as they should be.
 
-        def handed_over(ordinal: int, template: Json) -> Json | None:
-            pod = pods[ordinal]
-            claim = self._claims.objects.get(
-                make_key(pod["metadata"]["namespace"], _claim_name(template, _name(pod)))
-            )
-            if claim is None:
-                return None
+        The retention policy works through owners: a claim goes when its set, or its surplus pod, does.
+        """
+        policy = owner["spec"]["persistentVolumeClaimRetentionPolicy"]
+        for template in owner["spec"].get("volumeClaimTemplates", ()):
+            key = make_key(pod["metadata"]["namespace"], _claim_name(template, _name(pod)))
+            if (claim := self._claims.objects.get(key)) is None:
+                continue
             ours = [(each["kind"], _name(each)) for each in (owner, pod)]
             owners = [each for each in _owners(claim) if (each["kind"], each["name"]) not in ours]
             if any(each.get("controller") for each in owners):
                 pass
-            elif policy["whenScaled"] == "Delete" and ordinal not in ordinals:
+            elif policy["whenScaled"] == "Delete" and ordinal not in _ordinals(owner):
                 owners.append(reference_to(pod))
             elif policy["whenDeleted"] == "Delete":
                 owners.append(reference_to(owner))
-            return None if owners == _owners(claim) else replace_in(claim, "metadata", ownerReferences=owners)
-
-        pairs = itertools.product(pods, owner["spec"].get("volumeClaimTemplates", ()))
-        for claim in filter(None, await each_in_turns(pairs, lambda pair: handed_over(*pair))):
-            await client.update(PERSISTENT_VOLUME_CLAIM, claim)
+            if owners != _owners(claim):
+                yield replace_in(claim, "metadata", ownerReferences=owners)
 
     def success(self, owner: Json, pod: Json, verb: str) -> str:
         return f"{verb} Pod {_name(pod)} in StatefulSet {_name(owner)} successful"
@@ -230,14 +231,6 @@ def _ordinal(owner: Json, pod: Json) -> int | None:
 
 def _revision_of(pod: Json) -> str:
     return labels_of(pod).get(REVISION_HASH, "")
-
-
-def _has(pod: Json, revision: Json) -> bool:
-    return _revision_of(pod) == _name(revision) and not terminating(pod)
-
-
-def _up(pod: Json) -> bool:
-    return phase_of(pod) == "Running" and ready(pod)
 
 
 def _member(owner: Json, ordinal: int, revision: Json) -> Json:

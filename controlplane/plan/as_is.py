@@ -213,6 +213,8 @@ class Snapshot:
             if "availableReplicas" not in each["status"]:
                 pods = list(filter(active, self.children(kinds.POD, each)))
                 each["status"] = {**each["status"], "availableReplicas": sum(map(ready, pods))}
+            if each["status"]["availableReplicas"] > each["status"].get("readyReplicas", 0):
+                each["status"] = {**each["status"], "readyReplicas": each["status"]["availableReplicas"]}
 
         def with_template(replica_set: Json) -> Json:
             labels = replace(

@@ -32,6 +32,7 @@ from tests.autoscaler.helpers import (
     world_of,
 )
 from tests.support.objects import node, pod
+from tests.support.workloads import workload
 
 
 async def test_a_pod_is_nominated_to_a_booting_node_which_goes_once_it_is_empty(autojump_clock):
@@ -204,6 +205,28 @@ async def test_a_daemon_set_takes_its_share_of_each_new_node(spec, nodes, autoju
         world.create(*(pod(f"p{index}", "2") for index in range(4)))
         await trio.sleep(60)
         assert sizes(world) == {"general": nodes}
+
+
+@pytest.mark.parametrize(
+    ("spec", "rule"),
+    [
+        ({}, {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "r", "namespace": "agents"},
+              "spec": {"limits": [{"type": "Container", "defaultRequest": {"cpu": "1"}}]}}),
+        ({"runtimeClassName": "r"},
+         {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "r"},
+          "handler": "r", "overhead": {"podFixed": {"cpu": "1"}}}),
+    ],
+)  # fmt: skip
+async def test_a_daemon_set_is_charged_what_admission_will_add(spec, rule, autojump_clock):
+    agent = workload(kinds.DAEMON_SET)
+    agent["spec"]["template"]["spec"] |= spec
+    world = world_of()
+    world.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "agents"}})
+    world.create(agent | {"metadata": {"name": "agent", "namespace": "agents"}})
+    async with world.running(*ACTORS):
+        world.create(rule, *(pod(f"p{index}", "2") for index in range(4)))
+        await trio.sleep(60)
+        assert sizes(world) == {"general": 4}
 
 
 def term(kind, key):

@@ -1,11 +1,16 @@
+from collections import Counter
+
 import pytest
 import trio
 
 from controlplane.controllers import pods as pods_module
 from controlplane.objects import kinds
+from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import condition_of, controller_of
+from controlplane.objects.patches import MERGE
+from controlplane.objects.selectors import Selector
 from tests.support.objects import node, pod
-from tests.support.workloads import NEVER_STARTS, Workload, template
+from tests.support.workloads import NEVER_STARTS, Workload, template, workload
 
 
 @pytest.mark.parametrize(
@@ -86,3 +91,49 @@ async def test_one_owner_has_a_bounded_number_of_pods(monkeypatch, autojump_cloc
         await world.start(replicas=2**31 - 1)
         assert len(world.names()) == 4
         assert "at most 4 pods" in condition_of(world.owner, "ReplicaFailure")["message"]
+
+
+async def test_the_order_of_removal_follows_changes_between_steps(autojump_clock):
+    async with Workload(kinds.DEPLOYMENT, nodes=3).running() as world:
+        await world.start(replicas=12)
+        for replicas in range(11, 5, -1):  # Each step takes from the fullest node.
+            await world.change(replicas=replicas)
+            crowds = Counter(each["spec"]["nodeName"] for each in world.pods()).values()
+            assert max(crowds) - min(crowds) <= 1
+        for name in world.names()[:3]:
+            cheap = {"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "-1"}}}
+            world.database.patch(kinds.POD, f"default/{name}", cheap, MERGE)
+            await trio.sleep(1)
+            await world.change(replicas=len(world.names()) - 1)
+            assert name not in world.names()
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec"),
+    [
+        (kinds.STATEFUL_SET, {}),
+        (kinds.DEPLOYMENT, {"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}}),
+    ],
+    ids=["StatefulSet", "Deployment"],
+)
+async def test_a_rollout_of_one_pod_at_a_time_reads_each_pod_a_few_times(
+    kind, spec, monkeypatch, autojump_clock
+):
+    reads, matches = [], Selector.matches
+    async with Workload(kind, nodes=6).running() as world:
+        await world.start(replicas=60, **spec)
+        monkeypatch.setattr(Selector, "matches", lambda *given: reads.append(1) or matches(*given))
+        await world.change(template("v2"), wait_s=60)
+        assert world.images() == {"v2": 60}
+        assert 60 < len(reads) < 60 * 50
+
+
+@pytest.mark.parametrize(
+    "kind", [kinds.REPLICA_SET, kinds.REPLICATION_CONTROLLER, kinds.DEPLOYMENT, kinds.STATEFUL_SET]
+)
+def test_no_more_pods_are_available_than_ready(kind):
+    world = Workload(kind)
+    world.create(workload(kind))
+    status = {"replicas": 2, "readyReplicas": 1, "availableReplicas": 2}
+    with pytest.raises(ApiError, match=r"status\.availableReplicas: .*greater than .*readyReplicas"):
+        world.database.update(kind, "default/w", world.owner | {"status": status}, "status")

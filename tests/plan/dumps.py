@@ -86,7 +86,7 @@ def replica_set(owner, digest, nodes, spec, revision=1):
         "apps/v1", "ReplicaSet", name, owner=owner, labels=labels,
         meta={"generation": 1, "annotations": {"deployment.kubernetes.io/revision": str(revision)}},
         spec={"replicas": count, "selector": {"matchLabels": labels}, "template": template},
-        status={"replicas": count, "availableReplicas": count, "observedGeneration": 1},
+        status={"replicas": count, "readyReplicas": count, "availableReplicas": count, "observedGeneration": 1},
     )  # fmt: skip
     meta = {"generateName": f"{name}-"}
     pods = [
@@ -99,7 +99,9 @@ def deployment(name, nodes, spec=None, **more):
     """The Deployment, its ReplicaSet, and a pod on each of these nodes."""
     spec, count = spec or pod_spec(), len(nodes)
     written = manifest("Deployment", name, spec, replicas=count, **more)
-    made = served(written, replicas=count, updatedReplicas=count, availableReplicas=count)
+    made = served(
+        written, replicas=count, updatedReplicas=count, readyReplicas=count, availableReplicas=count
+    )
     return [made, *replica_set(made, "7d9c6b5f48", nodes, spec)]
 
 

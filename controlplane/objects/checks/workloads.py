@@ -122,13 +122,16 @@ def _pod_management(policy: str) -> Faults:
         yield invalid("", policy, "must be 'OrderedReady' or 'Parallel'")
 
 
-def _status(parts: str, others: str = "") -> Checks:
+def _status(parts: str, others: str = "", ready: str = "readyReplicas") -> Checks:
     """Counts, of which `parts` are parts of `replicas`."""
 
     def check(status: Json) -> Faults:
         for part in parts.split():
             if status.get(part, 0) > status.get("replicas", 0):
                 yield invalid(part, status.get(part, 0), "cannot be greater than status.replicas")
+        if status.get("availableReplicas", 0) > status.get("readyReplicas", 0):
+            why = f"cannot be greater than {ready}"
+            yield invalid("availableReplicas", status["availableReplicas"], why)
 
     return checks("", check, **counts(f"replicas observedGeneration {parts} {others}"))
 
@@ -192,7 +195,9 @@ CHECKS = {
         whenDeleted=_RETENTION, whenScaled=_RETENTION
     ),
     "apps.v1.StatefulSetStatus": _status(
-        "readyReplicas currentReplicas updatedReplicas availableReplicas", "collisionCount"
+        "readyReplicas currentReplicas updatedReplicas availableReplicas",
+        "collisionCount",
+        "status.readyReplicas",
     ),
     "apps.v1.ControllerRevision": checks("data", revision=NOT_NEGATIVE),
 }

@@ -36,19 +36,19 @@ def admit_new(pod: Json, write: Write) -> Json:
     for field in WITH_SELECTORS:
         if field in spec:
             spec[field] = with_label_keys(spec[field], pod["metadata"].get("labels", EMPTY))
-    pod = _amended({**pod, "spec": spec}, write)
+    pod = amended({**pod, "spec": spec}, write)
     pod = {**pod, "status": {"phase": "Pending", "qosClass": qos_class(pod["spec"])}}
     return with_condition(pod, GATED, timestamp(write.now)) if "schedulingGates" in spec else pod
 
 
-def _amended(pod: Json, write: Write) -> Json:
+def amended(pod: Json, write: Write) -> Json:
     """With what limit ranges and its runtime class add. A default limit may fall below its own request."""
-    amended = runtime_classes.with_runtime_class(limit_ranges.with_defaults(pod, write), write)
-    if amended is not pod:
-        conform(write.kind, amended, pod, findings := Findings())
+    result = runtime_classes.with_runtime_class(limit_ranges.with_defaults(pod, write), write)
+    if result is not pod:
+        conform(write.kind, result, pod, findings := Findings())
         if findings.causes:
             raise write.kind.invalid(pod["metadata"]["name"], findings.causes)
-    return amended
+    return result
 
 
 def admit_update(pod: Json, old: Json) -> Json:
