@@ -86,7 +86,8 @@ def replica_set(owner, digest, nodes, spec, revision=1):
         "apps/v1", "ReplicaSet", name, owner=owner, labels=labels,
         meta={"generation": 1, "annotations": {"deployment.kubernetes.io/revision": str(revision)}},
         spec={"replicas": count, "selector": {"matchLabels": labels}, "template": template},
-        status={"replicas": count, "readyReplicas": count, "availableReplicas": count, "observedGeneration": 1},
+        status=dict.fromkeys(("replicas", "readyReplicas", "availableReplicas"), count)
+        | {"observedGeneration": 1},
     )  # fmt: skip
     meta = {"generateName": f"{name}-"}
     pods = [
