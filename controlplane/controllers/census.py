@@ -9,13 +9,14 @@ from typing import Any
 from controlplane.controllers.children import pace_s, selects, terminating
 from controlplane.controllers.client import Client
 from controlplane.controllers.frame import Frame, each_in_turns
-from controlplane.controllers.pods import Pods
+from controlplane.controllers.pods import Pods, ready, terminal
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json, controller_of, key_of
 from controlplane.objects.workloads import selector_of
 
 RIPENING = "ripening"  # The group of pods that time alone will change. They are read at every sync.
-GATHER_MAX_S = 0.02  # So that a storm of changes does not cost a write of the owner's status for each.
+MOVING = "moving"  # The group of pods that are starting or stopping. The more, the longer a sync is put off,
+GATHER_MAX_S = 0.2  # up to this, so that a storm of changes does not cost a write of the status for each.
 
 Sort = Callable[[Json], tuple[Hashable, Collection[Hashable]]]  # what a pod is known by, and its groups
 
@@ -39,7 +40,10 @@ class Census:
             if not self.groups[group]:
                 del self.groups[group]
         if pod:
-            name, groups = self._entries[key] = sort(pod)
+            name, groups = sort(pod)
+            if terminating(pod) or not (ready(pod) or terminal(pod)):
+                groups = (*groups, MOVING)
+            self._entries[key] = name, groups
             for group in groups:
                 self.groups.setdefault(group, {})[name] = pod
             if RIPENING in groups:
@@ -85,8 +89,9 @@ class CountedPods(Pods):
             census.stale[key_of(pod)] = None
 
     def delay_s(self, uid: str) -> float:
-        census, whole_s = self._censuses.get(uid), super().delay_s(uid)
-        return max(min(whole_s, GATHER_MAX_S), pace_s(len(census[RIPENING]))) if census else whole_s
+        if not (census := self._censuses.get(uid)):
+            return super().delay_s(uid)
+        return max(min(pace_s(len(census[MOVING])), GATHER_MAX_S), pace_s(len(census[RIPENING])))
 
     def _changed(self, old: Json | None, new: Json | None) -> None:
         for pod in filter(None, (old, new)):
