@@ -41,6 +41,7 @@ class Reply:
     body: bytes | Producer  # A producer is cancelled if the client goes away.
     content_type: str = JSON
     headers: Sequence[str] = ()  # each `Name: value`, with no control character
+    reflects: int | None = None  # the last version that it tells of, if that is not the store's newest
 
 
 def json_reply(value: Any, code: int = 200) -> Reply:

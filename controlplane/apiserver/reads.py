@@ -13,7 +13,7 @@ from controlplane.apiserver.forms import Whole, choose_form
 from controlplane.apiserver.messages import Reply, Send, json_reply
 from controlplane.apiserver.selection import Selection
 from controlplane.objects.errors import BadRequest, Cause, Expired, Unknown, quote
-from controlplane.objects.meta import Json, key_of, make_key
+from controlplane.objects.meta import Json, key_of, make_key, version_of
 
 SCANNED_PER_TURN = 1000
 ENCODED_PER_TURN = 100
@@ -42,8 +42,12 @@ class Cursor:
 
 async def get(call: Call) -> Reply:
     form = choose_form(call)
-    require_reached(call, call.resource_version() or 0)
-    return json_reply(form.single(call.store.database.get(call.kind, call.key)))
+    require_reached(call, asked := call.resource_version() or 0)
+    obj = call.store.database.get(call.kind, call.key)
+    reply = json_reply(form.single(obj))
+    if not call.kind.custom:  # A custom object is shown through its definition, which may be newer.
+        reply.reflects = max(version_of(obj), asked)
+    return reply
 
 
 async def list_objects(call: Call) -> Reply:

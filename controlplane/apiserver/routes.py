@@ -46,7 +46,7 @@ async def route(store: MemoryStore, request: Request, path: list[str], query: di
         )
     if call and call.warnings:
         reply.headers = [*reply.headers, *call.warning_headers()]
-    await store.durable(store.database.version)
+    await store.durable(reply.reflects or store.database.version)
     return reply
 
 

@@ -26,11 +26,12 @@ class Index:
 
     def move(self, key: str, old: Json | None, new: Json | None) -> None:
         terms = tuple(self._terms(new)) if new else ()
-        for term in self._terms(old) if old else ():
-            if term not in terms and (group := self._groups.get(term)):
-                group.pop(key, None)
-                if not group:
-                    del self._groups[term]
+        if old and self._groups:
+            for term in self._terms(old):
+                if term not in terms and (group := self._groups.get(term)):
+                    group.pop(key, None)
+                    if not group:
+                        del self._groups[term]
         if new:
             for term in terms:
                 self._groups.setdefault(term, {})[key] = new

@@ -27,6 +27,7 @@ from controlplane.store.informer import Informer
 
 SYNCS_MAX = 256  # in flight at once. More than a few only while the store or the runtime is slow.
 READINGS_PER_TURN = 512
+RESUMED_PER_TURN = 64
 RELIST_WAIT_S = 0.05
 
 
@@ -37,6 +38,7 @@ class Kubelet:
         self._cache = PodCache()
         self._reading_wanted = Doorbell()
         self._workers: dict[str, Worker] = {}
+        self._listed = False
         self.hosts: dict[str, Host] = {}
         self._pods, self._pod_queue = Informer(POD, self._on_pod), WorkQueue[str]()
         self._nodes, self._node_queue = Informer(NODE, self._on_node), WorkQueue[str]()
@@ -48,6 +50,7 @@ class Kubelet:
         async with trio.open_nursery() as nursery:
             await self._context.follow(nursery, self._nodes, self._pods)
             task_status.started()
+            await self._resume_all()
             nursery.start_soon(self._node_queue.run, self._sync_node, SYNCS_MAX)
             # Pods that were deleted while the actor was down must make way before any is admitted.
             async with trio.open_nursery() as removals:
@@ -103,7 +106,7 @@ class Kubelet:
         if worker.gone or worker.pod.terminal:
             if uid in worker.host.room or self._cache.get(uid) is not NO_SANDBOX:
                 worker.host.leaving.add(uid)
-        elif not worker.admitted:
+        elif self._listed:
             self._resume(worker)
         self._pod_queue.add(uid)
 
@@ -114,9 +117,20 @@ class Kubelet:
             worker.pod = self._context.views.pod(raw)
         return newer
 
+    async def _resume_all(self) -> None:
+        """It must end before any pod is synced, or a new one could take an old one's room or address."""
+        self._listed = True
+        for count, worker in enumerate(list(self._workers.values()), 1):
+            if not (worker.gone or worker.pod.terminal):
+                self._resume(worker)
+            if count % RESUMED_PER_TURN == 0:
+                await trio.lowlevel.checkpoint()
+
     def _resume(self, worker: Worker) -> None:
         """Take back a pod that was admitted in an earlier life. It is charged, and not judged again."""
         pod = worker.pod
+        if worker.admitted:
+            return
         if self._cache.get(pod.uid) is NO_SANDBOX:
             if not was_admitted(pod.raw):
                 return

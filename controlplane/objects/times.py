@@ -21,6 +21,7 @@ def _whole_second(seconds: int) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+@functools.lru_cache(maxsize=4096)
 def parse_timestamp(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
 

@@ -53,7 +53,7 @@ class Ledger:
         self._on_row: dict[int, dict[str, Pod]] = {}
         self._namespace_labels = namespace_labels
         self._requested: dict[str, Vector] = {}
-        self._non_zero: dict[str, Vector] = {}
+        self._non_zero: dict[str, Vector] = {name: np.zeros(size, np.int64) for name in LASTING}
         self._tagged: dict[Hashable, dict[str, None]] = {}
         self._terms = SelectorIndex[PodTerm]()
         self._drop_counts()
@@ -136,8 +136,8 @@ class Ledger:
                 self._requested[name] = np.zeros(self.size, np.int64)
             if _add(self._requested[name], row, sign * min(amount, AMOUNT_MAX)) and name not in LASTING:
                 del self._requested[name]
-        for name in LASTING:
-            self.non_zero(name)[row] += sign * min(pod.spec.non_zero_requests.get(name, 0), AMOUNT_MAX)
+        for name, column in self._non_zero.items():
+            column[row] += sign * min(pod.spec.non_zero_requests.get(name, 0), AMOUNT_MAX)
         for tag in tags:
             if (counts := self._counts.get(tag)) is not None:
                 counts[row] += sign
@@ -150,11 +150,7 @@ class Ledger:
 
     def non_zero(self, resource: str) -> Vector:
         """Like `requested`, with a default for each container that names no cpu or no memory."""
-        if resource not in LASTING:
-            return self.requested(resource)
-        if resource not in self._non_zero:
-            self._non_zero[resource] = np.zeros(self.size, np.int64)
-        return self._non_zero[resource]
+        return self._non_zero[resource] if resource in LASTING else self.requested(resource)
 
     def has(self, tag: Hashable) -> bool:
         return tag in self._tagged

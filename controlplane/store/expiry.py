@@ -1,11 +1,12 @@
 """Remove the objects of short-lived kinds, such as events, some time after their last write."""
 
 import math
+import operator
 from collections import OrderedDict
 from typing import NoReturn
 
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, key_of
+from controlplane.objects.meta import Json
 from controlplane.objects.times import parse_timestamp
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.memory import MemoryStore
@@ -16,8 +17,10 @@ OBJECTS_MAX = 200_000  # Past this, the oldest go early.
 
 async def expire(store: MemoryStore, kind: Kind, ttl_s: float) -> NoReturn:
     database, doorbell = store.database, Doorbell()
-    loaded = sorted((_written_at(obj, database.now()), key_of(obj)) for obj in database.each(kind.resource))
-    written = OrderedDict((key, when) for when, key in loaded)  # oldest first
+    now, objects = database.now(), database.tables[kind.resource].objects
+    loaded = [(key, _written_at(obj, now)) for key, obj in objects.items()]
+    written = OrderedDict(sorted(loaded, key=operator.itemgetter(1)))  # oldest first
+    del loaded
 
     def note(changed: Kind, change: Change) -> None:
         if changed is kind:
@@ -41,5 +44,7 @@ async def expire(store: MemoryStore, kind: Kind, ttl_s: float) -> NoReturn:
 
 def _written_at(obj: Json, now: float) -> float:
     """For a loaded object: the last time that it tells of itself."""
-    stamps = (obj.get("lastTimestamp"), obj["metadata"].get("creationTimestamp"))
-    return min(now, max((parse_timestamp(stamp) for stamp in stamps if stamp), default=now))
+    stamp = max(
+        obj.get("lastTimestamp") or "", obj["metadata"].get("creationTimestamp") or ""
+    )  # Both are UTC.
+    return min(now, parse_timestamp(stamp)) if stamp else now

@@ -1,6 +1,6 @@
 """An actor's view of one kind, kept up by a list and then a watch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
 import structlog
@@ -67,10 +67,13 @@ class Informer:
         self._on_version()
 
     async def _replace(self, objects: Sequence[Json], version: int) -> None:
-        listed = {key_of(obj): obj for obj in objects}
-        # Deletions come first, so that what they held is free before its next holder is seen.
-        for count, key in enumerate([*(key for key in self.objects if key not in listed), *listed], 1):
-            old, new = self.objects.get(key), listed.get(key)
+        listed: Iterable[tuple[str, Json | None]] = zip(map(key_of, objects), objects, strict=True)
+        if self.objects:
+            # Deletions come first, so that what they held is free before its next holder is seen.
+            present = dict(listed)
+            listed = [*((key, None) for key in self.objects if key not in present), *present.items()]
+        for count, (key, new) in enumerate(listed, 1):
+            old = self.objects.get(key)
             if not (old and new and version_of(old) == version_of(new)):
                 self._set(key, new)
             if count % OBJECTS_PER_TURN == 0:

@@ -198,6 +198,8 @@ def _connect(path: Path, query: str = "") -> contextlib.closing[sqlite3.Connecti
 def _checksum(resource: str, key: str, body: bytes) -> int:
     """CRC-32 of the resource, the key and the body, with a zero byte after each of the first two."""
     checksum = zlib.crc32(f"{resource}\0{key}\0".encode())
+    if len(body) <= CHECKSUM_STEP_BYTES:
+        return zlib.crc32(body, checksum)
     for start in range(0, len(body), CHECKSUM_STEP_BYTES):
         checksum = zlib.crc32(body[start : start + CHECKSUM_STEP_BYTES], checksum)
     return checksum

@@ -86,6 +86,16 @@ async def test_a_reply_waits_for_the_disk(sent, code, nursery):
         assert (silent, (await client.reply())[0]) == (True, code)
 
 
+async def test_a_get_does_not_wait_for_other_objects(nursery):
+    world, disk = world_with_a_slow_disk(nursery)
+    world.create(pod("a"))
+    async with connected(world) as client:
+        await client.send(request("GET", "/api/v1/namespaces/default"))
+        silent = await client.is_silent()
+        disk.set()
+        assert (silent, (await client.reply())[0]) == (False, 200)
+
+
 @pytest.mark.parametrize("query", ["", "&sendInitialEvents=false&resourceVersionMatch=NotOlderThan"])
 async def test_a_watch_event_waits_for_the_disk(query, nursery):
     world, disk = world_with_a_slow_disk(nursery)
