@@ -73,6 +73,8 @@ class Autoscaler:
             for name, node in view.nodes.items():
                 if (since := marks.candidate_since(node.raw)) is not None:
                     self._down.unneeded_since[name] = min(since, self._context.now())
+                if marks.annotation(node.raw, marks.REMOVAL):
+                    self._down.interrupted.add(name)
             for task in (self._hints.run, self._remover.run, self._hear_provider):
                 nursery.start_soon(task)
             task_status.started()

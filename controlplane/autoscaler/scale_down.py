@@ -44,6 +44,7 @@ class ScaleDown:
 
     def __init__(self, config: Config) -> None:
         self.unneeded_since: dict[str, float] = {}
+        self.interrupted: set[str] = set()  # the nodes that an earlier life was removing
         self._config = config.autoscaler
         self._minimum = {group.name: group.min_size for group in config.node_groups}
         self._paused_until = 0.0
@@ -83,7 +84,7 @@ class ScaleDown:
             else:
                 unneeded.append(removal)
                 drains += bool(removal.pods)
-        self._kept = kept
+        self._kept, self.interrupted = kept, set()
         names = [removal.node.name for removal in unneeded]
         self.unneeded_since = {name: self.unneeded_since.get(name, now) for name in names}
         self._pick(verdict, unneeded, fleet, under_way, now)
@@ -96,7 +97,7 @@ class ScaleDown:
     def _candidates(
         self, sandbox: Sandbox, fleet: Fleet, now: float, verdict: Verdict
     ) -> Work[list[Removal]]:
-        """Empty nodes first, and then those that have been unneeded longest, so that choices hold."""
+        """Half-removed nodes first, then empty ones, then those unneeded longest, so that choices hold."""
         found = []
         for name, instance in fleet.members.items():
             yield GLANCE
@@ -119,7 +120,8 @@ class ScaleDown:
             occupants = {pod.uid: pod for pod in pods if not is_daemon(pod)}
             if all(pod.node for pod in occupants.values()):  # Otherwise a pending pod counts on it.
                 found.append(Removal(node, occupants))
-        return sorted(found, key=lambda each: (bool(each.pods), self.unneeded_since.get(each.node.name, now)))
+        found.sort(key=lambda each: (bool(each.pods), self.unneeded_since.get(each.node.name, now)))
+        return sorted(found, key=lambda each: each.node.name not in self.interrupted)
 
     def _pick(
         self,

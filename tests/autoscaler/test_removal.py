@@ -98,6 +98,21 @@ async def test_a_restart_finishes_or_undoes_a_removal(meanwhile, cordoned, autoj
         assert left == ([] if meanwhile == "nothing" else [(False, cordoned)])
 
 
+@pytest.mark.parametrize("draining", ["m", "n"])
+async def test_a_restart_goes_on_with_the_node_that_it_was_draining(draining, autojump_clock):
+    world = world_of()
+    for name in ("m", "n"):
+        plant(world, name)
+        world.create(on(name, f"on-{name}"))
+        at = world.now() if name == draining else None
+        marked = marks.marked(world.get(kinds.NODE, name), unneeded_since=world.now() - 700, removal_at=at)
+        world.database.update(kinds.NODE, name, marked)
+    await trio.sleep(600)
+    async with world.running(*ACTORS):
+        await until(lambda: len(names(world)) == 1)
+        assert names(world) != [draining]
+
+
 async def test_a_pending_pod_gets_a_half_removed_node_and_not_a_new_one(autojump_clock):
     world = world_of()
     plant(world, "n")
