@@ -27,7 +27,10 @@ from controlplane.store.protocol import Store
 
 
 class Cluster:
-    """With `restart` off, an actor's crash ends `run`. `wrap` may build each actor in its own way."""
+    """With `restart` off, an actor's crash ends `run`. `wrap` may build each actor in its own way.
+
+    Whoever gives a `recorder` runs it, and so can let it outlast the actors.
+    """
 
     def __init__(
         self,
@@ -43,10 +46,12 @@ class Cluster:
         observer: Observer | None = None,
         provider: Provider | None = None,
         runtime: Runtime | None = None,
+        recorder: Recorder | None = None,
         wrap: Callable[[str, Context, Builder], Actor] = lambda name, context, build: build(context),
     ) -> None:
         self.supervisor = Supervisor(metrics, restart=restart)
-        self._recorder = Recorder(store, now, metrics)
+        self._recorder = recorder or Recorder(store, now, metrics)
+        self._runs_recorder = not recorder
         views, observer = Views(), observer or Observer()
         self._wrap = wrap
         self.context: Callable[[str], Context] = lambda name: Context(
@@ -77,7 +82,8 @@ class Cluster:
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Run until cancelled. Reports that it has started once every actor has its lists."""
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._recorder.run, name="events")
+            if self._runs_recorder:
+                nursery.start_soon(self._recorder.run, name="events")
             if self._provider:
                 nursery.start_soon(self._provider.run, name="provider")
             for ready in [self._start(nursery, name) for name in self._builders]:

@@ -3,7 +3,6 @@
 import contextlib
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import NoReturn
 
 import attrs
 import trio
@@ -20,7 +19,7 @@ REMEMBERED_MAX = 8192  # distinct recent events that a repeat can be merged into
 MESSAGE_CHARS_MAX = 1024
 
 
-@attrs.frozen(weakref_slot=False)
+@attrs.frozen(weakref_slot=False, cache_hash=True)
 class _Event:
     about: tuple[tuple[str, str], ...]
     component: str
@@ -36,6 +35,7 @@ class Recorder:
         self._metrics = metrics
         self._send, self._receive = trio.open_memory_channel[tuple[_Event, float]](QUEUED_MAX)
         self._recent: OrderedDict[_Event, tuple[str, int]] = OrderedDict()  # its key and count
+        self._writing: dict[_Event, tuple[int, float]] = {}  # its repeats meanwhile, and the last one's time
         metrics.watch_channel("events", self._send)
 
     def record(self, obj: Json, component: str, reason: str, message: str, *, warning: bool = False) -> None:
@@ -55,30 +55,49 @@ class Recorder:
         except trio.WouldBlock:
             self._metrics.events_dropped.inc()
 
-    async def run(self) -> NoReturn:
-        while True:
-            try:
-                event, when = self._receive.receive_nowait()  # The store's writes yield often enough.
-            except trio.WouldBlock:
-                event, when = await self._receive.receive()
-            try:
-                await self._write(event, timestamp(when))
-            except ApiError:
-                self._metrics.events_dropped.inc()
+    def close(self) -> None:
+        """Nothing more will be recorded. `run` returns once the rest is written."""
+        self._send.close()
 
-    async def _write(self, event: _Event, when: str) -> None:
+    async def run(self, writers: int = 1) -> None:
+        """One writer keeps the events in order. A store that is slow to answer needs more."""
+        async with trio.open_nursery() as nursery:
+            for _ in range(writers - 1):
+                nursery.start_soon(self._write_all)
+            await self._write_all()
+
+    async def _write_all(self) -> None:
+        with contextlib.suppress(trio.EndOfChannel):
+            while True:
+                try:
+                    event, when = self._receive.receive_nowait()  # The store's writes yield often enough.
+                except trio.WouldBlock:
+                    event, when = await self._receive.receive()
+                if event in self._writing:  # Its writer will add this repeat.
+                    self._writing[event] = self._writing[event][0] + 1, when
+                    continue
+                times = 1
+                while times:
+                    self._writing[event] = 0, when
+                    try:
+                        await self._write(event, timestamp(when), times)
+                    except ApiError:
+                        self._metrics.events_dropped.inc(times)
+                    times, when = self._writing.pop(event)
+
+    async def _write(self, event: _Event, when: str, times: int) -> None:
         key, count = self._recent.pop(event, ("", 0))
         stored = None
         if key:
             with contextlib.suppress(NotFound):  # It has expired, so it starts again.
-                stored = await self._store.patch(EVENT, key, {"count": count + 1, "lastTimestamp": when})
-        stored = stored or await self._store.create(EVENT, _first(event, when))
+                stored = await self._store.patch(EVENT, key, {"count": count + times, "lastTimestamp": when})
+        stored = stored or await self._store.create(EVENT, _first(event, when, times))
         self._recent[event] = key_of(stored), stored["count"]
         if len(self._recent) > REMEMBERED_MAX:
             self._recent.popitem(last=False)
 
 
-def _first(event: _Event, when: str) -> Json:
+def _first(event: _Event, when: str, times: int) -> Json:
     about = dict(event.about)
     return {
         "apiVersion": "v1",
@@ -90,7 +109,7 @@ def _first(event: _Event, when: str) -> Json:
         "source": {"component": event.component},
         "firstTimestamp": when,
         "lastTimestamp": when,
-        "count": 1,
+        "count": times,
         "type": event.type,
         "reportingComponent": event.component,
     }

@@ -13,10 +13,11 @@ from typing import NoReturn
 import structlog
 import trio
 
+from controlplane.actors.events import Recorder
 from controlplane.attach import election
 from controlplane.attach.contact import Contact
 from controlplane.attach.crew import Crew
-from controlplane.attach.term import Term
+from controlplane.attach.term import WRITES_IN_FLIGHT_MAX, Term
 from controlplane.config import Config
 from controlplane.metrics import Metrics
 from controlplane.objects import names
@@ -28,6 +29,8 @@ from controlplane.store.remote.store import RemoteStore
 
 NAME = "controlplane"
 LEASE_REQUEST_S = 5.0
+EVENT_WRITERS = WRITES_IN_FLIGHT_MAX  # Each binding makes an event, so with fewer they fall behind.
+FLUSH_S = 2.0  # for the events that are left after a handover
 
 
 def lease_name(actors: Collection[str], scheduler_name: str) -> str:
@@ -99,24 +102,38 @@ class Attachment:
 
     async def _serve_terms(self) -> NoReturn:
         while True:
-            term = Term(self._client, self._now)
-            self.metrics.leading.set_function(term.holds)
-            try:
-                await self._serve(term)
-            finally:
-                self._crew = None
-                self.metrics.leading.set_function(lambda: False)
-                # Every write that was sent has been answered by now, or has put the term in doubt.
-                await self._hand_over(term)
+            async with trio.open_nursery() as nursery:
+                await self._serve_term(nursery)
 
-    async def _serve(self, term: Term) -> None:
+    async def _serve_term(self, nursery: trio.Nursery) -> None:
+        term, writing = Term(self._client, self._now), trio.CancelScope(shield=True)
+        recorder = Recorder(RemoteStore(self._client, self._random, term.send_event), self._now, self.metrics)
+
+        async def write_events() -> None:
+            with writing:
+                await recorder.run(EVENT_WRITERS)
+
+        nursery.start_soon(write_events, name="events")
+        self.metrics.leading.set_function(term.holds)
+        try:
+            await self._serve(term, recorder)
+            writing.cancel()  # It is deposed, and a standby writes nothing.
+        finally:
+            self._crew = None
+            self.metrics.leading.set_function(lambda: False)
+            recorder.close()
+            writing.relative_deadline = FLUSH_S
+            # Every other write that was sent has been answered by now, or has put the term in doubt.
+            await self._hand_over(term)
+
+    async def _serve(self, term: Term, recorder: Recorder) -> None:
         log, vote = structlog.get_logger().bind(lease=self._election.name), self._election
         # Ask first, so that a process which leads at once lists only once.
         if not await self._ask(vote.acquire, term):
             log.info("standing_by", leader=vote.holder)
         store = RemoteStore(self._client, self._random, term.send)
         self._crew = Crew(
-            store, term.begun, self._config, self.metrics, self._actors, self._profiles, self._now
+            store, recorder, term.begun, self._config, self.metrics, self._actors, self._profiles, self._now
         )
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._crew.run, self._ready.ring)
@@ -128,6 +145,7 @@ class Attachment:
                 await trio.sleep(election.RENEW_S)
                 if not await self._ask(vote.renew, term):
                     break
+            term.end()
             log.warning("leadership_lost", leader=vote.holder)
             nursery.cancel_scope.cancel()
 

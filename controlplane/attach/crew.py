@@ -9,6 +9,7 @@ import attrs
 import trio
 
 from controlplane.actors.context import Actor, Builder, Context
+from controlplane.actors.events import Recorder
 from controlplane.attach.heartbeats import Heartbeats
 from controlplane.attach.simulated import Confined, disowned, hidden
 from controlplane.autoscaler.provider import SimulatedProvider
@@ -41,6 +42,7 @@ class Crew:
     def __init__(
         self,
         store: Store,
+        recorder: Recorder,
         leading: trio.Event,
         config: Config,
         metrics: Metrics,
@@ -63,6 +65,7 @@ class Crew:
             actors=actors,
             profiles=profiles,
             provider=SimulatedProvider(simulated, config.node_groups, now, random),
+            recorder=recorder,
             wrap=self._wrap,
         )
 

@@ -1,8 +1,10 @@
 """One term as the leader, and the fence that keeps its writes inside it."""
 
+import contextlib
 import math
 from collections.abc import Callable
 
+import attrs
 import trio
 
 from controlplane.objects.errors import Unknown
@@ -11,11 +13,11 @@ from controlplane.store.remote.errors import Unavailable, Untrusted
 
 MARGIN_S = 2.0  # A write's deadline is this long before the lease ends, for its time on the way.
 WRITE_MIN_S = 3.0  # With less time than this before that deadline, a write waits for a renewal.
-WRITES_IN_FLIGHT_MAX = 128  # kube-apiserver's default, for all its clients, is 200.
+WRITES_IN_FLIGHT_MAX = 128  # not counting events
 
 
 class Term:
-    """It begins with the first `extend`. To end it, cancel whatever uses it."""
+    """It begins with the first `extend`. After `end`, cancel its users, or a write waits for ever."""
 
     def __init__(self, client: Client, now: Callable[[], float]) -> None:
         self.begun = trio.Event()
@@ -43,19 +45,27 @@ class Term:
         self._extended.set()
         self._extended = trio.Event()
 
+    def end(self) -> None:
+        self._deadline = -math.inf
+
     async def send(self, request: Request) -> bytes:
         """A write is held while the lease is too short for it, or while the server cannot be reached."""
         if not request.writes:
             return await self._client.call(request)
         while True:
-            async with self._slots:
+            async with contextlib.nullcontext() if request.expendable else self._slots:
                 extended, deadline = self._extended, self._deadline
                 if self.holds():
                     try:
                         return await self._client.call(request, deadline)
                     except Unknown:
-                        self._doubt_until = max(self._doubt_until, deadline + MARGIN_S)
+                        if not request.expendable:
+                            self._doubt_until = max(self._doubt_until, deadline + MARGIN_S)
                         raise
                     except (Unavailable, Untrusted):
                         pass
             await extended.wait()
+
+    async def send_event(self, request: Request) -> bytes:
+        """Fenced like any write. However it fares, it holds up neither a binding nor the handover."""
+        return await self.send(attrs.evolve(request, expendable=True))

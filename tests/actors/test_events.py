@@ -61,3 +61,22 @@ async def test_a_flood_is_bounded_in_the_queue_and_in_the_store(autojump_clock, 
     await trio.sleep(1)
     assert stored(world) == [("4", 1), ("5", 1)]  # One went straight to the waiting writer.
     assert world.metric("events_dropped_total") == 4
+
+
+async def test_several_writers_merge_repeats_and_finish_after_a_close(autojump_clock):
+    world = World()
+    create = world.store.create
+
+    class Slow:
+        patch = world.store.patch
+
+        async def create(self, kind, obj):
+            await trio.sleep(1)
+            return await create(kind, obj)
+
+    recorder, web = events.Recorder(Slow(), world.now, world.metrics), world.create(pod("web"))
+    for message in "aabaca":
+        recorder.record(web, "tester", "Tested", message)
+    recorder.close()
+    await recorder.run(writers=4)
+    assert stored(world) == [("a", 4), ("b", 1), ("c", 1)] and trio.current_time() == 1

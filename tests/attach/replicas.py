@@ -37,6 +37,7 @@ class Line:
         self.lease_writes = 0
         self.binding_s = 0  # how long a binding takes to land
         self.mute = False  # whether a binding's answer is lost
+        self.event_s = 0  # how long an event takes to land
         self._kinds = {kind.plural: kind for kind in world.database.kinds.values() if not kind.view}
 
     async def call(self, request, deadline=math.inf):
@@ -48,7 +49,11 @@ class Line:
             self.lease_writes += 1
         elif request.writes:
             self.writes.append(Sent(request.target, trio.current_time(), deadline))
-        with trio.CancelScope(shield=request.writes):
+        with trio.CancelScope(shield=request.writes and not request.expendable):
+            if kind is kinds.EVENT and self.event_s:
+                await trio.sleep(min(self.event_s, deadline - trio.current_time()))
+                if trio.current_time() >= deadline:
+                    raise Unknown("the event took too long")
             return json.dumps(await self._answer(request.method, kind, key, part, request.body)).encode()
 
     async def stream(self, target, silence_s, on_line):

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 import trio
 
-from controlplane.attach.attachment import lease_name
+from controlplane.attach.attachment import EVENT_WRITERS, FLUSH_S, lease_name
 from controlplane.attach.election import LEASE_S, LOOK_S, RENEW_S
 from controlplane.config import Config, Faults
 from controlplane.objects import kinds, names
@@ -80,6 +80,47 @@ async def test_a_leader_that_stops_hands_over_at_once_but_after_its_last_write(a
     assert world.node_of("first") == "n" and not lease(world)["holderIdentity"]
     await trio.sleep(LOOK_S + 0.01)
     assert standby.leading and not world.node_of("second")
+
+
+def backlog(world, count):
+    world.create(*(node(f"n{i}") for i in range(10)), *(pod(f"web-{i}", "1m") for i in range(count)))
+
+
+async def test_events_keep_up_with_a_backlog_of_bindings(autojump_clock, world, start):
+    leader = await start()
+    leader.line.binding_s = leader.line.event_s = 1
+    backlog(world, 3 * EVENT_WRITERS)
+    await trio.sleep(3.5)
+    assert all(each["spec"].get("nodeName") for each in world.all(kinds.POD))
+    assert len(world.all(kinds.EVENT)) == 2 * EVENT_WRITERS
+
+
+@pytest.mark.parametrize(("event_s", "written"), [(0.6 * FLUSH_S, EVENT_WRITERS), (3600, 0)])
+async def test_events_are_flushed_for_a_while_and_the_handover_does_not_wait(
+    autojump_clock, world, start, nursery, event_s, written
+):
+    leader, standby = await start(), await start()
+    leader.line.event_s = event_s
+    backlog(world, 3 * EVENT_WRITERS)
+    await trio.sleep(0.01 if written else LEASE_S)  # By then, some events have got no answer.
+    assert all(each["spec"].get("nodeName") for each in world.all(kinds.POD))
+    began = trio.current_time()
+    nursery.start_soon(leader.stop)
+    await trio.sleep(LOOK_S + 0.01)
+    assert standby.leading and not world.all(kinds.EVENT)
+    await leader.stop()
+    assert trio.current_time() - began == pytest.approx(FLUSH_S) and len(world.all(kinds.EVENT)) == written
+
+
+async def test_a_deposed_leader_writes_no_more_events(autojump_clock, world, start):
+    leader = await start()
+    leader.line.event_s = RENEW_S + 0.1
+    backlog(world, 2 * EVENT_WRITERS)
+    world.patch(kinds.LEASE, LEASE, {"spec": {"holderIdentity": "other"}}, namespace="kube-system")
+    await trio.sleep(RENEW_S + 0.01)
+    sent = len(leader.line.writes)
+    await trio.sleep(LEASE_S - 1)
+    assert not leader.leading and len(leader.line.writes) == sent == 3 * EVENT_WRITERS
 
 
 async def test_a_leader_with_a_write_in_doubt_keeps_its_lease(autojump_clock, world, start):

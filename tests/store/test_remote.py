@@ -10,7 +10,7 @@ from controlplane.objects.kinds import LEASE, NODE, POD
 from controlplane.store.informer import Informer
 from controlplane.store.remote import client as remote_client
 from controlplane.store.remote import store as remote_store
-from controlplane.store.remote.errors import Denied, Unavailable
+from controlplane.store.remote.errors import Denied, Unavailable, Untrusted
 from controlplane.store.remote.store import open_store
 from tests.support.scripted import HANG, HANG_UP, Scripted, answer, kubeconfig_of, status, stream, write
 
@@ -53,6 +53,20 @@ async def test_a_list_whose_snapshot_expires_starts_again_and_mixes_nothing(serv
     server.script += page(7, node("gone", 1), then="x"), answer(status(410), 410), page(9, node("b", 8))
     objects, version = await store.list(NODE)
     assert ([each["metadata"]["name"] for each in objects], version) == (["b"], 9)
+
+
+async def test_plain_http_to_a_tls_port_is_refused_and_not_waited_for(server, store):
+    words = b"HTTP/1.0 400 Bad Request\r\n\r\nClient sent an HTTP request to an HTTPS server.\n"
+    server.script.append([words, HANG_UP])
+    with pytest.raises(Untrusted, match='begin its address with "https://"'):
+        await store.get(NODE, "n")
+
+
+async def test_events_that_arrive_together_with_rubbish_are_delivered(server, store, nursery):
+    server.script += [b"".join(stream(("ADDED", node("a", 8)), then=b"rubbish"))], [HANG]
+    nursery.start_soon(store.watch, NODE, 7, lambda change: None)
+    await server.hears(2)
+    assert server.heard[1].query["resourceVersion"] == "8"
 
 
 @pytest.mark.parametrize("ending", [b"0\r\n\r\n", HANG_UP, HANG, b"rubbish"], ids=repr)

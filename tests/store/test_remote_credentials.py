@@ -165,10 +165,11 @@ async def test_the_server_is_verified_unless_the_kubeconfig_says_otherwise(serve
     for cluster in (
         {"server": server.url, "insecure-skip-tls-verify": True},
         server.cluster | {"tls-server-name": "localhost"},
+        server.cluster | {"tls-server-name": "localhost."},
     ):
         with opened(cluster, {"token": SECRET}) as store:
             await store.get(NODE, "n")
-    assert tokens(server) == [SECRET] * 2
+    assert tokens(server) == [SECRET] * 3
 
 
 async def test_no_secret_goes_over_plain_http(nursery, opened):
@@ -242,6 +243,20 @@ async def test_a_plugin_runs_once_and_again_when_its_token_is_refused(
     }
 
 
+async def test_null_and_empty_fields_are_left_out_at_any_depth(server, opened, plugin):
+    blanks = {"installHint": None, "provideClusterInfo": None, "interactiveMode": ""}
+    user = plugin("issue(token='t' + os.environ['X'])", env=[{"name": "X", "value": None}], **blanks)
+    with opened(server.cluster, user) as store:
+        await store.get(NODE, "n")
+    assert tokens(server) == ["t"]
+
+
+async def test_a_password_beats_a_plugin(server, opened, plugin):
+    with opened(server.cluster, plugin("sys.exit(1)") | {"username": "a", "password": "b"}) as store:
+        await store.get(NODE, "n")
+    assert tokens(server) == ["Basic YTpi"]
+
+
 async def test_a_plugin_runs_again_when_its_token_expires(server, opened, plugin, monkeypatch):
     monkeypatch.setattr(credentials, "PLUGIN_REST_S", 0)
     with opened(
@@ -295,6 +310,7 @@ async def test_a_plugins_failure_is_told_without_its_output(
         (kubeconfig_of(NOWHERE) | {"users": [{"name": "it"}] * 2}, 'user "it" is there twice'),
         (kubeconfig_of({}), 'cluster "it": server: "" is not a URL'),
         (kubeconfig_of({"server": f"ftp://me:{SECRET}@host"}), 'server: "ftp://host" is not a URL'),
+        (kubeconfig_of({"server": f"https://me:{SECRET}/x@host"}), 'server: "https://host" is not a URL'),
         (kubeconfig_of({"server": "https://host:99999"}), "is not a URL"),
         (kubeconfig_of(NOWHERE | {"proxy-url": "socks5://host"}), "proxy-url:"),
         (kubeconfig_of(NOWHERE | {"certificate-authority": "absent"}), 'absent": No such file'),

@@ -36,6 +36,7 @@ class Request:
     method: str
     target: str  # The path. A GET's may have a query.
     body: Json | None = None
+    expendable: bool = False  # a write on whose fate nothing depends
 
     @property
     def writes(self) -> bool:
@@ -52,7 +53,8 @@ class Client:
         if self._proxy and self._proxy.scheme != "http":
             raise place.error("proxy-url", 'only an "http://" proxy is supported')
         self._host = url.netloc.rpartition("@")[2]
-        self._tls_name = split_url(cluster.tls_server_name or self._host, place, "tls-server-name").hostname
+        named = split_url(cluster.tls_server_name or self._host, place, "tls-server-name")
+        self._tls_name = (named.hostname or "").removesuffix(".")  # No certificate has the root's dot.
         self.server = f"{url.scheme}://{self._host}"
         self.on_error: Callable[[ApiError], None] = lambda error: None  # hears of each failed request
         self._user = target.user_place.title
@@ -62,7 +64,7 @@ class Client:
     async def call(self, request: Request, deadline: float | None = None) -> bytes:
         """One attempt. The server is told a write's deadline, and a write is never sent after it.
 
-        A write that has been sent cannot be cancelled: what became of it is worth the wait.
+        A write that has been sent cannot be cancelled, unless it is expendable: its fate is worth the wait.
         """
         try:
             identity, connection = await self._connect()
@@ -101,7 +103,7 @@ class Client:
                 raise Unavailable(f"no time was left to send a write to {quote(self.server)}")
             target += f"?timeout={int(left_s * 1000)}ms"
         why = "it timed out"
-        with trio.CancelScope(deadline=deadline, shield=request.writes):
+        with trio.CancelScope(deadline=deadline, shield=request.writes and not request.expendable):
             try:
                 await connection.ask(self._encode(request.method, target, request.body, identity))
                 body = await _body(connection)
@@ -156,6 +158,8 @@ class Client:
         if connection.status == 401:
             self._credentials.rejected(identity)
             return Untrusted(f"{self._user}: {quote(self.server)} does not accept these credentials")
+        if body.startswith(b"Client sent an HTTP request to an HTTPS server"):  # Go's words
+            return Untrusted(f'{quote(self.server)} speaks only TLS; begin its address with "https://"')
         error = error_of(status_of(connection.status, body, self.server), write=write)
         if connection.retry_after_s is not None:
             error.details["retryAfterSeconds"] = connection.retry_after_s
@@ -192,7 +196,7 @@ class Client:
             if self._proxy:
                 await connection.tunnel(self._tunnel_request(self._proxy))
             if tls:
-                await connection.secure(tls, self._tls_name or "")
+                await connection.secure(tls, self._tls_name)
             on_failure.pop_all()
         return connection
 
@@ -213,10 +217,14 @@ class Client:
 
 async def _body(connection: Connection) -> bytes:
     parts, size = [], 0
-    while data := await connection.read():
-        parts.append(data)
-        if (size := size + len(data)) > BODY_BYTES_MAX:
-            raise ConnectionError(f"the answer is over {BODY_BYTES_MAX // 2**20} MiB")
+    try:
+        while data := await connection.read():
+            parts.append(data)
+            if (size := size + len(data)) > BODY_BYTES_MAX:
+                raise ConnectionError(f"the answer is over {BODY_BYTES_MAX // 2**20} MiB")
+    except OSError:
+        if connection.status < 300:  # A refusal is one however its body ends, and some end by hanging up.
+            raise
     return b"".join(parts)
 
 

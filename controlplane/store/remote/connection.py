@@ -28,6 +28,7 @@ class Connection:
         self._parser = httptools.HttpResponseParser(self)
         self._body: list[bytes] = []
         self._head_bytes = 0
+        self._faults: list[OSError] = []  # at most one, found but not yet raised
 
     @classmethod
     async def open(cls, host: str, port: int) -> "Connection":
@@ -81,15 +82,22 @@ class Connection:
             self._socket.close()
 
     async def _receive(self) -> None:
+        if self._faults:
+            raise self._faults.pop()
         await trio.lowlevel.wait_readable(self._socket)
+        try:
+            self._take_in()
+        except OSError as fault:  # What came before it is handed over first.
+            self._faults.append(fault)
+            self.reusable = False
+
+    def _take_in(self) -> None:
         for _ in range(READS_PER_TURN):
             try:
                 data = self._socket.recv(READ_BYTES)  # a whole TLS record, so OpenSSL holds nothing back
             except (BlockingIOError, ssl.SSLWantReadError):
                 return
             if not data:
-                if self._body:
-                    return  # Hand over what came. The next read finds the end again.
                 raise ConnectionError("the connection was closed")
             try:
                 self._parser.feed_data(data)

@@ -58,8 +58,14 @@ class Credentials:
         self._loaded_at = self._good_until = -math.inf  # Unix time
         self._failure = ""
         user = target.user
-        overridden = user.token or user.token_file or user.client_certificate or user.client_certificate_data
-        self._plugin = user.exec if secure and not overridden else None
+        own = (
+            user.token,
+            user.token_file,
+            user.username,
+            user.client_certificate,
+            user.client_certificate_data,
+        )
+        self._plugin = user.exec if secure and not any(own) else None
         if user.auth_provider:
             raise target.user_place.error("auth-provider", "not supported; use an exec plugin")
         if self._plugin and self._plugin.interactive_mode == "Always":

@@ -142,7 +142,7 @@ def split_url(text: str, place: Place, field: str) -> urllib.parse.SplitResult:
             return url
     except ValueError:
         pass
-    shown = quote(re.sub("[^/]*@", "", text))
+    shown = quote(re.sub(r"(?s)^(\w+://)?.*@", r"\1", text))
     raise place.error(field, f'{shown} is not a URL such as "https://example.com:6443"')
 
 
@@ -159,17 +159,20 @@ def _read(path: Path) -> _File:
 
 
 def _convert(raw: object, type_: type[T], title: str) -> T:
-    if isinstance(raw, dict):
-        raw = {
-            key: "".join(value.split()) if key.endswith("-data") and isinstance(value, str) else value
-            for key, value in raw.items()
-            if value is not None
-        }
     try:
-        return msgspec.convert(raw, type_)
+        return msgspec.convert(_as_go_reads(raw), type_)
     except msgspec.ValidationError as error:  # It names types, and values only of our Literals.
         problem, _, field = str(error).partition(" - at `$.")
         raise InputError(": ".join(filter(None, (title, field.rstrip("`"), problem)))) from None
+
+
+def _as_go_reads(raw: object, key: str = "") -> object:
+    """At any depth, a null or an empty string is a field left out, and base64 may be wrapped."""
+    if isinstance(raw, dict) and key != "extension":  # That is some plugin's own.
+        return {name: _as_go_reads(value, name) for name, value in raw.items() if value not in (None, "")}
+    if isinstance(raw, list):
+        return [_as_go_reads(each) for each in raw]
+    return "".join(raw.split()) if key.endswith("-data") and isinstance(raw, str) else raw
 
 
 def _choose(files: dict[Path, _File], name: str | None) -> Target:
