@@ -102,7 +102,7 @@ async def test_events_are_flushed_for_a_while_and_the_handover_does_not_wait(
     leader, standby = await start(), await start()
     leader.line.event_s = event_s
     backlog(world, 3 * EVENT_WRITERS)
-    await trio.sleep(0.01 if written else LEASE_S)  # By then, some events have got no answer.
+    await trio.sleep(0.01 if written else LEASE_S - 1)  # By then, some events have got no answer.
     assert all(each["spec"].get("nodeName") for each in world.all(kinds.POD))
     began = trio.current_time()
     nursery.start_soon(leader.stop)
