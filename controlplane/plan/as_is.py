@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from controlplane.autoscaler import machines
-from controlplane.controllers.children import annotations_of, by_age, labels_of, reference_to
+from controlplane.controllers.children import annotations_of, by_age, labels_of, reference_to, terminating
 from controlplane.controllers.daemonsets import GENERATION
 from controlplane.controllers.deployments import HASH
 from controlplane.controllers.job_tally import TRACKING
@@ -39,15 +39,21 @@ from controlplane.objects.meta import (
 from controlplane.objects.placement import UNREADY_TAINTS
 from controlplane.objects.rules.cluster import NAME_LABEL
 from controlplane.objects.rules.pod_admission import WITH_SELECTORS, label_key_faults, with_label_keys
-from controlplane.objects.rules.workloads import TEMPLATE_GENERATION
+from controlplane.objects.rules.workloads import CONTROLLER_UID, TEMPLATE_GENERATION
 from controlplane.objects.storage import BIND_COMPLETED
 from controlplane.objects.times import parse_timestamp
-from controlplane.plan.dump import STORED, Dump, kind_of
+from controlplane.objects.workloads import selector_of
+from controlplane.plan.by_label import ByLabel
+from controlplane.plan.dump import STORED, WORKLOADS, Dump, kind_of
 
 UNDATED = "2025-01-01T00:00:00Z"  # the age of an object that gives none
 LATEST = "9000-01-01T00:00:00Z"  # The clock must have room to run.
 STARTING = ("ContainerCreating", "PodInitializing")
 SCRIPTS = (START_DELAY, RUN_FOR, EXIT_CODE, STOP_DELAY)
+ADOPTERS = (
+    (kinds.REPLICA_SET, (kinds.DEPLOYMENT,)),
+    (kinds.POD, (kinds.REPLICA_SET, kinds.REPLICATION_CONTROLLER, kinds.STATEFUL_SET, kinds.DAEMON_SET)),
+)
 
 
 class Snapshot:
@@ -66,15 +72,17 @@ class Snapshot:
         for kind in STORED:
             for obj in self.objects[kind].values():
                 self._link(kind, obj)
+        self._adopt_orphans()
         self._add_implied_classes_and_namespaces()
         for kind, prepare in (
             (kinds.NODE, self._node),
             (kinds.POD, self._pod),
             (kinds.PERSISTENT_VOLUME_CLAIM, _claim),
-            (kinds.JOB, untimed_job),
+            (kinds.JOB, _job),
         ):
             self.objects[kind] = {key: prepare(obj) for key, obj in self.objects[kind].items()}
         self._add_implied_replica_sets()
+        self._label_children()
         for deployment in self.objects[kinds.DEPLOYMENT].values():
             self._align_template(deployment)
         for kind in (kinds.STATEFUL_SET, kinds.DAEMON_SET):
@@ -116,11 +124,50 @@ class Snapshot:
         if not (reference := controller_of(obj)):
             return
         meta = obj["metadata"]
+        if kind is kinds.POD and kind_of(reference) is kinds.DEPLOYMENT:  # A typed dump's shorthand.
+            name = f"{reference['name']}-{labels_of(obj).get(HASH, 'dumped')}"
+            meta["ownerReferences"] = [
+                reference := {**reference, "kind": "ReplicaSet", "name": name, "uid": ""}
+            ]
+        if not reference["uid"]:
+            uid = f"{reference['kind']}/{meta.get('namespace')}/{reference['name']}"
+            meta["ownerReferences"] = [reference := {**reference, "uid": uid}]
         if reference["uid"] not in self._by_uid and (owner_kind := kind_of(reference)):
             namesake = self.objects[owner_kind].get(make_key(meta.get("namespace", ""), reference["name"]))
             if namesake and owner_kind in STORED and (kind is kinds.POD or kind is kinds.REPLICA_SET):
                 meta["ownerReferences"] = [reference := reference_to(namesake)]
         self._children[kind, reference["uid"]].append(key_of(obj))
+
+    def _adopt_orphans(self) -> None:
+        """As the cluster's controllers would have, long before the dump."""
+        for each in self.objects[kinds.REPLICA_SET].values():
+            each["metadata"].setdefault(
+                "labels", dig(each, "spec", "template", "metadata", "labels", default={})
+            )
+        for kind, owner_kinds in ADOPTERS:
+            objects = self.objects[kind].values()
+            orphans = ByLabel(e for e in objects if not (controller_of(e) or terminating(e)))
+            for owner in (each for owner_kind in owner_kinds for each in self.objects[owner_kind].values()):
+                meta = owner["metadata"]
+                for orphan in orphans.select(meta["namespace"], selector_of(owner)):
+                    member = orphan["metadata"]["name"].rpartition("-")[0] == meta["name"]
+                    stranger = owner["kind"] == kinds.STATEFUL_SET.name and not member
+                    if not (controller_of(orphan) or terminating(owner) or stranger):
+                        orphan["metadata"]["ownerReferences"] = [reference_to(owner)]
+                        self._link(kind, orphan)
+
+    def _label_children(self) -> None:
+        """A typed child may leave out the labels that its controller selects, and would be disowned."""
+        for owner_kind in WORKLOADS:
+            kind = kinds.REPLICA_SET if owner_kind is kinds.DEPLOYMENT else kinds.POD
+            for owner in self.objects[owner_kind].values():
+                selector = owner["spec"].get("selector", EMPTY)
+                wanted = (
+                    selector if owner_kind is kinds.REPLICATION_CONTROLLER else selector.get("matchLabels")
+                )
+                for child in self.children(kind, owner) if wanted else ():
+                    if not wanted.keys() <= labels_of(child).keys():
+                        child["metadata"]["labels"] = {**wanted, **labels_of(child)}
 
     def _add_implied_classes_and_namespaces(self) -> None:
         classes, namespaces = self.objects[kinds.PRIORITY_CLASS], self.objects[kinds.NAMESPACE]
@@ -146,7 +193,7 @@ class Snapshot:
         node = replace_in(node, "spec", providerID=None)
         if taint := UNREADY_TAINTS.get(condition_of(node, "Ready").get("status", "")):
             taints = node["spec"].get("taints", [])
-            if not any(each["key"] in UNREADY_TAINTS.values() for each in taints):
+            if not any(e["key"] in UNREADY_TAINTS.values() and e["effect"] == "NoSchedule" for e in taints):
                 node = replace_in(node, "spec", taints=[*taints, {"key": taint, "effect": "NoSchedule"}])
             node = replace_in(
                 node, "metadata", annotations={**annotations_of(node), KUBELET: KUBELET_STOPPED}
@@ -185,15 +232,16 @@ class Snapshot:
                 continue
             name, _, digest = reference["name"].rpartition("-")
             deployment = self.objects[kinds.DEPLOYMENT].get(make_key(namespace, name))
-            if not deployment or labels_of(pod).get(HASH) != digest:
+            if not deployment or labels_of(pod).get(HASH, digest) != digest:
                 continue
             pods, selector = [self.objects[kind][key] for key in keys], deployment["spec"]["selector"]
-            template = {"metadata": {"labels": labels_of(pod)}, "spec": replace(pod["spec"], nodeName=None)}
+            labels = {**selector.get("matchLabels", EMPTY), **labels_of(pod), HASH: digest}
+            template = {"metadata": {"labels": labels}, "spec": replace(pod["spec"], nodeName=None)}
             metadata = {
                 "namespace": namespace,
                 "name": reference["name"],
                 "uid": uid,
-                "labels": labels_of(pod),
+                "labels": labels,
             }
             metadata |= {"creationTimestamp": min(map(by_age, pods))[0]}
             spec = {
@@ -289,6 +337,16 @@ def untimed_pod(pod: Json) -> Json:
 def untimed_job(job: Json) -> Json:
     timed = isinstance(job.get("spec"), dict) and "activeDeadlineSeconds" in job["spec"]
     return replace_in(job, "spec", activeDeadlineSeconds=None) if timed else job
+
+
+def _job(job: Json) -> Json:
+    """A server would have given it a selector. With none it would disown its pods, and make more for ever."""
+    if "selector" not in job["spec"]:
+        own, template = {CONTROLLER_UID: job["metadata"]["uid"]}, job["spec"]["template"]
+        meta = template.get("metadata", EMPTY)
+        template = {**template, "metadata": {**meta, "labels": {**meta.get("labels", EMPTY), **own}}}
+        job = replace_in(job, "spec", selector={"matchLabels": own}, template=template)
+    return untimed_job(job)
 
 
 def _claim(claim: Json) -> Json:

@@ -64,6 +64,8 @@ def apply_all(database: Database, snapshot: Snapshot, manifests: Sequence[Manife
             applied.opaque.append(obj)
         else:
             applied.skipped[obj["kind"]] += 1
+            if obj["kind"] == "CronJob":
+                applied.notes.append(f"CronJob {_key(obj)} does not fire in a plan; give its Job instead.")
     if kinds.NAMESPACE in snapshot.absent:
         stored = [*_namespaces_for(database, stored), *stored]
     named = {(kind_of(each.obj), _key(each.obj)) for each in stored}

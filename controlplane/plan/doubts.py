@@ -28,6 +28,11 @@ def missing(kind: Kind, name: str) -> str:
     return f"its {kind.name} {name} is not in the dump"
 
 
+def missing_priority(spec: Json) -> str:
+    name = "priority" not in spec and spec.get("priorityClassName")
+    return missing(kinds.PRIORITY_CLASS, name) if name else ""
+
+
 def missing_owner(reference: Mapping[str, str]) -> str:
     state = "is not in the dump" if kind_of(reference) in WORKLOADS else "is of a kind that is not modelled"
     return f"its controller, {reference['kind']} {reference['name']}, {state}"
@@ -48,10 +53,11 @@ class Doubts:
         yield self._database.set_aside.get(pod.uid, "")
         if pod.spec.scheduler_name not in self._schedulers and not pod.node:
             yield f"its scheduler, {pod.spec.scheduler_name}, is not a profile of --scheduler-config"
+        if pod.node and not self._database.find(kinds.NODE.resource, pod.node):
+            yield missing(kinds.NODE, pod.node)
         if spec.get("resourceClaims"):
             yield "spec.resourceClaims needs dynamic resource allocation, which is not modelled"
-        if "priorityClassName" in spec and "priority" not in spec:
-            yield missing(kinds.PRIORITY_CLASS, spec["priorityClassName"])
+        yield missing_priority(spec)
         if any(each.get("operator") not in (None, "Equal", "Exists") for each in spec.get("tolerations", ())):
             yield "a toleration has an operator that Kubernetes 1.34 lacks"
         if pod.spec.mounts and not pod.node:
@@ -87,7 +93,11 @@ class Doubts:
         if kind not in WORKLOADS or not kind or not (owner := self._database.find(kind.resource, key)):
             return ""
         if kind is kinds.REPLICA_SET and kind_of(parent := controller_of(owner)) is kinds.DEPLOYMENT:
-            kind, key = kinds.DEPLOYMENT, make_key(owner["metadata"]["namespace"], parent["name"])
+            parent_key = make_key(owner["metadata"]["namespace"], parent["name"])
+            if self._database.find(
+                kinds.DEPLOYMENT.resource, parent_key
+            ):  # A set needs none to replace a pod.
+                kind, key = kinds.DEPLOYMENT, parent_key
         if not (dumped := self._snapshot.objects[kind].get(key)):
             if (kind, key) in self._undumped:
                 return f"{kind.name} {key} has pods in the dump but is not in it, so its rollout is not known"

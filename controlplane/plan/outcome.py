@@ -1,13 +1,12 @@
 """What a simulation comes to: the difference between the dump and the cluster at its end."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
 import attrs
 
 from controlplane.autoscaler import machines
 from controlplane.autoscaler.view import is_daemon
-from controlplane.controllers.children import labels_of
 from controlplane.controllers.job_tally import holds
 from controlplane.controllers.pods import active, ready, terminal
 from controlplane.objects import kinds
@@ -18,7 +17,8 @@ from controlplane.objects.rules.pod_admission import GATED
 from controlplane.objects.selectors import label_selector
 from controlplane.objects.views import Pod, Views
 from controlplane.plan.as_is import Snapshot
-from controlplane.plan.doubts import Doubts, missing_owner
+from controlplane.plan.by_label import ByLabel
+from controlplane.plan.doubts import Doubts, missing_owner, missing_priority
 from controlplane.plan.dump import WORKLOADS, kind_of
 from controlplane.plan.simulation import Question, Simulation
 from controlplane.plan.stores import is_uncounted
@@ -177,10 +177,14 @@ class _Reading:
         if owner and kind_of(owner) is kinds.JOB:
             job = self._database.get(kinds.JOB, key_of(owner))
             no_heir = "its Job fails" if holds(job, "Failed") or holds(job, "FailureTarget") else ""
-        if preemption := self._run.events.preempted.get(pod.uid):
+        static = reference.get("kind") == kinds.NODE.name
+        preemption = self._run.events.preempted.get(pod.uid)
+        if preemption and (why := missing_priority(pod.raw["spec"])):
+            out.unknown.append(self._fate(pod.raw, f"it may be preempted: {why}"))
+        elif preemption:
             remark = no_heir and f"not replaced here: {no_heir}"
             out.preempted.append(self._fate(pod.raw, self._run.keys[preemption[1]], remark))
-        elif pod.uid not in self._run.evicted or is_daemon(pod) or not no_heir:
+        elif pod.uid not in self._run.evicted or is_daemon(pod) or static or not no_heir:
             out.removed.append(self._fate(pod.raw, pod.node))
         else:
             (out.unknown if reference and not owner else out.lost).append(self._fate(pod.raw, no_heir))
@@ -232,13 +236,11 @@ class _Reading:
 
     def _broken_budgets(self) -> Iterator[BrokenBudget]:
         """Those that lose more healthy pods than they allow, to the loss of nodes or to preemption."""
-        hit: dict[str, list[Json]] = defaultdict(list)
-        for uid in {*self._run.evicted, *self._run.events.preempted} & self._dumped.keys():
-            if ready(pod := self._dumped[uid]):
-                hit[pod["metadata"]["namespace"]].append(pod)
+        uids = {*self._run.evicted, *self._run.events.preempted} & self._dumped.keys()
+        hit = ByLabel(filter(ready, (self._dumped[uid] for uid in uids)))
         for budget in self._run.budgets:
             selector = label_selector(budget["spec"].get("selector"))
-            loses = sum(selector.matches(labels_of(pod)) for pod in hit[budget["metadata"]["namespace"]])
+            loses = len(hit.select(budget["metadata"]["namespace"], selector))
             if loses > (allows := dig(budget, "status", "disruptionsAllowed", default=0)):
                 yield BrokenBudget(key_of(budget), loses, allows)
 
