@@ -2,7 +2,6 @@
 
 import contextlib
 import secrets
-import socket
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -14,6 +13,7 @@ import structlog
 import trio
 
 from controlplane.apiserver.credentials import load_or_create, write_kubeconfig
+from controlplane.apiserver.ports import listen, listener
 from controlplane.apiserver.server import serve_api, serve_metrics
 from controlplane.cluster import Cluster
 from controlplane.config import Config
@@ -22,7 +22,6 @@ from controlplane.manifests.apply import apply_manifests
 from controlplane.manifests.reading import Manifest
 from controlplane.metrics import ACTORS, Metrics
 from controlplane.objects import kinds
-from controlplane.objects.errors import UserError
 from controlplane.objects.meta import key_of
 from controlplane.rival import Rival
 from controlplane.scheduler.config import default_profiles
@@ -33,9 +32,6 @@ from controlplane.store.expiry import expire
 from controlplane.store.journal import SqliteJournal
 from controlplane.store.measures import measure
 from controlplane.store.memory import MemoryStore
-
-LOOPBACK = "127.0.0.1"
-BACKLOG = 4096  # connections that may wait to be accepted
 
 
 @attrs.frozen
@@ -63,8 +59,8 @@ class Daemon:
         """
         with (
             contextlib.closing(SqliteJournal(self.data_dir)) as journal,
-            _listen(self.port, "--port") as api,
-            _listen(self.metrics_port, "--metrics-port") as scrapes,
+            listen(self.port, "--port") as api,
+            listen(self.metrics_port, "--metrics-port") as scrapes,
         ):
             metrics, database = Metrics(), self._load(journal)
             commits = Commits(database, journal, metrics)
@@ -91,12 +87,12 @@ class Daemon:
                 cluster = self._cluster(nursery, store, metrics)
                 health = cluster.supervisor
                 nursery.start_soon(
-                    serve_api, _listener(api), store, credentials, health, metrics, self.config.faults
+                    serve_api, listener(api), store, credentials, health, metrics, self.config.faults
                 )
                 profiles = self.profiles or default_profiles()
                 page = Page(store, profiles, self.actors, metrics, health, credentials.token)
                 nursery.start_soon(page.run, name="page")
-                nursery.start_soon(serve_metrics, _listener(scrapes), metrics, health, page)
+                nursery.start_soon(serve_metrics, listener(scrapes), metrics, health, page)
                 await nursery.start(cluster.run)
                 task_status.started(attrs.evolve(addresses, page_token=page_token(credentials.token)))
 
@@ -137,15 +133,3 @@ async def _keep_committing(commits: Commits) -> None:
         with trio.CancelScope(shield=True):
             await commits.flush()
         raise
-
-
-def _listen(port: int, flag: str) -> socket.socket:
-    try:
-        return socket.create_server((LOOPBACK, port), backlog=BACKLOG)
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        raise UserError(f"cannot listen on {LOOPBACK}:{port}: {cause}; choose another {flag}") from None
-
-
-def _listener(listening: socket.socket) -> trio.SocketListener:
-    return trio.SocketListener(trio.socket.from_stdlib_socket(listening))

@@ -64,3 +64,17 @@ def test_a_target_bounds_the_ratio_or_the_figure(against, target, met):
 def test_a_wrong_placement_is_no_result(shape, node_of, why):
     with pytest.raises(Failure, match=why):
         shapes.verify(shape, node_of)
+
+
+@pytest.mark.parametrize(
+    ("args", "last"),
+    [
+        ("controllers 0.002", "1 indexed Job of 10"),
+        ("page 2 4", "search: "),
+        ("dump 2", '"kind": "List"'),
+    ],
+)
+def test_a_part_is_measured_to_its_end(args, last):
+    name, *rest = args.split()
+    argv = [sys.executable, "-m", f"benchmarks.parts.{name}", *rest]
+    assert last in subprocess.check_output(argv, cwd=ROOT, text=True).splitlines()[-1]

@@ -12,7 +12,7 @@ class Gang(Plugin):
     def __init__(self, seconds: float = 30) -> None:
         self.wait = Wait(seconds)
 
-    def permit(self, pod: Pod, node: str, permits: Permits) -> Wait | None:
+    def permit(self, pod: Pod, node_name: str, permits: Permits) -> Wait | None:
         if NAME not in pod.labels:
             return None
         members = permits.placed(pod.namespace, {NAME: pod.labels[NAME]})

@@ -112,11 +112,11 @@ class Plugin:
         """From 0 to 100, for a node that passed every filter. Fractions are dropped."""
         return 0
 
-    def permit(self, pod: infos.Pod, node: str, permits: Permits) -> Rejection | Wait | None:
+    def permit(self, pod: infos.Pod, node_name: str, permits: Permits) -> Rejection | Wait | None:
         """The pod has been given room on the node. None lets it be bound."""
         return None
 
-    async def pre_bind(self, pod: infos.Pod, node: str) -> Rejection | None:
+    async def pre_bind(self, pod: infos.Pod, node_name: str) -> Rejection | None:
         """Work that must succeed before the binding. It may run again after a crash."""
         return None
 

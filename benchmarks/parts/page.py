@@ -1,4 +1,4 @@
-"""What the live page costs the daemon, in CPU time: python -m tests.live.measure_page [NODES [PODS]]"""
+"""What the live page costs the daemon, in CPU time: python -m benchmarks.parts.page [NODES [PODS]]"""
 
 import gc
 import sys
@@ -24,14 +24,14 @@ QUESTIONS = {
 class Turns(trio.abc.Instrument):
     longest_s = began = 0.0
 
-    def after_io_wait(self, timeout):
+    def after_io_wait(self, timeout: float) -> None:
         self.began = time.process_time()
 
-    def before_io_wait(self, timeout):
+    def before_io_wait(self, timeout: float) -> None:
         self.longest_s = max(self.longest_s, time.process_time() - self.began)
 
 
-async def main(nodes=5000, pods=150_000):
+async def main(nodes: int = 5000, pods: int = 150_000) -> None:
     gc.disable()
     world, turns = World(), Turns()
     world.create(*(node(f"node-{i}") for i in range(nodes)), pod("big", "5"))
@@ -52,4 +52,5 @@ async def main(nodes=5000, pods=150_000):
 
 
 if __name__ == "__main__":
-    trio.run(main, *map(int, sys.argv[1:]), clock=trio.testing.MockClock(autojump_threshold=0))
+    sizes = map(int, sys.argv[1:])
+    trio.run(lambda: main(*sizes), clock=trio.testing.MockClock(autojump_threshold=0))

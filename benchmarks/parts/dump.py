@@ -1,20 +1,22 @@
-"""`python -m tests.plan.large NODES` prints a dump with 30 pods a node, as kubectl would, for timing."""
+"""`python -m benchmarks.parts.dump NODES` prints a dump with 30 pods a node, as kubectl would, for timing."""
 
 import json
 import sys
+from collections.abc import Iterator
 
+from controlplane.objects.meta import Json
 from tests.plan import dumps as d
 
 REPLICAS = 10
 
 
-def fields_of(value):
+def fields_of(value: object) -> Json:
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return {f'k:{{"name":"{each.get("name", i)}"}}': fields_of(each) for i, each in enumerate(value)}
     return {".": {}, **{f"f:{k}": fields_of(v) for k, v in value.items()}} if isinstance(value, dict) else {}
 
 
-def printed(obj):
+def printed(obj: Json) -> Json:
     if obj["kind"] == "Pod":
         types = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "PodScheduled")
         obj["status"]["conditions"] += [
@@ -31,7 +33,7 @@ def printed(obj):
     return obj
 
 
-def objects(node_count):
+def objects(node_count: int) -> Iterator[Json]:
     names = [f"node-{i}" for i in range(node_count)]
     yield from (d.node(name, "16", "abc"[i % 3]) for i, name in enumerate(names))
     for agent in ("proxy", "logs"):

@@ -1,4 +1,4 @@
-"""What 5,000 pods that fit nowhere cost the others: `python -m tests.scheduler.measure_pending [SHAPE...]`.
+"""What 5,000 pods that fit nowhere cost the others: `python -m benchmarks.parts.pending [SHAPE...]`.
 
 Every actor runs, on the virtual clock, with 1,000 nodes. 500 pods arrive each second, and stay for one.
 The second figure has a node coming each second too.
@@ -7,11 +7,13 @@ The second figure has a node coming each second too.
 import gc
 import sys
 import time
+from collections.abc import Callable
 
 import trio
 import trio.testing
 
 from controlplane.objects import kinds
+from controlplane.objects.meta import Json
 from controlplane.objects.placement import HOSTNAME, REQUIRED
 from tests.support.objects import node, pod
 from tests.support.world import World
@@ -22,7 +24,8 @@ SHY = {
         REQUIRED: [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": "base"}}}]
     }
 }
-SHAPES = {
+Shape = Callable[[int], Json] | None
+SHAPES: dict[str, Shape] = {
     "none": None,
     "too-big": lambda i: {"cpu": f"{5000 + i}m"},
     "no-such-node": lambda i: {"nodeSelector": {"pool": f"p{i}"}},
@@ -32,14 +35,14 @@ SHAPES = {
 }
 
 
-async def measure(shape, growing):
+async def measure(shape: Shape, growing: bool) -> float:
     world = World()
     for i in range(NODES):
         world.create(node(f"n{i}"), pod(f"base{i}", "2", nodeName=f"n{i}", labels={"app": "base"}))
     # With one such node from the start, those that come give no pod a new reason to write down.
     world.create(node("small", "1"), pod("base", nodeName="small", labels={"app": "base"}))
-    for i in range(STUCK if shape else 0):
-        world.create(pod(f"stuck{i}", **shape(i)))
+    if shape:
+        world.create(*(pod(f"stuck{i}", **shape(i)) for i in range(STUCK)))
     async with world.running():
         await trio.sleep(60)
         gc.freeze()

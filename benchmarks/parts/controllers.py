@@ -1,4 +1,4 @@
-"""Measure what large workloads cost the controllers: `python tools/bench_controllers.py [SCALE] [NAME...]`.
+"""What large workloads cost the controllers: `python -m benchmarks.parts.controllers [SCALE] [NAME...]`.
 
 Each scene runs every actor but the autoscaler, in memory and on the real clock. It prints the process's CPU
 seconds, the controllers' share of them, and the most CPU that one step of a controller's task took.

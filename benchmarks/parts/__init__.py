@@ -1,0 +1,1 @@
+"""What single parts cost, with no Kubernetes beside them. The page of each part gives its command."""
