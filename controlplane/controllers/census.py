@@ -15,8 +15,7 @@ from controlplane.objects.meta import EMPTY, Json, controller_of, key_of
 from controlplane.objects.workloads import selector_of
 
 RIPENING = "ripening"  # The group of pods that time alone will change. They are read at every sync.
-MOVING = "moving"  # The group of pods that are starting or stopping. The more, the longer a sync is put off,
-GATHER_MAX_S = 0.2  # up to this, so that a storm of changes does not cost a write of the status for each.
+MOVING = "moving"  # The group of pods that are starting or stopping.
 
 Sort = Callable[[Json], tuple[Hashable, Collection[Hashable]]]  # what a pod is known by, and its groups
 
@@ -89,9 +88,10 @@ class CountedPods(Pods):
             census.stale[key_of(pod)] = None
 
     def delay_s(self, uid: str) -> float:
+        """So that a storm of changes does not cost a sync for each."""
         if not (census := self._censuses.get(uid)):
             return super().delay_s(uid)
-        return max(min(pace_s(len(census[MOVING])), GATHER_MAX_S), pace_s(len(census[RIPENING])))
+        return pace_s(len(census[MOVING]) + len(census[RIPENING]))
 
     def _changed(self, old: Json | None, new: Json | None) -> None:
         for pod in filter(None, (old, new)):

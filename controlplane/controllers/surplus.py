@@ -34,6 +34,7 @@ class Ranking:
         self.stale: set[str] = set()  # the nodes with such a change
         self._by_node = by_node
         self._heap: list[Rank] = []
+        self._entries: dict[str, Rank] = {}  # by key. Any other rank in the heap has been overtaken.
 
     async def first(self, count: int, census: Census, now: float) -> list[Json]:
         """The census has the active pods in the group ACTIVE, and in that of `on_node`."""
@@ -47,27 +48,31 @@ class Ranking:
         def rank(key: str) -> Rank:
             return _rank(pods[key], crowd(node_of(pods[key])), now)
 
+        def enter(latest: Rank) -> None:
+            if (entered := self._entries.get(latest[-1])) is None or latest < entered:
+                self._entries[latest[-1]] = latest
+                heapq.heappush(self._heap, latest)
+
         stale, self.stale = self.stale, set()
-        if not self._heap or len(self._heap) > 2 * len(pods):
-            self._heap, keys = [], list(pods)
-        else:
-            keys = [key for node in sorted(stale) for key in census[on_node(node)]]
-        heap = self._heap
-        await each_in_turns(keys, lambda key: heapq.heappush(heap, rank(key)))
-        chosen: dict[str, Rank] = {}
+        if len(self._heap) > 2 * len(pods):  # Freeing them all at once would hold up other tasks.
+            await each_in_turns(range(len(self._heap)), lambda _: not self._heap.pop())
+            await each_in_turns(self._entries, lambda key: not self._entries.pop(key))
+        keys = [key for node in sorted(stale) for key in census[on_node(node)]] if self._heap else pods
+        await each_in_turns(keys, lambda key: enter(rank(key)))
+        chosen: list[Rank] = []
         for turn in itertools.count(1):
             if len(chosen) == count:
                 break
-            *_, key = entered = heapq.heappop(heap)
-            if key in pods and key not in chosen:
+            *_, key = entered = heapq.heappop(self._heap)
+            if self._entries.get(key) is entered and self._entries.pop(key) and key in pods:
                 if (latest := rank(key)) <= entered:
-                    chosen[key] = latest
+                    chosen.append(latest)
                 else:
-                    heapq.heappush(heap, latest)
+                    enter(latest)
             if turn % ITEMS_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
-        await each_in_turns(chosen.values(), functools.partial(heapq.heappush, heap))  # A deletion may fail.
-        return [pods[key] for key in chosen]
+        await each_in_turns(chosen, enter)  # A deletion may fail.
+        return [pods[each[-1]] for each in chosen]
 
 
 def node_of(pod: Json) -> str:
