@@ -1,16 +1,13 @@
 """Every metric of one cluster. Each series exists from the start, and no label names an object."""
 
 import contextlib
-import itertools
-import time
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import trio
 from prometheus_client import CollectorRegistry, Gauge
-from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
-from prometheus_client.utils import floatToGoString
+
+from controlplane.meters import Counter, Histogram, TurnTimer, instrumented
 
 ACTORS = ("scheduler", "binder", "kubelet", "autoscaler", "controllers")
 BUCKETS_S = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
@@ -18,79 +15,7 @@ LONG_BUCKETS_S = (*BUCKETS_S, 60, 120, 300, 600, 1800)  # for what may wait on a
 RESOURCES = ("pods", "nodes", "events", "other")
 
 
-class Counter:
-    """The library's takes a lock, and a pod is counted six times on its way to a node."""
-
-    def __init__(
-        self,
-        name: str = "",
-        meaning: str = "",
-        labels: Sequence[str] = (),
-        registry: CollectorRegistry | None = None,
-    ) -> None:
-        self.value = 0.0
-        self._name, self._meaning, self._labels = name, meaning, labels
-        self._series: dict[tuple[str, ...], Counter] = {} if labels else {(): self}
-        if registry:
-            registry.register(self)
-
-    def inc(self, amount: float = 1) -> None:
-        self.value += amount
-
-    def labels(self, *values: str) -> "Counter":
-        return self._series.setdefault(values, Counter())
-
-    def collect(self) -> list[CounterMetricFamily]:
-        family = CounterMetricFamily(self._name, self._meaning, labels=self._labels)
-        for values, series in self._series.items():
-            family.add_metric(values, series.value)
-        return [family]
-
-
 M = TypeVar("M", Counter, Gauge)
-
-
-class Histogram:
-    """The library's takes locks and tries each bucket in turn. That is too dear for each turn of the loop."""
-
-    def __init__(self, name: str, meaning: str, bounds: Sequence[float]) -> None:
-        self.bounds = tuple(map(float, bounds))
-        self.counts = [0] * (len(bounds) + 1)  # not cumulative
-        self._sum = 0.0
-        self._name, self._meaning = name, meaning
-
-    def observe(self, value: float) -> None:
-        self.counts[bisect_left(self.bounds, value)] += 1
-        self._sum += value
-
-    def collect(self) -> list[HistogramMetricFamily]:
-        edges = [*map(floatToGoString, self.bounds), "+Inf"]
-        buckets = list(zip(edges, itertools.accumulate(self.counts), strict=True))
-        return [HistogramMetricFamily(self._name, self._meaning, buckets, self._sum)]
-
-
-class _TurnTimer(trio.abc.Instrument):
-    """Times the event loop from each waking to its next look for I/O. It never wakes the loop itself."""
-
-    def __init__(self, turns: Histogram) -> None:
-        self._turns = turns
-        self._woke_at = time.perf_counter()
-
-    def after_io_wait(self, timeout: float) -> None:
-        self._woke_at = time.perf_counter()
-
-    def before_io_wait(self, timeout: float) -> None:
-        self._turns.observe(time.perf_counter() - self._woke_at)
-
-
-@contextlib.contextmanager
-def instrumented(instrument: trio.abc.Instrument) -> Iterator[None]:
-    trio.lowlevel.add_instrument(instrument)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(KeyError):  # trio logs and removes one that raises.
-            trio.lowlevel.remove_instrument(instrument)
 
 
 class Metrics:
@@ -220,7 +145,7 @@ class Metrics:
         )
 
     def timing_the_loop(self) -> contextlib.AbstractContextManager[None]:
-        return instrumented(_TurnTimer(self.event_loop_lag_seconds))
+        return instrumented(TurnTimer(self.event_loop_lag_seconds))
 
     def watch_channel(self, name: str, channel: trio.MemorySendChannel[Any]) -> None:
         size = channel.statistics().max_buffer_size

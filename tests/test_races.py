@@ -17,9 +17,7 @@ from tests.autoscaler import helpers
 from tests.support.faults import FaultyStore, SlowRuntime
 from tests.support.objects import node, pod
 from tests.support.scenes import FIXTURES
-from tests.support.world import World
-
-PAIR = ("scheduler", "binder")
+from tests.support.world import PAIR, World
 
 
 def test_each_known_bug_has_a_scripted_race_and_each_race_a_bug():
@@ -36,10 +34,6 @@ async def world():
 
 def phase(world, name):
     return world.pod(name)["status"]["phase"]
-
-
-def remove(world, name):
-    world.delete(POD, name, gracePeriodSeconds=0)
 
 
 def contest(world):
@@ -78,7 +72,7 @@ async def test_a_node_that_registers_again_is_as_full_as_it_was(autojump_clock, 
         world.create(node("a"))
         await trio.sleep(20)
         assert world.node_of("waiting") is None
-        remove(world, "resident")
+        world.remove("resident")
         await trio.sleep(1)
     assert world.node_of("waiting") == "a"
 
@@ -103,7 +97,7 @@ async def test_a_preemptor_deleted_as_it_is_nominated_holds_no_room(autojump_clo
 
     async def delete_first(*args, **kwargs):
         del store.patch
-        remove(world, "urgent")
+        world.remove("urgent")
         await trio.sleep(1)
         return await world.store.patch(*args, **kwargs)
 
@@ -123,7 +117,7 @@ async def test_a_victims_replacement_stays_out_of_another_schedulers_nomination(
     world.create(pod("urgent", "3", priorityClassName="high", schedulerName="other"))
     async with world.running(*PAIR):
         world.patch(POD, "urgent", {"status": {"nominatedNodeName": "a"}}, "status")
-        remove(world, "victim")
+        world.remove("victim")
         world.create(pod("replacement", "3"), pod("small", "1"))
         await trio.sleep(60)
     assert [world.node_of("replacement"), world.node_of("small")] == [None, "a"]
@@ -134,7 +128,7 @@ async def test_a_victim_that_leaves_during_its_eviction_wakes_the_preemptor(auto
     store = FaultyStore(world.store)
 
     async def find_it_gone(*args, **kwargs):
-        remove(world, "victim")
+        world.remove("victim")
         await trio.sleep(1)
         return await world.store.delete(*args, **kwargs)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from controlplane.objects.meta import EMPTY, Json, condition_of, dig
+from controlplane.objects.storage import BETA_IS_DEFAULT_CLASS, IS_DEFAULT_CLASS
 from controlplane.objects.times import parse_timestamp
 
 NONE, UNKNOWN = "<none>", "<unknown>"
@@ -130,11 +131,6 @@ def claim_of(volume: Json) -> str:
     return "" if claim is None else f"{claim.get('namespace', '')}/{claim.get('name', '')}"
 
 
-def storage_class_of(volume: Json) -> Any:
-    named = volume["spec"].get("storageClassName", "")
-    return dig(volume, "metadata", "annotations", "volume.beta.kubernetes.io/storage-class", default=named)
-
-
 def bound_status(claim: Json) -> Json:
     """A claim shows what it got only once it has a volume."""
     return (
@@ -144,6 +140,6 @@ def bound_status(claim: Json) -> Json:
 
 def storage_class_name(storage_class: Json) -> str:
     meta = storage_class["metadata"]
-    keys = (f"storageclass.{infix}kubernetes.io/is-default-class" for infix in ("", "beta."))
+    keys = IS_DEFAULT_CLASS, BETA_IS_DEFAULT_CLASS
     is_default = any(dig(meta, "annotations", key) == "true" for key in keys)
     return f"{meta['name']}{' (default)' if is_default else ''}"

@@ -10,6 +10,7 @@ from controlplane.apiserver.cells import NONE, UNKNOWN
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json, dig
+from controlplane.objects.storage import class_of
 
 UNSET = "<unset>"
 
@@ -57,7 +58,7 @@ NAME = at("Name", "metadata.name")
 AGE = Column("Age", lambda obj, now: cells.since(obj["metadata"].get("creationTimestamp"), now))
 CREATED_AT = at("Created At", "metadata.creationTimestamp", type="date")
 VOLUME_CLASSES = (
-    by("StorageClass", cells.storage_class_of),
+    by("StorageClass", class_of),
     at("VolumeAttributesClass", "spec.volumeAttributesClassName", UNSET),
 )
 VOLUME_MODE = at("VolumeMode", "spec.volumeMode", UNSET, wide=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from controlplane.apiserver.cells import NONE, is_true, since
 from controlplane.objects.meta import EMPTY, Json, condition_of, dig
+from controlplane.objects.resources import is_sidecar
 
 
 def ready(pod: Json) -> str:
@@ -55,11 +56,7 @@ def _containers(pod: Json) -> Sequence[Json]:
 
 
 def _sidecar_names(pod: Json) -> set[str]:
-    return {
-        each["name"]
-        for each in pod["spec"].get("initContainers", ())
-        if each.get("restartPolicy") == "Always"
-    }
+    return {each["name"] for each in pod["spec"].get("initContainers", ()) if is_sidecar(each)}
 
 
 def _init_progress(pod: Json) -> tuple[Sequence[Json], Json | None]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from controlplane.cli.serve import FILE, PORT
+from controlplane.cli.options import FILE, PORT, feature_gates_option
 
 NAME = "controlplane"
 
@@ -35,7 +35,7 @@ NAME = "controlplane"
 @click.option(
     "--scheduler-config", type=FILE, help="A KubeSchedulerConfiguration. Replaces --scheduler-name."
 )
-@click.option("--feature-gates", multiple=True, metavar="NAME=BOOL,...", help="Overrides the config's gates.")
+@feature_gates_option
 def attach(
     kubeconfig: Path | None,
     context: str | None,

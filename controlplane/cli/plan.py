@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from controlplane.cli.serve import FILE
+from controlplane.cli.options import FILE
 
 if TYPE_CHECKING:
     from controlplane.plan.as_is import Snapshot

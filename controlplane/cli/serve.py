@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from controlplane.cli.options import FILE, PORT, feature_gates_option
+
 if TYPE_CHECKING:
     from controlplane.daemon import Addresses
-
-PORT = click.IntRange(0, 65535)
-FILE = click.Path(path_type=Path)
 
 
 @click.command()
@@ -34,7 +33,7 @@ FILE = click.Path(path_type=Path)
     help="Run only these of scheduler, binder, kubelet, autoscaler and controllers.  [default: all]",
 )
 @click.option("--scheduler-config", type=FILE, help="A KubeSchedulerConfiguration.  [default: upstream's]")
-@click.option("--feature-gates", multiple=True, metavar="NAME=BOOL,...", help="Overrides the config's gates.")
+@feature_gates_option
 def serve(
     config: Path | None,
     manifests: tuple[str, ...],

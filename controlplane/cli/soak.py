@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-FILE = click.Path(path_type=Path)
+from controlplane.cli.options import FILE, output_option
+
 NODES_MAX = 5000
 SEEDS_MAX = 1_000_000
 
@@ -22,7 +23,7 @@ SEEDS_MAX = 1_000_000
 @click.option("--config", type=FILE, help="Its sections replace those that the seed chooses.")
 @click.option("--scheduler-config", type=FILE, help="A KubeSchedulerConfiguration, with your plugins.")
 @click.option("--report", type=FILE, help="Write timelines and violations to this HTML file.")
-@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format.")
+@output_option
 def soak(
     seed: int,
     seeds: int,

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 import attrs
 import trio
 
-from controlplane.metrics import Counter, Metrics
+from controlplane.meters import Counter
+from controlplane.metrics import Metrics
 from controlplane.objects.meta import Json
 
 STEP_S = 5

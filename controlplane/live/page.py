@@ -18,7 +18,8 @@ from controlplane.live import details, events
 from controlplane.live.assets import read_asset
 from controlplane.live.history import History
 from controlplane.live.view import View
-from controlplane.metrics import ACTORS, Metrics, instrumented
+from controlplane.meters import instrumented
+from controlplane.metrics import ACTORS, Metrics
 from controlplane.objects import kinds
 from controlplane.objects.errors import Expired, Forbidden, quote
 from controlplane.objects.meta import Json

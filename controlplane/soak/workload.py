@@ -8,6 +8,7 @@ from random import Random
 import trio
 
 from controlplane.objects import kinds
+from controlplane.objects.annotations import EXIT_CODE, RUN_FOR, STOP_DELAY
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, key_of
@@ -119,7 +120,7 @@ class Workload:
 
     def _add_job(self, random: Random) -> None:
         template = self._template(random, random.choice((2, 20, 60)))
-        template["metadata"]["annotations"]["controlplane.local/exit-code"] = random.choice("00001")
+        template["metadata"]["annotations"][EXIT_CODE] = random.choice("00001")
         spec = {"completions": random.randint(1, 4), "parallelism": random.randint(1, 3), "backoffLimit": 2}
         spec |= {"activeDeadlineSeconds": 600, "ttlSecondsAfterFinished": 30}
         self._create(kinds.JOB, f"job-{next(self._numbers)}", spec={**spec, "template": template})
@@ -177,8 +178,8 @@ class Workload:
         }
         container: Json = {"name": "c", "image": "app:1", "resources": {"requests": requests}}
         labels = {"app": random.choice(APPS)}
-        notes = {"controlplane.local/stop-delay": random.choice(("0s", "0s", "3s", "60s"))}
-        notes |= {"controlplane.local/run-for": f"{run_for_s}s"} if run_for_s else {}
+        notes = {STOP_DELAY: random.choice(("0s", "0s", "3s", "60s"))}
+        notes |= {RUN_FOR: f"{run_for_s}s"} if run_for_s else {}
         second = self._chaos.strikes(SECOND_SCHEDULER)
         spec: Json = {
             "containers": [container],

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 
 import pytest
@@ -17,11 +18,8 @@ def api(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
-    kubernetes = Kubernetes(tmp_path_factory.mktemp("real"))
-    try:
+    with contextlib.closing(Kubernetes(tmp_path_factory.mktemp("real"))) as kubernetes:
         yield kubernetes.start("--service-cluster-ip-range=10.96.0.0/12")
-    finally:
-        kubernetes.close()
 
 
 @pytest.fixture(scope="session")

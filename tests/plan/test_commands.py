@@ -8,9 +8,9 @@ import shlex
 
 import pytest
 
+from benchmarks.parts import dump as large
 from controlplane.cli.plan import Progress
 from tests.plan import dumps as d
-from tests.plan import large
 from tests.plan.commands import SAMPLE, answer, run
 from tests.support.programs import ROOT
 

@@ -11,17 +11,11 @@ from controlplane.objects.meta import condition_of
 from controlplane.scheduler.core import Core
 from tests.support.faults import FaultyStore
 from tests.support.objects import node, pod
-from tests.support.world import World
-
-PAIR = ("scheduler", "binder")
+from tests.support.world import PAIR, World
 
 
 def slow_world(delay_s=5):
     return World(Config(faults=Faults(bind_delay_s=delay_s)))
-
-
-def nominate(world, name, node):
-    world.patch(kinds.POD, name, {"status": {"nominatedNodeName": node}}, "status")
 
 
 async def test_a_pod_is_bound_and_told_so(autojump_clock, world):
@@ -178,11 +172,11 @@ async def test_each_end_of_a_nomination_is_counted_once(autojump_clock, world):
     async with world.running(*PAIR):
         for name in ("bound", "deleted", "moved", "withdrawn"):
             world.create(pod(name, schedulerName="manual"))
-            nominate(world, name, "a")
+            world.nominate(name, "a")
         world.bind("bound", "b")
         world.delete(kinds.POD, "deleted")
-        nominate(world, "moved", "b")
-        nominate(world, "withdrawn", None)
+        world.nominate("moved", "b")
+        world.nominate("withdrawn", None)
         world.delete(kinds.POD, "bound", gracePeriodSeconds=0)
         await trio.sleep(1)
     for reason in ("bound", "deleted", "moved", "withdrawn"):
@@ -193,7 +187,7 @@ async def test_a_nomination_left_on_a_bound_pod_holds_no_room(autojump_clock):
     world = World(Config(feature_gates=Gates(clearing_nominated_node_name_after_binding=False)))
     async with world.running(*PAIR):
         world.create(node("a"), pod("old-way", "3", schedulerName="manual"))
-        nominate(world, "old-way", "a")
+        world.nominate("old-way", "a")
         world.bind("old-way", "b")
         world.create(pod("next", "3"))
         await trio.sleep(1)

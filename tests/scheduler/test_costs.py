@@ -12,8 +12,8 @@ from controlplane.objects.selectors import Selector
 from controlplane.scheduler import preemption, table
 from controlplane.scheduler.actor import Scheduler
 from tests.support.objects import node, pod
+from tests.support.world import PAIR
 
-PAIR = ("scheduler", "binder")
 URGENT = {"priorityClassName": "system-node-critical"}
 
 
@@ -23,10 +23,6 @@ def apart(labels):
     }
 
 
-def remove(world, name):
-    world.delete(kinds.POD, name, gracePeriodSeconds=0)
-
-
 @pytest.mark.parametrize("spec", [{}, URGENT], ids=["plain", "urgent"])
 async def test_room_that_is_too_small_wakes_nobody(autojump_clock, world, filtered, spec):
     world.create(node("a"), pod("base", "2", nodeName="a", **URGENT), pod("small", "1", nodeName="a"))
@@ -34,10 +30,10 @@ async def test_room_that_is_too_small_wakes_nobody(autojump_clock, world, filter
     async with world.running(*PAIR):
         await trio.sleep(60)
         filtered.clear()
-        remove(world, "small")
+        world.remove("small")
         await trio.sleep(60)
         assert filtered == []
-        remove(world, "base")
+        world.remove("base")
         await trio.sleep(1)
     assert world.node_of("p0") == "a"
 
@@ -68,10 +64,10 @@ async def test_room_that_is_just_enough_with_a_newer_victims_wakes_a_preemptor(a
     world.create(pod("web", "2", **URGENT))
     async with world.running(*PAIR):
         await trio.sleep(60)
-        remove(world, "y")
+        world.remove("y")
         world.create(pod("low", "1", nodeName="a"))
         await trio.sleep(60)
-        remove(world, "z")
+        world.remove("z")
         await trio.sleep(1)
     assert "deletionTimestamp" in world.pod("low")["metadata"]
 
@@ -82,7 +78,7 @@ async def test_room_that_is_freed_during_an_attempt_is_not_missed(autojump_clock
 
     def meddling(*args):
         if world.pod("other"):
-            remove(world, "other")
+            world.remove("other")
         return real(*args)
 
     monkeypatch.setattr(preemption, "select_victims", meddling)
@@ -100,7 +96,7 @@ async def test_pods_of_an_indexed_job_wake_one_at_a_time(autojump_clock, world, 
     async with world.running(*PAIR):
         await trio.sleep(60)
         filtered.clear()
-        remove(world, "running")
+        world.remove("running")
         await trio.sleep(60)
     assert filtered == ["p0", "p1"]
 
@@ -113,7 +109,7 @@ async def test_pods_of_one_size_that_their_labels_keep_out_wait_apart(autojump_c
         world.create(pod(app, "3", labels={"app": app}, **URGENT))
     async with world.running(*PAIR, "kubelet"):
         await trio.sleep(60)
-        remove(world, "guard-y")
+        world.remove("guard-y")
         await trio.sleep(1)
     assert (world.node_of("x"), world.node_of("y")) == (None, "a")
 
@@ -123,7 +119,7 @@ async def test_a_preemptor_is_tried_once_and_then_once_when_its_victim_has_gone(
     async with world.running(*PAIR):
         await trio.sleep(60)
         assert [reason for reason, _ in world.events("web")] == ["FailedScheduling"]
-        remove(world, "low")
+        world.remove("low")
         await trio.sleep(1)
     assert world.node_of("web") == "a"
     assert world.metric("schedule_attempts_total", result="unschedulable") == 1
@@ -192,7 +188,7 @@ async def test_nothing_is_kept_of_distinct_pods_and_nodes_that_have_gone(autojum
             await trio.sleep(1)
             assert world.node_of("placed") and not world.node_of("stuck")
             for name in "stuck", "bigger", "big", "placed":
-                remove(world, name)
+                world.remove(name)
             world.delete(kinds.NODE, f"n{i}")
             await trio.sleep(1)
             weights.append(weight(cores[0]))

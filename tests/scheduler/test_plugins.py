@@ -14,8 +14,8 @@ from controlplane.objects.meta import condition_of
 from controlplane.plugins import Plugin, Rejection, Wait
 from controlplane.scheduler.config import load_profiles
 from tests.support.objects import node, pod
+from tests.support.world import PAIR
 
-PAIR = ("scheduler", "binder")
 SHIPPED = Path(__file__).parents[2] / "config" / "scheduler.yaml"
 
 

@@ -8,8 +8,7 @@ from controlplane.objects.meta import condition_of, dig
 from controlplane.scheduler import preemption
 from tests.support.objects import node, pod
 from tests.support.scenes import FIXTURES
-
-PAIR = ("scheduler", "binder")
+from tests.support.world import PAIR
 
 
 @pytest.fixture

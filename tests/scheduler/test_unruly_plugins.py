@@ -12,8 +12,7 @@ from controlplane.objects.errors import InputError
 from controlplane.objects.meta import condition_of
 from controlplane.plugins import Plugin, Rejection, Wait
 from tests.support.objects import node, pod
-
-PAIR = ("scheduler", "binder")
+from tests.support.world import PAIR
 
 
 @pytest.fixture

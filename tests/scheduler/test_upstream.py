@@ -1,5 +1,6 @@
 """Our scheduler beside the real kube-scheduler: the same scores, messages, events and writes."""
 
+import contextlib
 import re
 import time
 
@@ -30,8 +31,7 @@ PAUSES_S = (0.05, 0.3, 1.5)
 
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
-    made = Kubernetes(tmp_path_factory.mktemp("kubernetes"))
-    try:
+    with contextlib.closing(Kubernetes(tmp_path_factory.mktemp("kubernetes"))) as made:
         made.start()
         made.start_scheduler("--vmodule=schedule_one=10", profiles=PROFILES)
         for obj in [*FIXTURES, first := pod("first")]:
@@ -39,8 +39,6 @@ def real(tmp_path_factory):
         wait_for(lambda: condition_of(made.read(first), "PodScheduled"), "kube-scheduler", 120)
         made.remove(first)
         yield made
-    finally:
-        made.close()
 
 
 def is_probe(obj):

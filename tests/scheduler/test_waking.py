@@ -7,8 +7,8 @@ from controlplane.objects import kinds
 from controlplane.objects.meta import condition_of
 from controlplane.objects.placement import HOSTNAME, REQUIRED
 from tests.support.objects import node, pod
+from tests.support.world import PAIR
 
-PAIR = ("scheduler", "binder")
 NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 
 

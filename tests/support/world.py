@@ -7,6 +7,8 @@ from controlplane.objects.patches import STRATEGIC
 from controlplane.testing.simulation import EPOCH as EPOCH
 from controlplane.testing.simulation import Simulation, now
 
+PAIR = ("scheduler", "binder")
+
 
 class World(Simulation):
     now = staticmethod(now)
@@ -60,6 +62,13 @@ class World(Simulation):
         self.database.bind(
             f"default/{name}", {"metadata": {"name": name}, "target": {"kind": "Node", "name": node}}
         )
+
+    def nominate(self, name, node):
+        self.patch(kinds.POD, name, {"status": {"nominatedNodeName": node}}, "status")
+
+    def remove(self, name):
+        """Delete a pod at once."""
+        self.delete(kinds.POD, name, gracePeriodSeconds=0)
 
     def pod(self, name):
         return self.get(kinds.POD, name)

@@ -6,7 +6,8 @@ from collections import Counter
 import attrs
 import trio
 
-from controlplane.metrics import Histogram, Metrics
+from controlplane.meters import Histogram
+from controlplane.metrics import Metrics
 from controlplane.objects.meta import Json
 from controlplane.soak.faults.chaos import FAULTS, Chaos
 from controlplane.soak.invariants.model import View
