@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from controlplane.plan.as_is import Snapshot
 
 PROGRESS_EVERY_S = 5.0
+GC_THRESHOLDS = (500_000, 10, 10)  # Nobody waits on a pause here, and a run leaves few cycles.
 
 
 def dump_options(command: Callable[..., None]) -> Any:
@@ -82,7 +83,7 @@ def load(
     ):
         raise InputError("--cluster: the dump has pods that are on nodes, but no Nodes; dump those too")
     gc.freeze()
-    gc.set_threshold(*process.GC_THRESHOLDS)
+    gc.set_threshold(*GC_THRESHOLDS)
     gc.enable()
     return snapshot
 

@@ -191,6 +191,9 @@ class Snapshot:
         """No provider owns it, so none removes it. If it is not ready, no kubelet revives it."""
         self.groups[key_of(node)] = machines.group_of(node)
         node = replace_in(node, "spec", providerID=None)
+        if not condition_of(node, "Ready"):  # or its kubelet would report, and make up room for pods
+            conditions = [*node["status"].get("conditions", ()), {"type": "Ready", "status": "True"}]
+            node = replace_in(node, "status", conditions=conditions)
         if taint := UNREADY_TAINTS.get(condition_of(node, "Ready").get("status", "")):
             taints = node["spec"].get("taints", [])
             if not any(e["key"] in UNREADY_TAINTS.values() and e["effect"] == "NoSchedule" for e in taints):

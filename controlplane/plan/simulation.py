@@ -63,13 +63,19 @@ class Events(Recorder):
 
 @attrs.frozen
 class _Late:
-    """A rollout here takes no time. An autoscaler that looked in the midst of it would buy nodes in vain."""
+    """A rollout here takes no time. An autoscaler that looked in the midst of it would buy nodes in vain.
+
+    It reads every pod as it starts, so it does not start until one is waiting.
+    """
 
     _actor: Actor
+    _waiting: Collection[str]
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         task_status.started()
         await trio.sleep(HEAD_START_S)
+        while not self._waiting:
+            await trio.sleep(HEAD_START_S)
         await self._actor.run(trio.TASK_STATUS_IGNORED)
 
 
@@ -85,6 +91,8 @@ class Simulation:
         self.evicted: dict[str, Json] = {}  # by UID: pods that lost their node, or that a taint drove off it
         self.rejected: dict[str, Json] = {}  # by owner's UID, or its own: the last pod that a kubelet refused
         self.budgets: list[Json] = []  # as they stood before any pod was lost
+        pods = snapshot.objects[kinds.POD].values()
+        self._waiting = {pod["metadata"]["uid"] for pod in pods if "nodeName" not in pod["spec"]}
         self._question, self._report = question, report
         self._clock = trio.testing.MockClock(autojump_threshold=0)
         self._writes, self._changed_at, self._scope = 0, 0.0, trio.CancelScope()
@@ -148,7 +156,7 @@ class Simulation:
             if name == "kubelet":
                 context = attrs.evolve(context, store=cast(Store, KubeletStore(store, self.snapshot)))
             if name == "autoscaler":
-                return _Late(build(context))
+                return _Late(build(context), self._waiting)
             if isinstance(actor := build(context), Scheduler):
                 self.core = actor.core
             return actor
@@ -196,6 +204,7 @@ class Simulation:
     def _notice_pod(self, pod: Json, old: Json | None) -> None:
         uid = pod["metadata"]["uid"]
         self.keys[uid] = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+        (self._waiting.discard if "nodeName" in pod["spec"] else self._waiting.add)(uid)
         if not old or terminal(old) or terminating(old):
             return
         reason = condition_of(pod, "DisruptionTarget").get("reason")
