@@ -9,6 +9,7 @@ import attrs
 from controlplane.objects.errors import quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind
+from controlplane.objects.nodes import DEFAULT_PODS
 from controlplane.objects.placement import Taint
 
 
@@ -24,7 +25,7 @@ def _taints(written: Iterable[Taint | _WrittenTaint]) -> tuple[Taint, ...]:
 
 
 def _capacity(written: Mapping[str, str | int | float]) -> Mapping[str, str]:
-    return {"pods": "110"} | {name: str(amount) for name, amount in written.items()}
+    return {"pods": DEFAULT_PODS} | {name: str(amount) for name, amount in written.items()}
 
 
 @attrs.frozen

@@ -9,7 +9,7 @@ import trio
 from controlplane.actors.context import Observer
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
-from controlplane.objects.meta import condition_of, dig
+from controlplane.objects.meta import dig, is_true
 from controlplane.objects.views import Pod
 from controlplane.store.protocol import Store
 
@@ -47,7 +47,7 @@ class Rival(Observer):
             node["metadata"]["name"]
             for node in nodes
             if node["metadata"]["name"] != assumed
-            and condition_of(node, "Ready").get("status") == "True"
+            and is_true(node, "Ready")
             and not (dig(node, "spec", "taints") or dig(node, "spec", "unschedulable"))
         ]
         return min(others, key=lambda name: (name < assumed, name), default=None)

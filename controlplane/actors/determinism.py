@@ -1,4 +1,4 @@
-"""Fix the order in which trio runs tasks. This is the one place that touches trio's private names."""
+"""What makes a run on the virtual clock repeat. This is the one place that touches trio's private names."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,6 +6,8 @@ from random import Random
 from unittest import mock
 
 from trio._core import _run
+
+EPOCH = 1_767_225_600  # 2026-01-01T00:00:00Z
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import attrs
 
 from controlplane.apiserver.messages import Request
-from controlplane.objects.errors import BadRequest, Cause, Invalid, quote
+from controlplane.objects.errors import BadRequest, Cause, Invalid, printable, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import make_key
 from controlplane.store.memory import MemoryStore
@@ -64,8 +64,7 @@ class Call:
 
 
 def _header_text(text: str) -> str:
-    printable = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-    return printable.replace("\\", "\\\\").replace('"', '\\"')
+    return printable(text).replace("\\", "\\\\").replace('"', '\\"')
 
 
 def unreadable(kind: Kind, why: str) -> BadRequest:

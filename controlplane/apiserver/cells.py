@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from controlplane.objects.meta import EMPTY, Json, condition_of, dig
+from controlplane.objects.meta import EMPTY, Json, condition_of, dig, is_true
 from controlplane.objects.storage import BETA_IS_DEFAULT_CLASS, IS_DEFAULT_CLASS
 from controlplane.objects.times import parse_timestamp
 
@@ -46,10 +46,6 @@ def since(timestamp: str | None, now: float) -> str:
 
 def joined(parts: Iterable[str], otherwise: str = NONE) -> str:
     return ",".join(parts) or otherwise
-
-
-def is_true(obj: Json, condition: str) -> bool:
-    return condition_of(obj, condition).get("status") == "True"
 
 
 def node_status(node: Json) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from controlplane.apiserver.cells import NONE, is_true, since
-from controlplane.objects.meta import EMPTY, Json, condition_of, dig
+from controlplane.apiserver.cells import NONE, since
+from controlplane.objects.meta import EMPTY, Json, condition_of, dig, is_true
 from controlplane.objects.resources import is_sidecar
 
 

@@ -1,7 +1,7 @@
 """The cells of the kinds that make pods."""
 
-from controlplane.apiserver.cells import NONE, duration, is_true, joined, since
-from controlplane.objects.meta import EMPTY, Json, controller_of, dig
+from controlplane.apiserver.cells import NONE, duration, joined, since
+from controlplane.objects.meta import EMPTY, Json, controller_of, dig, is_true
 from controlplane.objects.selector_syntax import format_label_selector
 from controlplane.objects.times import parse_timestamp
 

@@ -6,18 +6,19 @@ from random import Random
 
 from controlplane.config import NodeGroup
 from controlplane.objects.meta import Json, dig
+from controlplane.objects.names import NAME_LETTERS
+from controlplane.objects.nodes import HEALTHY
 from controlplane.objects.placement import HOSTNAME
 from controlplane.objects.resources import Resources
 
 GROUP_LABEL = "controlplane.local/node-group"
 KUBELET_VERSION = "v1.34.3"
-_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
-_NAME = re.compile(f".+-node-[{_LETTERS}]{{7}}")
+_NAME = re.compile(f".+-node-[{NAME_LETTERS}]{{7}}")
 _PROVIDER_ID = re.compile("controlplane://([^/]+)/([^/]+)")
 
 
 def new_name(group: str, random: Random) -> str:
-    return f"{group}-node-{''.join(random.choices(_LETTERS, k=7))}"
+    return f"{group}-node-{''.join(random.choices(NAME_LETTERS, k=7))}"
 
 
 def is_our_name(name: str) -> bool:
@@ -59,13 +60,8 @@ def booted(group: NodeGroup, name: str, address: str, timestamp: str) -> Json:
     times = {"lastHeartbeatTime": timestamp, "lastTransitionTime": timestamp}
     node["status"] |= {
         "conditions": [
-            {"type": type_, "status": status, "reason": reason, "message": f"kubelet {message}", **times}
-            for type_, status, reason, message in (
-                ("MemoryPressure", "False", "KubeletHasSufficientMemory", "has sufficient memory available"),
-                ("DiskPressure", "False", "KubeletHasNoDiskPressure", "has no disk pressure"),
-                ("PIDPressure", "False", "KubeletHasSufficientPID", "has sufficient PID available"),
-                ("Ready", "True", "KubeletReady", "is posting ready status"),
-            )
+            {"type": type_, "status": status, "reason": reason, "message": message, **times}
+            for type_, status, reason, message in HEALTHY
         ],
         "addresses": [{"type": "InternalIP", "address": address}, {"type": "Hostname", "address": name}],
         "nodeInfo": {

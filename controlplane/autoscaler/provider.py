@@ -16,6 +16,7 @@ from controlplane.config import NodeGroup
 from controlplane.objects import kinds
 from controlplane.objects.errors import AlreadyExists, ApiError, NotFound, quote
 from controlplane.objects.meta import Json, dig
+from controlplane.objects.nodes import NODE_NETWORK
 from controlplane.objects.times import parse_timestamp, timestamp
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.informer import Informer
@@ -23,7 +24,6 @@ from controlplane.store.protocol import Store
 
 WRITES_IN_FLIGHT_MAX = 16
 UNSEEN_CHECK_S = 30
-NETWORK = ipaddress.IPv4Network("172.16.0.0/12")
 
 
 class ProviderError(Exception):
@@ -75,7 +75,7 @@ class SimulatedProvider:
         self._sizes = Counter[str]()
         self._booting: set[str] = set()
         self._unseen: set[str] = set()  # registered, but not yet in the watch
-        self._address = 0  # the highest offset into NETWORK that was given out
+        self._address = 0  # the highest offset into NODE_NETWORK that was given out
         self._nodes = Informer(kinds.NODE, self._on_node)
         self._queue = WorkQueue[str]()
         self._doorbell = Doorbell()
@@ -151,14 +151,14 @@ class SimulatedProvider:
                 self._set(name, instance)
             for each in dig(new, "status", "addresses", default=()):
                 with contextlib.suppress(ValueError):  # a host name
-                    if (address := ipaddress.IPv4Address(each.get("address"))) in NETWORK:
-                        self._address = max(self._address, int(address) - int(NETWORK[0]))
+                    if (address := ipaddress.IPv4Address(each.get("address"))) in NODE_NETWORK:
+                        self._address = max(self._address, int(address) - int(NODE_NETWORK[0]))
 
     async def _sync(self, name: str) -> None:
         if name in self._booting:
-            self._address = self._address % (NETWORK.num_addresses - 2) + 1
+            self._address = self._address % (NODE_NETWORK.num_addresses - 2) + 1
             group = self._groups[self.instances[name].group]
-            node = machines.booted(group, name, str(NETWORK[self._address]), timestamp(self._now()))
+            node = machines.booted(group, name, str(NODE_NETWORK[self._address]), timestamp(self._now()))
             with contextlib.suppress(AlreadyExists):  # An earlier try landed.
                 await self._store.create(kinds.NODE, node)
             self._booting.discard(name)

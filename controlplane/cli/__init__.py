@@ -20,15 +20,14 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Exception as raised:
-            from controlplane.objects.errors import InputError, UserError
+            from controlplane.objects.errors import InputError, UserError, printable
 
             error = raised
             while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
                 error = error.exceptions[0]
             if not isinstance(error, UserError):
                 raise
-            line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(error))
-            click.echo(f"Error: {line}", err=True)
+            click.echo(f"Error: {printable(str(error))}", err=True)
             sys.exit(2 if isinstance(error, InputError) else 1)
 
 

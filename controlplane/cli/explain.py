@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from controlplane.cli.plan import Progress, dump_options, load
+from controlplane.cli.dumps import Progress, dump_options, load
 
 
 @click.command()

@@ -1,91 +1,14 @@
-"""`controlplane plan`, and the flags that it shares with `explain`."""
+"""`controlplane plan`."""
 
 import gc
 import json
 import sys
-import time
-from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
+from controlplane.cli.dumps import Progress, dump_options, load
 from controlplane.cli.options import FILE
-
-if TYPE_CHECKING:
-    from controlplane.plan.as_is import Snapshot
-
-PROGRESS_EVERY_S = 5.0
-GC_THRESHOLDS = (500_000, 10, 10)  # Nobody waits on a pause here, and a run leaves few cycles.
-
-
-def dump_options(command: Callable[..., None]) -> Any:
-    for option in (
-        click.option(
-            "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format."
-        ),
-        click.option(
-            "--scheduler-config", type=FILE, help="A KubeSchedulerConfiguration.  [default: upstream's]"
-        ),
-        click.option("--context", metavar="NAME", help="Of --kubeconfig.  [default: its current one]"),
-        click.option("--kubeconfig", type=FILE, help="List a running cluster, in place of --cluster."),
-        click.option(
-            "--cluster",
-            "dumps",
-            multiple=True,
-            metavar="DUMP",
-            help="A file or folder of what kubectl printed, or - for standard input. May be repeated.",
-        ),
-    ):
-        command = option(command)
-    return command
-
-
-class Progress:
-    """A line on standard error now and then, so a quick run prints none."""
-
-    def __init__(self) -> None:
-        self._began = self._shown = time.monotonic()
-
-    def __call__(self, text: str) -> None:
-        if (now := time.monotonic()) - self._shown >= PROGRESS_EVERY_S:
-            self._shown = now
-            click.echo(f"{now - self._began:.0f}s: {text}", err=True)
-
-
-def _warn(text: str) -> None:
-    click.echo(f"Warning: {text}", err=True)
-
-
-def load(
-    dumps: tuple[str, ...], kubeconfig: Path | None, context: str | None, progress: Progress
-) -> "Snapshot":
-    from controlplane.cli import process
-    from controlplane.objects import kinds
-    from controlplane.objects.errors import InputError
-    from controlplane.plan.as_is import Snapshot
-    from controlplane.plan.dump import read_dump
-    from controlplane.plan.files import Item, items_in
-
-    if bool(dumps) == bool(kubeconfig):
-        raise click.UsageError("Give either --cluster or --kubeconfig.")
-    if context and not kubeconfig:
-        raise click.UsageError("--context needs --kubeconfig.")
-    process.set_up_simulation()
-    items: Iterable[Item] = (item for name in dumps for item in items_in(name, progress, _warn))
-    if kubeconfig:
-        from controlplane.plan.live import listed_items
-
-        items = listed_items(kubeconfig, context, progress)
-    snapshot = Snapshot(read_dump(items, progress))
-    if kinds.NODE in snapshot.absent and any(
-        "nodeName" in p["spec"] for p in snapshot.objects[kinds.POD].values()
-    ):
-        raise InputError("--cluster: the dump has pods that are on nodes, but no Nodes; dump those too")
-    gc.freeze()
-    gc.set_threshold(*GC_THRESHOLDS)
-    gc.enable()
-    return snapshot
 
 
 @click.command()

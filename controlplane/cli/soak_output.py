@@ -13,6 +13,7 @@ from pathlib import Path
 import attrs
 import click
 
+from controlplane.objects.errors import printable
 from controlplane.soak.faults.chaos import FAULTS
 from controlplane.soak.options import Options
 from controlplane.soak.report.document import Report
@@ -84,8 +85,7 @@ class Session:
 
     def _say(self, text: str) -> None:
         self._status("")
-        printable = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-        click.echo(printable, err=self._as_json)
+        click.echo("\n".join(map(printable, text.split("\n"))), err=self._as_json)
 
     def _status(self, text: str) -> None:
         if sys.stderr.isatty():

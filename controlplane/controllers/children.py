@@ -11,9 +11,9 @@ from controlplane.controllers.frame import Frame, each_in_turns
 from controlplane.objects.errors import Conflict
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json, controller_of, key_of, make_key
+from controlplane.objects.names import NAME_LETTERS
 from controlplane.objects.selectors import Selector
 from controlplane.objects.workloads import selector_of
-from controlplane.store.database import NAME_LETTERS
 
 # A sync may read all of an owner's children. So that a storm of changes to a large family costs a
 # bounded share of the core, it comes this long after a change, for each child past the first few.

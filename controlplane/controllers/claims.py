@@ -1,5 +1,6 @@
 """Claims and the pods that use them: make those of ephemeral volumes, and keep those in use."""
 
+from controlplane.controllers.children import reference_to
 from controlplane.controllers.client import Client
 from controlplane.controllers.frame import Frame
 from controlplane.objects import kinds
@@ -96,11 +97,10 @@ def _claims_in_use(pod: Json) -> list[str]:
 
 def _claim_for(pod: Json, volume: Json) -> Json:
     meta, template = pod["metadata"], volume["ephemeral"]["volumeClaimTemplate"]
-    owner = {"apiVersion": "v1", "kind": "Pod", "name": meta["name"], "uid": meta["uid"]}
     metadata = replace(
         {"name": f"{meta['name']}-{volume['name']}", "namespace": meta["namespace"]},
         labels=dig(template, "metadata", "labels"),
         annotations=dig(template, "metadata", "annotations"),
-        ownerReferences=[{**owner, "controller": True, "blockOwnerDeletion": True}],
+        ownerReferences=[reference_to(pod)],
     )
     return {"apiVersion": "v1", "kind": CLAIM.name, "metadata": metadata, "spec": template["spec"]}

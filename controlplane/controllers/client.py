@@ -12,7 +12,7 @@ from controlplane.controllers.caches import Cache, Caches
 from controlplane.objects.errors import AlreadyExists, ApiError, Conflict, NotFound, Unknown
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, key_of, replace_in, version_of
-from controlplane.store.database import NAME_LETTERS
+from controlplane.objects.names import generated_name
 from controlplane.store.protocol import Store
 
 RESEND_FIRST_S = 0.05
@@ -51,8 +51,7 @@ class Client:
         generated = "name" not in (meta := obj["metadata"])
         while True:
             if generated:
-                suffix = "".join(self._random.choices(NAME_LETTERS, k=5))
-                obj = replace_in(obj, "metadata", name=meta["generateName"][:58] + suffix)
+                obj = replace_in(obj, "metadata", name=generated_name(meta["generateName"], self._random))
             try:
                 return self._note(kind, await self._store.create(kind, obj))
             except Unknown:

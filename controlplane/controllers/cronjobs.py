@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from controlplane.controllers.children import annotations_of, labels_of, new_child, terminating
 from controlplane.controllers.client import Client
 from controlplane.controllers.frame import Frame
-from controlplane.controllers.job_tally import ending_of, holds
+from controlplane.controllers.job_tally import ending_of
 from controlplane.controllers.pods import seconds_of
 from controlplane.objects.cron import parse_schedule, time_zone
 from controlplane.objects.errors import AlreadyExists, ApiError, quote
 from controlplane.objects.kinds import CRON_JOB, JOB
-from controlplane.objects.meta import Json, controller_of, dig, key_of, make_key
+from controlplane.objects.meta import Json, controller_of, dig, is_true, key_of, make_key
 from controlplane.objects.times import timestamp
 
 SCHEDULED_AT = "batch.kubernetes.io/cronjob-scheduled-timestamp"
@@ -30,7 +30,7 @@ class CronJobs:
         jobs = list(self._families[owner["metadata"]["uid"]].values())
         status = dict(owner["status"])
         successes = (
-            dig(job, "status", "completionTime", default="") for job in jobs if holds(job, "Complete")
+            dig(job, "status", "completionTime", default="") for job in jobs if is_true(job, "Complete")
         )
         status["lastSuccessfulTime"] = max([status.get("lastSuccessfulTime", ""), *successes]) or None
         listed = {each.get("uid"): each for each in status.get("active", ())}
@@ -114,7 +114,7 @@ class CronJobs:
             ("Complete", "successfulJobsHistoryLimit"),
             ("Failed", "failedJobsHistoryLimit"),
         ):
-            ended = [job for job in jobs if holds(job, ending) and not terminating(job)]
+            ended = [job for job in jobs if is_true(job, ending) and not terminating(job)]
             ended.sort(key=lambda job: (dig(job, "status", "startTime", default=""), key_of(job)))
             for job in ended[: max(len(ended) - owner["spec"][limit], 0)]:
                 await self._delete(owner, job, client)

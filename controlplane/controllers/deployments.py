@@ -16,6 +16,7 @@ from controlplane.controllers.deployment_status import Status
 from controlplane.controllers.frame import Frame
 from controlplane.controllers.pods import terminal
 from controlplane.controllers.rollout import DESIRED, MOST, REVISION, Limits, Resize, count_of, noted, size_of
+from controlplane.objects.annotations import LAST_APPLIED
 from controlplane.objects.errors import AlreadyExists, ApiError, Conflict
 from controlplane.objects.kinds import DEPLOYMENT, POD, REPLICA_SET
 from controlplane.objects.meta import Json, controller_of, key_of, make_key, replace, replace_in
@@ -29,7 +30,7 @@ _NOT_COPIED = (
     HISTORY,
     DESIRED,
     MOST,
-    "kubectl.kubernetes.io/last-applied-configuration",
+    LAST_APPLIED,
     "deprecated.deployment.rollback.to",
 )
 

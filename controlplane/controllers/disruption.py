@@ -10,6 +10,7 @@ from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json, dig, key_of, replace_in
 from controlplane.objects.rules.eviction import with_verdict
 from controlplane.objects.times import parse_timestamp, timestamp
+from controlplane.objects.workloads import portion
 
 DELETION_TIMEOUT_S = 120.0  # An evicted pod that is still not being deleted after this counts again.
 SCALED = (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.REPLICATION_CONTROLLER, kinds.STATEFUL_SET)
@@ -62,9 +63,9 @@ class Disruption:
         else:
             expected = len(members.pods) if "minAvailable" in spec else 0
         if "maxUnavailable" in spec:
-            desired = max(expected - _rounded_up(spec["maxUnavailable"], expected), 0)
+            desired = max(expected - portion(spec["maxUnavailable"], expected, round_up=True), 0)
         else:
-            desired = _rounded_up(spec.get("minAvailable", 0), expected)
+            desired = portion(spec.get("minAvailable", 0), expected, round_up=True)
         disrupted = self._disrupted(budget, members)
         healthy = len(members.healthy) - sum(name in members.healthy for name in disrupted)
         return replace_in(
@@ -123,9 +124,3 @@ class Disruption:
 
 def _follows_scale(spec: Json) -> bool:
     return "maxUnavailable" in spec or isinstance(spec.get("minAvailable"), str)
-
-
-def _rounded_up(count_or_percent: int | str, total: int) -> int:
-    if isinstance(count_or_percent, int):
-        return count_or_percent
-    return -(-int(count_or_percent.removesuffix("%")) * total // 100)

@@ -8,7 +8,7 @@ import attrs
 from controlplane.controllers.children import annotations_of, terminating
 from controlplane.controllers.pods import active, phase_of, ready, restarts_of, seconds_of, terminal
 from controlplane.objects.indexes import Indexes
-from controlplane.objects.meta import EMPTY, Json, condition_of, dig, key_of
+from controlplane.objects.meta import EMPTY, Json, condition_of, dig, is_true, key_of
 
 TRACKING = "batch.kubernetes.io/job-tracking"
 INDEX = "batch.kubernetes.io/job-completion-index"
@@ -30,13 +30,9 @@ def tracked(pod: Json) -> bool:
     return TRACKING in pod["metadata"].get("finalizers", ())
 
 
-def holds(job: Json, condition: str) -> bool:
-    return condition_of(job, condition).get("status") == "True"
-
-
 def ending_of(job: Json) -> Mapping[str, Any]:
     """The condition of a Job that has finished, or an empty mapping."""
-    return next((condition_of(job, type_) for type_ in ("Complete", "Failed") if holds(job, type_)), EMPTY)
+    return next((condition_of(job, type_) for type_ in ("Complete", "Failed") if is_true(job, type_)), EMPTY)
 
 
 def number_in(pod: Json, annotation: str) -> int | None:
@@ -159,7 +155,7 @@ class Tally:
 
     def verdict(self, *, overdue: bool) -> Verdict | None:
         for type_ in (SUCCEEDING, FAILING):
-            if holds(self._job, type_):
+            if is_true(self._job, type_):
                 met = condition_of(self._job, type_)
                 return Verdict(type_, met.get("reason", ""), met.get("message", ""))
         return next(self._verdicts(overdue), None)

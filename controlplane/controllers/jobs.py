@@ -20,7 +20,6 @@ from controlplane.controllers.job_tally import (
     backoff_s,
     ended_at,
     ending_of,
-    holds,
     tracked,
 )
 from controlplane.controllers.pods import (
@@ -36,13 +35,14 @@ from controlplane.objects.meta import (
     Json,
     condition_of,
     dig,
+    is_true,
     key_of,
     replace_in,
     with_condition,
 )
+from controlplane.objects.names import PREFIX_CHARS_MAX
 from controlplane.objects.times import timestamp
 
-PREFIX_CHARS_MAX = 58
 _INDEX_VARIABLE = {
     "name": "JOB_COMPLETION_INDEX",
     "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": f"metadata.labels['{INDEX}']"}},
@@ -84,8 +84,8 @@ class Jobs:
             draft = self._with(draft, verdict.type, "True", verdict.reason, verdict.message)
         # The status comes first: were it refused, nothing may have been done on its account.
         before, job = job, await client.set_status(JOB, job, _status(draft, tally))
-        if holds(job, "Suspended") != holds(before, "Suspended"):
-            change = "Suspended" if holds(job, "Suspended") else "Resumed"
+        if is_true(job, "Suspended") != is_true(before, "Suspended"):
+            change = "Suspended" if is_true(job, "Suspended") else "Resumed"
             self._frame.record(job, change, f"Job {change.lower()}")
         self._streaks[uid] = self._streaks.get(uid, _Streak()).after(tally.newly_ended)
         for pod in tally.releasing:
@@ -101,11 +101,11 @@ class Jobs:
 
     def _clocked(self, job: Json) -> Json:
         """The Job with its start time and its Suspended condition up to date."""
-        if holds(job, SUCCEEDING) or holds(job, "FailureTarget"):
+        if is_true(job, SUCCEEDING) or is_true(job, "FailureTarget"):
             return job
         if job["spec"]["suspend"]:
             return self._with(job, "Suspended", "True", "JobSuspended", "Job suspended")
-        if holds(job, "Suspended"):
+        if is_true(job, "Suspended"):
             job = replace_in(
                 self._with(job, "Suspended", "False", "JobResumed", "Job resumed"), "status", startTime=None
             )

@@ -5,9 +5,9 @@ from collections import deque
 from ipaddress import IPv4Network
 
 from controlplane.objects.meta import Json, dig
+from controlplane.objects.nodes import NODE_NETWORK
 
 POD_NETWORK = IPv4Network("10.128.0.0/9")  # far more addresses than there is memory for pods
-NODE_NETWORK = IPv4Network("172.16.0.0/12")
 
 
 class PodAddresses:

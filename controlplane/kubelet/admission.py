@@ -5,6 +5,7 @@ from collections import Counter
 import attrs
 
 from controlplane.objects.placement import HostPort, untolerated
+from controlplane.objects.resources import is_extended
 from controlplane.objects.views import Node, PodSpec
 
 CHECKED_FIRST = ("pods", "cpu", "memory", "ephemeral-storage")
@@ -55,7 +56,7 @@ class Room:
             name
             for name, amount in wanted.items()
             if self._used[name] + amount > node.allocatable.get(name, 0)
-            and (name in node.allocatable or not _is_extended(name))
+            and (name in node.allocatable or not is_extended(name))
         ]
         if short:
             name = next((name for name in CHECKED_FIRST if name in short), min(short))
@@ -71,7 +72,3 @@ class Room:
         if untolerated(node.taints, spec.tolerations, "NoExecute"):
             return _failed("TaintToleration", "node(s) had taints that the pod didn't tolerate")
         return None
-
-
-def _is_extended(resource: str) -> bool:
-    return "/" in resource and "kubernetes.io/" not in resource

@@ -3,14 +3,7 @@
 from controlplane.kubelet.addresses import host_ip
 from controlplane.objects.annotations import is_stopped
 from controlplane.objects.meta import EMPTY, Json, condition_of, replace_in, with_condition
-
-DEFAULT_PODS = "110"
-HEALTHY = (
-    ("MemoryPressure", "False", "KubeletHasSufficientMemory", "kubelet has sufficient memory available"),
-    ("DiskPressure", "False", "KubeletHasNoDiskPressure", "kubelet has no disk pressure"),
-    ("PIDPressure", "False", "KubeletHasSufficientPID", "kubelet has sufficient PID available"),
-    ("Ready", "True", "KubeletReady", "kubelet is posting ready status"),
-)
+from controlplane.objects.nodes import DEFAULT_PODS, HEALTHY
 
 
 def needs_report(node: Json) -> bool:

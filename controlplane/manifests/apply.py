@@ -7,13 +7,13 @@ import msgspec
 
 from controlplane.manifests.reading import Manifest
 from controlplane.objects import kinds, schema
+from controlplane.objects.annotations import LAST_APPLIED
 from controlplane.objects.errors import ApiError, BadRequest, InputError, nearest, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig, key_of, replace, replace_in
 from controlplane.settings import TYPE_NAMES
 from controlplane.store.database import Database, Options
 
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # In this order, before the rest. The admission of other objects reads them.
 FIRST = (
     "Namespace",

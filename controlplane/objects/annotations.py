@@ -1,4 +1,4 @@
-"""The annotations that script a pod's containers and a node's kubelet."""
+"""The annotations that script a pod's containers and a node's kubelet, and kubectl's own."""
 
 import re
 
@@ -10,6 +10,7 @@ RUN_FOR = "controlplane.local/run-for"
 EXIT_CODE = "controlplane.local/exit-code"
 STOP_DELAY = "controlplane.local/stop-delay"
 KUBELET, KUBELET_STOPPED = "controlplane.local/kubelet", "stopped"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def is_stopped(node: Json) -> bool:

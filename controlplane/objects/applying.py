@@ -5,6 +5,7 @@ import itertools
 import msgspec
 
 from controlplane.objects import fieldsets, merging, ownership
+from controlplane.objects.annotations import LAST_APPLIED
 from controlplane.objects.checks.metadata import ANNOTATIONS_BYTES_MAX
 from controlplane.objects.conform import Findings, conform
 from controlplane.objects.errors import QUOTE_CHARS_MAX, ApiError, Cause, Conflict, Unclassified, quote
@@ -18,7 +19,6 @@ from controlplane.objects.times import timestamp
 from controlplane.objects.workloads import SCALE
 
 CONFLICTS_NAMED_MAX = 100
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 KUBECTL, CLIENT_SIDE, UNTRACKED = "kubectl", "kubectl-client-side-apply", "before-first-apply"
 
 

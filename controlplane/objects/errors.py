@@ -17,6 +17,11 @@ def quote(value: object) -> str:
     return text if len(text) <= QUOTE_CHARS_MAX else f"{text[:QUOTE_CHARS_MAX]}..."
 
 
+def printable(text: str) -> str:
+    """With an escape for each character that could end a line or steer a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def nearest(name: str, valid: Iterable[str]) -> str:
     """The end of a message about an unknown name, offering the valid one that is most like it."""
     matches = difflib.get_close_matches(name[:QUOTE_CHARS_MAX], list(valid), n=1, cutoff=0)

@@ -59,6 +59,10 @@ def condition_of(obj: Json, type_: str) -> Mapping[str, Any]:
     return EMPTY
 
 
+def is_true(obj: Json, condition: str) -> bool:
+    return condition_of(obj, condition).get("status") == "True"
+
+
 def with_condition(obj: Json, new: Json, timestamp: str) -> Json:
     """The object with a condition set. Its transition time moves only if its status does."""
     old = condition_of(obj, new["type"])

@@ -1,9 +1,13 @@
-"""The forms of names. Each function returns what is wrong with a text, in Kubernetes's words."""
+"""The forms of names. Each form returns what is wrong with a text, in Kubernetes's words."""
 
 import re
 from collections.abc import Callable, Sequence
+from random import Random
 
 Form = Callable[[str], Sequence[str]]
+
+NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+PREFIX_CHARS_MAX = 58  # of a `generateName`, so that the name fits in a label
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _WORD = "([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]"
@@ -113,3 +117,7 @@ def path_segment(text: str) -> Sequence[str]:
     if text in (".", ".."):
         return [f"may not be '{text}'"]
     return [f"may not contain '{character}'" for character in "/%" if character in text]
+
+
+def generated_name(prefix: str, random: Random) -> str:
+    return prefix[:PREFIX_CHARS_MAX] + "".join(random.choices(NAME_LETTERS, k=5))

@@ -18,6 +18,10 @@ def parse_resources(raw: Mapping[str, str]) -> dict[str, int]:
     }
 
 
+def is_extended(resource: str) -> bool:
+    return "/" in resource and "kubernetes.io/" not in resource
+
+
 def is_sidecar(init_container: Mapping[str, Any]) -> bool:
     return init_container.get("restartPolicy") == "Always"
 

@@ -10,9 +10,10 @@ from controlplane.autoscaler import machines
 from controlplane.config import NodeGroup
 from controlplane.controllers.children import annotations_of, labels_of
 from controlplane.controllers.pods import terminal
-from controlplane.manifests.apply import LAST_APPLIED, apply_manifests
+from controlplane.manifests.apply import apply_manifests
 from controlplane.manifests.reading import Manifest
 from controlplane.objects import kinds, schema
+from controlplane.objects.annotations import LAST_APPLIED
 from controlplane.objects.conform import Findings, conform, conform_as
 from controlplane.objects.errors import ApiError, InputError, quote
 from controlplane.objects.kind import Kind

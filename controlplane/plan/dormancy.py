@@ -15,6 +15,7 @@ from controlplane.controllers.pods import active
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, dig, key_of
+from controlplane.objects.storage import SELECTED_NODE
 from controlplane.plan.as_is import Snapshot, observed
 from controlplane.plan.dump import WORKLOADS
 from controlplane.store.protocol import Change
@@ -144,7 +145,7 @@ class Dormancy:
 def _was_tried(claim: Json) -> bool:
     """Whether a pending claim was already in a provisioner's hands, and had got nothing."""
     return "volume.kubernetes.io/storage-provisioner" in claim["metadata"].get("annotations", ()) and (
-        "volume.kubernetes.io/selected-node" not in claim["metadata"]["annotations"]
+        SELECTED_NODE not in claim["metadata"]["annotations"]
     )
 
 

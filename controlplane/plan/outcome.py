@@ -7,11 +7,10 @@ import attrs
 
 from controlplane.autoscaler import machines
 from controlplane.autoscaler.view import is_daemon
-from controlplane.controllers.job_tally import holds
 from controlplane.controllers.pods import active, ready, terminal
 from controlplane.objects import kinds
 from controlplane.objects.errors import Forbidden
-from controlplane.objects.meta import Json, condition_of, controller_of, dig, key_of, make_key
+from controlplane.objects.meta import Json, condition_of, controller_of, dig, is_true, key_of, make_key
 from controlplane.objects.resources import parse_resources
 from controlplane.objects.rules.pod_admission import GATED
 from controlplane.objects.selectors import label_selector
@@ -176,7 +175,7 @@ class _Reading:
         no_heir = no_heir if reference else "it has no controller"
         if owner and kind_of(owner) is kinds.JOB:
             job = self._database.get(kinds.JOB, key_of(owner))
-            no_heir = "its Job fails" if holds(job, "Failed") or holds(job, "FailureTarget") else ""
+            no_heir = "its Job fails" if is_true(job, "Failed") or is_true(job, "FailureTarget") else ""
         static = reference.get("kind") == kinds.NODE.name
         preemption = self._run.events.preempted.get(pod.uid)
         if preemption and (why := missing_priority(pod.raw["spec"])):

@@ -11,6 +11,7 @@ from controlplane.objects.errors import AlreadyExists, ApiError
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, condition_of, controller_of, dig, key_of, make_key, replace_in
+from controlplane.objects.patches import MERGE
 from controlplane.plan.as_is import Snapshot, is_starting, untimed_pod
 from controlplane.plan.dump import STORED
 from controlplane.store.database import PLAIN, Database, Options
@@ -69,7 +70,7 @@ class PlanDatabase(Database):
             if claim and controller_of(claim).get("name") == meta["name"]:
                 self.delete(kind, key, {})
                 if self.find(kind.resource, key):
-                    self.patch(kind, key, {"metadata": {"finalizers": None}}, "application/merge-patch+json")
+                    self.patch(kind, key, {"metadata": {"finalizers": None}}, MERGE)
 
 
 class _Wrapper:

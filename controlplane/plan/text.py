@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from controlplane.objects.errors import printable
 from controlplane.plan.explanation import Explanation
 from controlplane.plan.outcome import Capacity, Fate, Outcome, some
 from controlplane.scheduler.explain import Verdict
@@ -191,5 +192,4 @@ def _joined(*blocks: Iterable[str]) -> str:
 
 
 def _printable(text: str) -> str:
-    text = text if len(text) <= LINE_CHARS_MAX else f"{text[:LINE_CHARS_MAX]}..."
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return printable(text if len(text) <= LINE_CHARS_MAX else f"{text[:LINE_CHARS_MAX]}...")

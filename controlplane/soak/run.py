@@ -14,7 +14,7 @@ import trio
 import trio.testing
 
 from controlplane.actors.context import Actor, Context
-from controlplane.actors.determinism import seeded_task_order
+from controlplane.actors.determinism import EPOCH, seeded_task_order
 from controlplane.autoscaler.provider import SimulatedProvider
 from controlplane.cluster import Cluster
 from controlplane.kubelet.simulated import SimulatedRuntime
@@ -48,7 +48,6 @@ from controlplane.store.expiry import expire
 from controlplane.store.memory import MemoryStore
 from controlplane.store.protocol import Change
 
-EPOCH = 1_767_225_600  # 2026-01-01T00:00:00Z
 STORM_S = (200, 800)
 QUIET_S = 2000  # With no write for this long, and for the autoscaler's timers, the cluster has settled.
 SETTLE_QUIETS_MAX = 8

@@ -13,6 +13,7 @@ from controlplane.objects.errors import NotFound, TooLarge, Unclassified, quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind, Write
 from controlplane.objects.meta import EMPTY, Json, dig, key_of, make_key, replace, split_key, with_condition
+from controlplane.objects.names import generated_name
 from controlplane.objects.patches import apply_patch
 from controlplane.objects.rules import eviction, lifecycle, pods
 from controlplane.objects.times import timestamp
@@ -22,7 +23,6 @@ from controlplane.store.sharing import Sharing
 from controlplane.store.table import Table
 
 OBJECT_BYTES_MAX = 3 * 2**20
-NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 ChangeType = Literal["ADDED", "MODIFIED", "DELETED"]
 
@@ -200,7 +200,7 @@ class Database:
         if not (prefix := meta.get("generateName")):
             return ""
         while True:
-            name: str = prefix[:58] + "".join(self._random.choices(NAME_LETTERS, k=5))
+            name = generated_name(prefix, self._random)
             if not self.find(kind.resource, make_key(meta.get("namespace", ""), name)):
                 return name
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import trio
 import trio.testing
 
-from controlplane.actors.determinism import seeded_task_order
+from controlplane.actors.determinism import EPOCH, seeded_task_order
 from controlplane.cluster import Cluster
 from controlplane.config import Config
 from controlplane.metrics import Metrics
@@ -16,8 +16,6 @@ from controlplane.objects import kinds
 from controlplane.store.database import Database
 from controlplane.store.memory import MemoryStore
 from controlplane.store.protocol import Store
-
-EPOCH = 1_767_225_600  # 2026-01-01T00:00:00Z
 
 
 def run_virtually(

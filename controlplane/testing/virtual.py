@@ -14,10 +14,11 @@ import trio.testing
 
 from controlplane.config import Config, names_of
 from controlplane.config_file import BUILT_IN, config_from, load_config
-from controlplane.manifests.apply import LAST_APPLIED, apply_manifests
+from controlplane.manifests.apply import apply_manifests
 from controlplane.manifests.reading import Manifest, objects_in, read_manifests
 from controlplane.metrics import ACTORS
 from controlplane.objects import kinds
+from controlplane.objects.annotations import LAST_APPLIED
 from controlplane.objects.documents import numbered_documents
 from controlplane.objects.errors import ApiError, BadRequest, InputError, NotFound, nearest, quote
 from controlplane.objects.kind import Kind

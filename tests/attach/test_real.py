@@ -1,5 +1,6 @@
 """`controlplane attach` on real etcd and kube-apiserver. The tests share one cluster, emptied for each."""
 
+import contextlib
 import signal
 
 import pytest
@@ -20,11 +21,8 @@ ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/controlplane"
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    made = Real(tmp_path_factory.mktemp("kubernetes"))
-    try:
+    with contextlib.closing(Real(tmp_path_factory.mktemp("kubernetes"))) as made:
         yield made.start()
-    finally:
-        made.close()
 
 
 @pytest.fixture

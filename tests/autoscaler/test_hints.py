@@ -24,14 +24,10 @@ from tests.support.objects import node, pod
 SLOW = group(boot_time_s=60)
 
 
-def nominate(world, name, target):
-    world.patch(kinds.POD, name, {"status": {"nominatedNodeName": target}}, "status")
-
-
 async def test_another_writers_nomination_stays_and_the_pod_is_still_helped(autojump_clock):
     world = world_of(SLOW)
     world.create(pod("p"))
-    nominate(world, "p", "elsewhere")
+    world.nominate("p", "elsewhere")
     async with world.running(*ACTORS):
         await trio.sleep(30)
         assert (hint(world, "p"), world.metric("nodes_requested_total")) == ("elsewhere", 1)
@@ -44,7 +40,7 @@ async def test_a_hint_does_not_overwrite_a_value_that_the_watch_has_not_shown(au
         world.create(pod("p"))
         await trio.sleep(1)
         store.pause(kinds.POD)
-        nominate(world, "p", "elsewhere")
+        world.nominate("p", "elsewhere")
         await trio.sleep(30)
         store.resume(kinds.POD)
         await trio.sleep(20)

@@ -2,9 +2,10 @@ import copy
 
 import pytest
 
-from controlplane.manifests.apply import LAST_APPLIED, apply_manifests
+from controlplane.manifests.apply import apply_manifests
 from controlplane.manifests.reading import Manifest
 from controlplane.objects import kinds
+from controlplane.objects.annotations import LAST_APPLIED
 from controlplane.objects.errors import InputError
 from controlplane.objects.meta import replace, replace_in
 from tests.support.objects import node, pod

@@ -8,8 +8,8 @@ import shlex
 
 import pytest
 
-from benchmarks.parts import dump as large
-from controlplane.cli.plan import Progress
+from benchmarks.parts.dump import objects as large_dump
+from controlplane.cli.dumps import Progress
 from tests.plan import dumps as d
 from tests.plan.commands import SAMPLE, answer, run
 from tests.support.programs import ROOT
@@ -76,7 +76,7 @@ def test_a_running_cluster_is_only_listed_and_one_that_has_stopped_is_an_error(s
 
 
 def test_the_answer_depends_on_neither_the_hash_seed_nor_the_order_of_the_dump():
-    objects = list(large.objects(6))
+    objects = list(large_dump(6))
     question = (
         "-f",
         SAMPLE / "web.yaml",

@@ -1,5 +1,6 @@
 """Plans made from dumps of real Kubernetes, beside what it then does."""
 
+import contextlib
 import json
 import re
 from collections import Counter
@@ -161,8 +162,7 @@ def summary(planned):
 
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
-    made = Real(tmp_path_factory.mktemp("kubernetes"))
-    try:
+    with contextlib.closing(Real(tmp_path_factory.mktemp("kubernetes"))) as made:
         made.start()
         made.start_scheduler()
         made.spawn(
@@ -184,8 +184,6 @@ def real(tmp_path_factory):
         rolled = {(app, what): 2 for app in ("rolled", "db", "agent") for what in ("placed", "gone")}
         made.reaches_plan(before, rolled)
         yield made
-    finally:
-        made.close()
 
 
 @pytest.fixture(scope="module")

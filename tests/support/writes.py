@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from controlplane.actors.determinism import EPOCH
 from controlplane.objects import kinds
 from controlplane.objects.errors import Invalid
 from controlplane.objects.gates import Gates
@@ -15,7 +16,7 @@ NOW = "2026-01-01T00:00:00Z"
 
 class Writes:
     def __init__(self, **gates):
-        self.now = 1_767_225_600
+        self.now = EPOCH
         self.database = Database(lambda: self.now, Random(0), Gates(**gates))
         for kind, obj in kinds.initial_objects():
             self.database.create(kind, obj)

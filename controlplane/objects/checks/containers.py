@@ -29,6 +29,7 @@ from controlplane.objects.checks.faults import (
     unique,
 )
 from controlplane.objects.meta import EMPTY, Json
+from controlplane.objects.resources import is_extended
 
 PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 USER_ID = between(0, 2**31 - 1)
@@ -52,14 +53,10 @@ _FIELD_PATH = must(
 )
 
 
-def _is_extended(resource: str) -> bool:
-    return "/" in resource and "kubernetes.io/" not in resource
-
-
 def amount(resource: str, text: str) -> Faults:
     if text.startswith("-"):
         yield invalid("", text, "must be greater than or equal to 0")
-    if (resource == "pods" or _is_extended(resource)) and quantity.nano(text) % quantity.NANO:
+    if (resource == "pods" or is_extended(resource)) and quantity.nano(text) % quantity.NANO:
         yield invalid("", text, "must be an integer")
 
 
@@ -67,7 +64,7 @@ def _resource_name(resource: str) -> Faults:
     yield from QUALIFIED_NAME(resource)
     if "/" not in resource and resource not in _STANDARD and not resource.startswith("hugepages-"):
         yield invalid("", resource, "must be a standard resource for containers")
-    elif _is_extended(resource) and resource.startswith("requests."):
+    elif is_extended(resource) and resource.startswith("requests."):
         yield invalid("", resource, "doesn't follow extended resource name standard")
 
 
@@ -94,7 +91,7 @@ def requirements(resources: Json) -> Faults:
             yield from under(field, resource_list(amounts))
     for resource, request in requests.items():
         limit, huge = limits.get(resource), resource.startswith("hugepages-")
-        if huge or _is_extended(resource):
+        if huge or is_extended(resource):
             if limit is None:
                 yield required("limits", "Limit must be set for non overcommitable resources")
             elif quantity.nano(request) != quantity.nano(limit):

@@ -6,7 +6,7 @@ from typing import Any
 from controlplane.objects.checks.faults import Faults, indexed, invalid
 from controlplane.objects.errors import quote
 from controlplane.objects.kind import Kind, Rules, Write
-from controlplane.objects.meta import EMPTY, Json, condition_of, dig, replace_in, with_condition
+from controlplane.objects.meta import EMPTY, Json, dig, is_true, replace_in, with_condition
 from controlplane.objects.rules.changes import immutable
 from controlplane.objects.times import timestamp
 
@@ -16,7 +16,7 @@ _RESOURCE_NAMES, _KIND_NAMES = ("plural", "singular", "shortNames"), ("kind", "l
 
 
 def is_established(definition: Json) -> bool:
-    return condition_of(definition, "Established").get("status") == "True"
+    return is_true(definition, "Established")
 
 
 class DefinitionRules(Rules):
