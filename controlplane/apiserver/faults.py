@@ -106,7 +106,9 @@ class FaultyService:
 
         async def send_whole(data: bytes) -> None:
             """A send that was cancelled would cut an event in two."""
-            await trio.lowlevel.checkpoint_if_cancelled()
+            if trio.current_time() >= breaks_at:  # A busy watch may wait nowhere else.
+                life.cancel()
+                await trio.lowlevel.checkpoint()
             life.deadline = math.inf
             await send(data)
             life.deadline = breaks_at
