@@ -3,8 +3,8 @@
 import contextlib
 from collections import OrderedDict
 from collections.abc import Callable
+from typing import NamedTuple
 
-import attrs
 import trio
 
 from controlplane.metrics import Metrics
@@ -19,9 +19,11 @@ REMEMBERED_MAX = 8192  # distinct recent events that a repeat can be merged into
 MESSAGE_CHARS_MAX = 1024
 
 
-@attrs.frozen(weakref_slot=False, cache_hash=True)
-class _Event:
-    about: tuple[tuple[str, str], ...]
+ABOUT = ("apiVersion", "kind", "namespace", "name", "uid")
+
+
+class _Event(NamedTuple):  # It is hashed several times on its way, and a tuple does that fastest.
+    about: tuple[str, ...]
     component: str
     type: str
     reason: str
@@ -40,13 +42,7 @@ class Recorder:
 
     def record(self, obj: Json, component: str, reason: str, message: str, *, warning: bool = False) -> None:
         meta = obj["metadata"]
-        about = (
-            ("apiVersion", obj["apiVersion"]),
-            ("kind", obj["kind"]),
-            ("namespace", meta.get("namespace", "")),
-            ("name", meta["name"]),
-            ("uid", meta["uid"]),
-        )
+        about = obj["apiVersion"], obj["kind"], meta.get("namespace", ""), meta["name"], meta["uid"]
         event = _Event(
             about, component, "Warning" if warning else "Normal", reason, message[:MESSAGE_CHARS_MAX]
         )
@@ -98,7 +94,7 @@ class Recorder:
 
 
 def _first(event: _Event, when: str, times: int) -> Json:
-    about = dict(event.about)
+    about = dict(zip(ABOUT, event.about, strict=True))
     return {
         "apiVersion": "v1",
         "kind": "Event",

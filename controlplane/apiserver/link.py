@@ -9,7 +9,7 @@ import ssl
 
 import trio
 
-READ_BYTES = 2**16  # More than a TLS record, so that OpenSSL never holds back what it has decrypted.
+READ_BYTES = 2**15  # More than a TLS record, so that OpenSSL never holds back what it has decrypted.
 STALL_S = 60.0
 
 

@@ -13,6 +13,7 @@ import trio
 
 GC_THRESHOLDS = (10_000, 1, 2)  # No collection walks more than about 100,000 new objects.
 GC_PAUSE_S = 0.02
+SWITCH_S = 0.001  # The journal's thread waits this long for the GIL, a few times in each commit.
 SIMULATION_GC_THRESHOLDS = (20_000, 5, 2)  # An actor that is wiped does leave cycles.
 
 
@@ -71,6 +72,7 @@ def run_until_signalled(service: Callable[..., Awaitable[None]], announce: Calla
     async def start(nursery: trio.Nursery) -> None:
         started = await nursery.start(service)
         keep_collections_short()
+        sys.setswitchinterval(SWITCH_S)
         announce(started)
 
     async def run() -> None:

@@ -119,5 +119,8 @@ def path_segment(text: str) -> Sequence[str]:
     return [f"may not contain '{character}'" for character in "/%" if character in text]
 
 
+_LETTER_OF_BYTE = (NAME_LETTERS * 10)[:256].encode()
+
+
 def generated_name(prefix: str, random: Random) -> str:
-    return prefix[:PREFIX_CHARS_MAX] + "".join(random.choices(NAME_LETTERS, k=5))
+    return prefix[:PREFIX_CHARS_MAX] + random.randbytes(5).translate(_LETTER_OF_BYTE).decode()

@@ -75,12 +75,13 @@ class Pipeline:
     def fits(self, pod: Pod, table: Table, row: int) -> bool:
         return bool(self.filter(pod, table, table.only(row))[0][row])
 
-    def score(self, pod: Pod, table: Table, feasible: Mask) -> dict[str, Vector]:
+    def score(self, pod: Pod, table: Table, feasible: Mask, *, levels: bool = True) -> dict[str, Vector]:
         """The weighted scores of each plugin that has a say. Only feasible rows mean anything."""
         scores = {}
         for name, score_all, weight in self._scores:
             try:
-                if (vector := score_all(pod, table, feasible)) is not None:
+                vector = score_all(pod, table, feasible)
+                if vector is not None and (levels or vector.strides[0]):
                     scores[name] = vector if weight == 1 else vector * weight
             except FAULTS as error:
                 raise PluginError("Score", name, error) from error
@@ -92,7 +93,7 @@ class Pipeline:
             return feasible.nonzero()[0]
         totals = feasible.astype(float)
         totals *= 2.0**52  # This lifts feasible rows above the rest, and keeps whole numbers exact.
-        for vector in self.score(pod, table, feasible).values():
+        for vector in self.score(pod, table, feasible, levels=False).values():
             totals += vector
         rows: Vector = (totals == totals[totals.argmax()]).nonzero()[0]
         return rows

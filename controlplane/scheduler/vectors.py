@@ -16,6 +16,11 @@ def grown(vector: Vector, size: int) -> Vector:
     return np.concatenate([vector, np.zeros(size - len(vector), vector.dtype)])
 
 
+def level(score: float, size: int) -> Vector:
+    """One score for every row. It has no stride, by which a decision knows that it can be left out."""
+    return np.broadcast_to(float(score), size)
+
+
 def share_of_max(raw: Vector, among: Mask) -> Vector:
     """Scale to 0..100, where 100 is the highest value among these rows."""
     scaled: Vector = 100 * raw // max(raw[among].max(), 1)

@@ -75,8 +75,8 @@ class Table:
 
         The past is the present with the later changes undone, so a paged list holds no state.
         """
-        if not self.objects and at is None:  # Admission asks this of kinds that few clusters have.
-            return []
+        if not (self.objects and (namespace or after or limit)) and at is None:  # as admission asks
+            return list(map(self.objects.__getitem__, self._keys)) if self.objects else []
         low = max(after, f"{namespace}/" if namespace else "")
         high = f"{namespace}0" if namespace else "\U0010ffff"  # "0" follows "/"
         keys: Iterator[str] = self._keys.irange(low, high, inclusive=(False, False))

@@ -5,7 +5,7 @@ import numpy as np
 from controlplane.objects.views import Pod
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin
 from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask, Vector
+from controlplane.scheduler.vectors import Mask, Vector, level
 
 LOW_BYTES = 23 * 2**20
 HIGH_BYTES = 1000 * 2**20  # for each container
@@ -25,7 +25,7 @@ def _scores(images: tuple[str, ...], table: Table) -> Vector:
             total += np.floor(_sizes(table, name) * (holders / np.count_nonzero(table.present)))
     high = HIGH_BYTES * max(len(images), 1)
     scores: Vector = SCORE_MAX * (total.clip(LOW_BYTES, high) - LOW_BYTES) // (high - LOW_BYTES)
-    return scores
+    return scores if scores.any() else level(0, len(scores))
 
 
 def _sizes(table: Table, name: str) -> Vector:

@@ -6,7 +6,7 @@ from controlplane.objects.placement import Taint, Toleration, untolerated
 from controlplane.objects.views import Pod
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin, Refusal
 from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask, Vector, share_of_max
+from controlplane.scheduler.vectors import Mask, Vector, level, share_of_max
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 REPELLING = ("NoSchedule", "NoExecute")
@@ -39,7 +39,7 @@ class TaintToleration(Plugin):
     def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector:
         counts = count_untolerated(table, pod.spec.tolerations, ("PreferNoSchedule",))
         if counts is None:
-            return table.memo("full marks", lambda: table.present * float(SCORE_MAX))
+            return table.memo("full marks", lambda: level(SCORE_MAX, len(among)))
         return SCORE_MAX - share_of_max(counts, among)
 
 
