@@ -1,5 +1,5 @@
 # Scrapes `controlplane serve` on its default metrics port, and loads the rules:
-#   prometheus --config.file=config/prometheus.yaml
+#   prometheus --config.file=config/prometheus.yaml --storage.tsdb.path="$(mktemp -d)"
 global:
   scrape_interval: 5s
   evaluation_interval: 15s

@@ -1,0 +1,52 @@
+"""The manual's links lead somewhere, and it leaves out no page, command or flag."""
+
+import re
+
+import pytest
+
+from controlplane.cli import main
+from tests.support.programs import ROOT
+
+README = ROOT / "README.md"
+PAGES = sorted((ROOT / "docs").glob("*.md"))
+
+
+def prose(page):
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.S | re.M)
+
+
+def links(page):
+    """Each relative link, as a path and an anchor."""
+    for target in re.findall(r'(?:\]\(|src=")([^)"]+)', prose(page)):
+        if "://" not in target:
+            path, _, anchor = target.partition("#")
+            yield (page.parent / path).resolve() if path else page, anchor
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [README, *PAGES], ids=lambda page: page.name)
+def test_every_relative_link_resolves(page):
+    broken = [
+        f"{path}#{anchor}"
+        for path, anchor in links(page)
+        if not path.exists() or (anchor and anchor not in anchors(path))
+    ]
+    assert broken == []
+
+
+def test_the_readme_has_a_row_for_every_page():
+    rows = re.findall(r"^\| \[[^`]+\]\(docs/(\S+)\) \|", README.read_text(), re.M)
+    assert sorted(rows) == [page.name for page in PAGES]
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_the_readme_links_a_command_to_a_page_with_a_row_for_each_flag(name):
+    page = re.search(rf"\[`controlplane {name}`\]\(([^)#]+)", README.read_text())[1]
+    first_cells = " ".join(re.findall(r"^\| (`-.*?) \|", (ROOT / page).read_text(), re.M))
+    flags = {flag for each in main.commands[name].params for flag in each.opts if flag.startswith("-")}
+    assert flags - set(re.findall(r"`(-[\w-]+)", first_cells)) == set()
