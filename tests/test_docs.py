@@ -40,7 +40,7 @@ def test_every_relative_link_resolves(page):
 
 
 def test_the_readme_has_a_row_for_every_page():
-    rows = re.findall(r"^\| \[[^`]+\]\(docs/(\S+)\) \|", README.read_text(), re.M)
+    rows = re.findall(r"^\| \[[^`\]]+\]\(docs/(\S+)\) \|", README.read_text(), re.M)
     assert sorted(rows) == [page.name for page in PAGES]
 
 
