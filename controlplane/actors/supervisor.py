@@ -1,5 +1,6 @@
 """Keep actors running, and know which of them are."""
 
+import gc
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -61,4 +62,5 @@ class Supervisor:
             self._crashes[name] = self._recent_crashes(name) + 1
             self._crashed_at[name] = trio.current_time()
             self._metrics.actor_restarts[name].inc()
+            gc.unfreeze()  # The dead actor is full of cycles, which the daemon may have stopped looking at.
             await trio.sleep(min(RESTART_FIRST_S * 2 ** min(self._crashes[name] - 1, 16), RESTART_MAX_S))

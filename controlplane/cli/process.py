@@ -11,8 +11,8 @@ from typing import Any
 import structlog
 import trio
 
-GC_THRESHOLDS = (10_000, 1, 2)  # No collection walks more than about 100,000 new objects.
-GC_PAUSE_S = 0.02
+GC_THRESHOLDS = (2000, 1, 1)  # Collections are frequent, so that each has little that is new to walk.
+GC_PAUSE_S = 0.005
 SWITCH_S = 0.001  # The journal's thread waits this long for the GIL, a few times in each commit.
 SIMULATION_GC_THRESHOLDS = (20_000, 5, 2)  # An actor that is wiped does leave cycles.
 
