@@ -15,7 +15,7 @@ from controlplane.objects.times import timestamp
 from controlplane.store.protocol import Store
 
 QUEUED_MAX = 32_768
-REMEMBERED_MAX = 8192  # distinct recent events that a repeat can be merged into
+REMEMBERED_MAX = 4096  # distinct recent events that a repeat can be merged into
 MESSAGE_CHARS_MAX = 1024
 
 

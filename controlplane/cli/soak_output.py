@@ -62,7 +62,8 @@ class Session:
     def _run(self) -> int:
         base, status, lost = self._base, 0, None
         runs = (attrs.evolve(base, seed=seed) for seed in range(base.seed, base.seed + self._seeds))
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for each in (signal.SIGINT, signal.SIGTERM):  # A job in the background starts with SIGINT ignored.
+            signal.signal(each, signal.default_int_handler)
         try:
             with workers(base, self._seeds) as pool:
                 for result in pool.each(runs, self._progress):

@@ -73,7 +73,15 @@ class Pipeline:
         return feasible, refusals
 
     def fits(self, pod: Pod, table: Table, row: int) -> bool:
-        return bool(self.filter(pod, table, table.only(row))[0][row])
+        among = table.only(row)
+        for name, filter_all in self._filters:
+            try:
+                for refusal in filter_all(pod, table, among):
+                    if refusal.nodes is None or refusal.nodes[row]:
+                        return False
+            except FAULTS as error:
+                raise PluginError("Filter", name, error) from error
+        return bool(among[row])
 
     def score(self, pod: Pod, table: Table, feasible: Mask, *, levels: bool = True) -> dict[str, Vector]:
         """The weighted scores of each plugin that has a say. Only feasible rows mean anything."""

@@ -40,7 +40,11 @@ class Options:
         """Of the faults that are on."""
         given = self.config.faults.soak
         on = [*seeded_faults(self.seed), *given] if self.faults is None else self.faults
-        rates = {name: given.get(name, seeded_rate(self.seed, name)) for name in FAULTS if name in on}
+        rates = {
+            name: given.get(name, seeded_rate(self.seed, name, self.node_count))
+            for name in FAULTS
+            if name in on
+        }
         return {name: rate for name, rate in rates.items() if rate}
 
     @property

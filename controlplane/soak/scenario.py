@@ -11,6 +11,12 @@ from controlplane.objects.meta import Json
 from controlplane.objects.placement import HOSTNAME, ZONE
 
 ZONES = ("a", "b")
+SMALL_NODES = 10
+
+
+def wildness(nodes: int) -> float:
+    """Some events cost as much as the cluster is large. They are this much rarer in a large one."""
+    return min(1, SMALL_NODES / nodes)
 
 
 @attrs.frozen
@@ -18,6 +24,7 @@ class Scenario:
     config: Config
     static_nodes: Mapping[str, Json]  # those that belong to no group
     cpu_max: int  # millicores, with every group at its largest
+    wildness: float
 
     @classmethod
     def derive(cls, seed: int, nodes: int, given: Config) -> "Scenario":
@@ -30,7 +37,7 @@ class Scenario:
         static = [_node(index) for index in range(nodes - elastic)]
         cpu_max = 4000 * len(static)
         cpu_max += sum(group.max_size * quantity.milli(group.capacity["cpu"]) for group in config.node_groups)
-        return cls(config, {node["metadata"]["name"]: node for node in static}, cpu_max)
+        return cls(config, {node["metadata"]["name"]: node for node in static}, cpu_max, wildness(nodes))
 
 
 def _config(random: Random, elastic: int) -> Config:
@@ -47,7 +54,7 @@ def _config(random: Random, elastic: int) -> Config:
         for zone, size in zip(ZONES, sizes, strict=False)
         if size
     )
-    patience_s = random.choice((0, 5, 30, 600))
+    patience_s = random.choice((0, 5, 30, 600) if elastic <= SMALL_NODES else (120, 600))
     autoscaler = AutoscalerConfig(
         scan_interval_s=10 if patience_s > 5 else 5,
         scale_down_unneeded_time_s=patience_s,

@@ -11,7 +11,7 @@ from controlplane.objects import kinds
 from controlplane.objects.annotations import EXIT_CODE, RUN_FOR, STOP_DELAY
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, key_of
+from controlplane.objects.meta import Json, controller_of, key_of
 from controlplane.objects.patches import STRATEGIC
 from controlplane.objects.placement import HOSTNAME, PREFERRED, REQUIRED, ZONE
 from controlplane.soak.faults.chaos import Chaos
@@ -21,14 +21,20 @@ from controlplane.store.database import Database
 
 SECOND_SCHEDULER = "second-scheduler"
 GAP_S = 6  # between two actions, on average
-POD_GAP_S = 7.5  # Users hold back while pods, faults' included, have come faster than this on average.
+POD_GAP_S = 8.3  # Users hold back while pods, faults' included, have come faster than this on average.
 TIDE_S = 150  # for each ten nodes
 HEAD_START_PODS = 40
+BACKLOG_MAX = 12  # Past this many pending pods, and one set's, users give some up.
 PRIORITIES = {"low": -5, "high": 100, "top": 1000}
 SPREAD = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
 SIZES = ("500m", "1", "1500m", "2", "2500m", "3")
 APPS = ("web", "db", "cache")
 SETS = (kinds.DEPLOYMENT, kinds.DEPLOYMENT, kinds.DEPLOYMENT, kinds.STATEFUL_SET)
+OWNERS = {
+    "ReplicaSet": kinds.DEPLOYMENT,
+    "StatefulSet": kinds.STATEFUL_SET,
+    "Job": kinds.JOB,
+}  # by a pod's own
 
 
 class Workload:
@@ -50,10 +56,12 @@ class Workload:
         self._schedulers = schedulers
         self._random = Random(f"{seed}/workload")
         self._numbers = itertools.count(1)
-        self._rules = self._random.choice((0.02, 0.15, 0.3))  # the chance of each placement rule
+        self._rules = (
+            self._random.choice((0.02, 0.15, 0.3)) * scenario.wildness**0.5
+        )  # the chance of each placement rule
         self._sizes = self._random.choice((SIZES, SIZES[-2:]))  # With large pods, each mistake shows.
         self._peak = self._random.choice((0.7, 1.3, 1.3))  # of demand, against the most cpu there can be
-        self._replicas_max = max(3, min(scenario.cpu_max // 20_000, 12))
+        self._replicas_max = max(3, min(scenario.cpu_max // 12_000, 40))
         self._cpu_target = 0.0
         self._age_s = 0.0  # counting storms alone
         self._tide_turns_at = 0.0
@@ -86,6 +94,7 @@ class Workload:
                 if self._age_s >= self._tide_turns_at:
                     self._cpu_target = cpu_max * self._peak * random.choice((0.1, 0.25, 0.55, 0.8, 0.9, 1))
                     self._tide_turns_at += TIDE_S * max(1, cpu_max / 40_000) * random.uniform(0.3, 1.7)
+                self._give_up(random)
                 ahead = self.truth.created - self._age_s / POD_GAP_S
                 if ahead < HEAD_START_PODS:
                     with contextlib.suppress(ApiError):
@@ -93,6 +102,19 @@ class Workload:
                 gap_s = random.expovariate(1 / GAP_S) / (4 if ahead < 0 else 1)
                 await trio.sleep(gap_s)
                 self._age_s += gap_s
+
+    def _give_up(self, random: Random) -> None:
+        if len(pending := self.truth.pending) > BACKLOG_MAX + self._replicas_max:
+            pod = self.truth.pods[random.choice(list(pending))].raw
+            owner = controller_of(pod)
+            kind, name = (
+                OWNERS.get(owner.get("kind", ""), kinds.POD),
+                owner.get("name", pod["metadata"]["name"]),
+            )
+            if kind is kinds.DEPLOYMENT:
+                name = name.rpartition("-")[0]
+            with contextlib.suppress(ApiError):
+                self._database.delete(kind, f"default/{name}", {"propagationPolicy": "Background"})
 
     def _act(self, random: Random) -> None:
         finished = [pod for pod in self.truth.pods.values() if not pod.live and not pod.terminating]
@@ -184,7 +206,9 @@ class Workload:
         spec: Json = {
             "containers": [container],
             "restartPolicy": "Never" if run_for_s else "Always",
-            "priorityClassName": random.choice(("", "", *PRIORITIES)),
+            "priorityClassName": random.choice(("", "", *PRIORITIES))
+            if random.random() < self.scenario.wildness
+            else "",
             "schedulerName": SECOND_SCHEDULER if second else random.choice(self._schedulers),
             "affinity": {},
         }

@@ -49,7 +49,8 @@ async def test_a_claim_gets_the_smallest_volume_with_the_fewest_modes(autojump_c
     world.create(
         *(new_volume(name, size) for name, size in sizes.items()), new_volume("both", "2Gi", modes=both)
     )
-    await settle(world, new_volume("other", "2Gi", "other"), claim("data", "2Gi"))
+    await settle(world, new_volume("other", "2Gi", "other"))  # Only a volume that is Available is offered.
+    await settle(world, claim("data", "2Gi"))
 
     data, right = world.get(CLAIM, "data"), world.get(VOLUME, "right")
     assert data["status"] == {

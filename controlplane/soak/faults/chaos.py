@@ -7,6 +7,7 @@ from random import Random
 
 import attrs
 
+from controlplane.soak.scenario import wildness
 from controlplane.soak.trace import Trace
 
 
@@ -14,17 +15,18 @@ from controlplane.soak.trace import Trace
 class Fault:
     rates: tuple[float, float]  # A seed's rate lies between these: the chance at each opportunity.
     lengths_s: tuple[float, float] = (0.01, 30)
+    relists: bool = False  # whether it makes an actor list again
 
 
 # A call is an opportunity for those that wrap one. For restarts and clients, a change to a pod or node is.
 FAULTS: Mapping[str, Fault] = {
     "pause": Fault((0.01, 0.15), (0.05, 30)),
     "watch-lag": Fault((0.02, 0.3), (0.1, 100)),
-    "watch-break": Fault((0.005, 0.05), (0.5, 40)),
+    "watch-break": Fault((0.005, 0.05), (0.5, 40), relists=True),
     "write-refused": Fault((0.01, 0.15)),
     "write-unknown": Fault((0.01, 0.2), (0.05, 15)),
     "write-late": Fault((0.02, 0.3), (0.5, 30)),
-    "restart": Fault((0.005, 0.04), (0.01, 20)),
+    "restart": Fault((0.005, 0.04), (0.01, 20), relists=True),
     "pod-churn": Fault((0.03, 0.15)),
     "node-churn": Fault((0.005, 0.03), (1, 120)),
     "outside-write": Fault((0.02, 0.15)),
@@ -44,8 +46,9 @@ def seeded_faults(seed: int) -> list[str]:
     return [name for name in FAULTS if Random(f"{seed}/{name}/on").random() < CHANCE_ON]
 
 
-def seeded_rate(seed: int, name: str) -> float:
-    return log_uniform(Random(f"{seed}/{name}/rate"), *FAULTS[name].rates)
+def seeded_rate(seed: int, name: str, nodes: int) -> float:
+    rate = log_uniform(Random(f"{seed}/{name}/rate"), *FAULTS[name].rates)
+    return rate * wildness(nodes) if FAULTS[name].relists else rate
 
 
 class Chaos:
