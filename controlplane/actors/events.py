@@ -9,7 +9,7 @@ import trio
 
 from controlplane.metrics import Metrics
 from controlplane.objects.errors import ApiError, NotFound
-from controlplane.objects.kinds import EVENT
+from controlplane.objects.kinds import EVENT, EVENT_TTL_S
 from controlplane.objects.meta import Json, key_of
 from controlplane.objects.times import timestamp
 from controlplane.store.protocol import Store
@@ -36,7 +36,7 @@ class Recorder:
         self._now = now
         self._metrics = metrics
         self._send, self._receive = trio.open_memory_channel[tuple[_Event, float]](QUEUED_MAX)
-        self._recent: OrderedDict[_Event, tuple[str, int]] = OrderedDict()  # its key and count
+        self._recent: OrderedDict[_Event, tuple[str, int, float]] = OrderedDict()  # its key, count and time
         self._writing: dict[_Event, tuple[int, float]] = {}  # its repeats meanwhile, and the last one's time
         metrics.watch_channel("events", self._send)
 
@@ -82,15 +82,16 @@ class Recorder:
                     times, when = self._writing.pop(event)
 
     async def _write(self, event: _Event, when: str, times: int) -> None:
-        key, count = self._recent.pop(event, ("", 0))
+        key, count, _ = self._recent.pop(event, ("", 0, 0))
         stored = None
         if key:
             with contextlib.suppress(NotFound):  # It has expired, so it starts again.
                 stored = await self._store.patch(EVENT, key, {"count": count + times, "lastTimestamp": when})
         stored = stored or await self._store.create(EVENT, _first(event, when, times))
-        self._recent[event] = key_of(stored), stored["count"]
-        if len(self._recent) > REMEMBERED_MAX:
-            self._recent.popitem(last=False)
+        recent, now = self._recent, self._now()
+        recent[event] = key_of(stored), stored["count"], now
+        while len(recent) > REMEMBERED_MAX or next(iter(recent.values()))[2] < now - EVENT_TTL_S:
+            recent.popitem(last=False)
 
 
 def _first(event: _Event, when: str, times: int) -> Json:

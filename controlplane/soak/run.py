@@ -99,8 +99,8 @@ class _Run(trio.abc.Instrument):
         self._truth = Truth(self._trace, config.feature_gates)
         self._timeline = Timeline(self._truth, self._chaos) if options.charted else None
         self._database = Database(_now, Random(f"{options.seed}/store"), config.feature_gates)
-        for table in self._database.tables.values():
-            table.history_bytes_max = HISTORY_BYTES_MAX
+        for resource, table in self._database.tables.items():
+            table.history_bytes_max = HISTORY_BYTES_MAX if resource == "pods" else HISTORY_BYTES_MAX // 8
         self._store = MemoryStore(self._database)
         self._judge = Judge(options.invariants, self._database, self._trace)
         self._profiles = options.profiles or default_profiles()
@@ -233,7 +233,8 @@ class _Run(trio.abc.Instrument):
     async def _weather(self, workload: Workload) -> None:
         random = Random(f"{self._options.seed}/weather")
         while (left_s := self._options.duration_s - self._storm_s) > 0:
-            length_s, began = min(random.randint(*STORM_S), left_s), trio.current_time()
+            length_s = min(round(random.randint(*STORM_S) / self._scenario.wildness**0.5), left_s)
+            began = trio.current_time()
             self._chaos.raging = True
             try:
                 await workload.storm(length_s)

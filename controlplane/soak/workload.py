@@ -21,7 +21,7 @@ from controlplane.store.database import Database
 
 SECOND_SCHEDULER = "second-scheduler"
 GAP_S = 6  # between two actions, on average
-POD_GAP_S = 8.3  # Users hold back while pods, faults' included, have come faster than this on average.
+POD_GAP_S = 8.4  # Users hold back while pods, faults' included, have come faster than this on average.
 TIDE_S = 150  # for each ten nodes
 HEAD_START_PODS = 40
 BACKLOG_MAX = 12  # Past this many pending pods, and one set's, users give some up.

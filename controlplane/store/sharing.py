@@ -6,7 +6,7 @@ import msgspec
 
 from controlplane.objects.meta import Json
 
-SHARED_BYTES_MAX = 2**19  # of JSON. The values that this keeps alive take several times as much.
+SHARED_BYTES_MAX = 2**18  # of JSON. The values that this keeps alive take several times as much.
 
 
 class Sharing:

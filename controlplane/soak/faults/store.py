@@ -53,12 +53,15 @@ class FaultyStore:
         table, witness = self._store.database.tables[kind.resource], self._witness
         witness.watching(kind, since)
         self.watches[deliver] = kind
+        broken, lagging = f"loses its watch of {kind.plural}", f"hears nothing of {kind.plural}"
         try:
             while True:
                 await self._store.changed(kind, since)
-                if await self._hold("watch-break", f"loses its watch of {kind.plural}"):
+                if delay_s := self._chaos.delay_s("watch-break", self._who, broken):
+                    await trio.sleep(delay_s)
                     raise Expired("the watch broke")
-                await self._hold("watch-lag", f"hears nothing of {kind.plural}")
+                if delay_s := self._chaos.delay_s("watch-lag", self._who, lagging):
+                    await trio.sleep(delay_s)
                 for change in table.changes(since, CHANGES_PER_TURN):
                     witness.deliver(kind, change, deliver)
                     since = change.version
@@ -148,10 +151,9 @@ class FaultyStore:
         self._network.start_soon(travel)
         return answered
 
-    async def _hold(self, fault: str, what: str, *subjects: str) -> bool:
+    async def _hold(self, fault: str, what: str, *subjects: str) -> None:
         if delay_s := self._chaos.delay_s(fault, self._who, what, *subjects):
             await trio.sleep(delay_s)
-        return bool(delay_s)
 
 
 class BootingStore(FaultyStore):
