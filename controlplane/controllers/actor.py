@@ -45,7 +45,7 @@ class Controllers:
             await client.settle()
 
         async with trio.open_nursery() as nursery:
-            caches = Caches(context.store, context.views, nursery)
+            caches = Caches(context.store, nursery)
             controllers = {
                 name: build(Frame(name, context, self._config, caches, queue))
                 for name, build in self._catalog.items()

@@ -1,14 +1,13 @@
 """What the controllers know of the store: one informer for each kind, with its indexes."""
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping
 
 import trio
 
 from controlplane.objects.kind import Kind
-from controlplane.objects.kinds import POD
 from controlplane.objects.meta import EMPTY, Json, controller_of, key_of
-from controlplane.objects.views import Pod, Views
 from controlplane.store.informer import Handler, Informer
 from controlplane.store.protocol import Store
 
@@ -37,6 +36,26 @@ class Index:
                 self._groups.setdefault(term, {})[key] = new
 
 
+class Brood:
+    """The objects of a cache that one kind controls, so that no controller pays for another's.
+
+    Its indexes hold only those. Its listeners hear of a change if the old or the new version is one.
+    """
+
+    def __init__(self, objects: Mapping[str, Json], owner_kind: str | None) -> None:
+        self.listeners: list[Handler] = []
+        self.indexes: list[Index] = []
+        self._objects = objects
+        self._owner_kind = owner_kind
+
+    def index(self, terms: Callable[[Json], Iterable[Hashable]]) -> Index:
+        self.indexes.append(index := Index(terms))
+        for key, obj in self._objects.items():
+            if controller_of(obj).get("kind") == self._owner_kind:
+                index.move(key, None, obj)
+        return index
+
+
 class Cache:
     """One kind. Listeners are called as an informer's handler is, once the indexes are up to date.
 
@@ -49,6 +68,7 @@ class Cache:
         self.listed = False  # whether the first list has been handled
         self._informer = Informer(kind, self._handle, self._wake)
         self._indexes: list[Index] = []
+        self._broods: dict[str | None, Brood] = {}
         self._scope = trio.CancelScope()
         self._moved: trio.Event | None = None
         self.objects: Mapping[str, Json] = self._informer.objects
@@ -64,16 +84,19 @@ class Cache:
             index.move(key, None, obj)
         return index
 
+    def controlled_by(self, owner_kind: Kind | None) -> Brood:
+        """None gives the objects that have no controller."""
+        name = owner_kind.name if owner_kind else None
+        return self._broods.setdefault(name, Brood(self.objects, name))
+
     @functools.cached_property
     def by_namespace(self) -> Index:
         return self.index(lambda obj: (obj["metadata"].get("namespace", ""),))
 
     @functools.cached_property
     def by_controller(self) -> Index:
-        """By the controlling owner's UID. Objects with none are under their namespace's name and a slash."""
-        return self.index(
-            lambda obj: (controller_of(obj).get("uid") or f"{obj['metadata'].get('namespace', '')}/",)
-        )
+        """By the controlling owner's UID."""
+        return self.index(lambda obj: (owner["uid"],) if (owner := controller_of(obj)) else ())
 
     @functools.cached_property
     def orphans(self) -> Index:
@@ -81,10 +104,9 @@ class Cache:
 
         def terms(obj: Json) -> Iterable[Hashable]:
             meta = obj["metadata"]
-            labels = () if controller_of(obj) else (None, *meta.get("labels", EMPTY).items())
-            return [(meta.get("namespace", ""), label) for label in labels]
+            return itertools.product((meta.get("namespace", ""),), (None, *meta.get("labels", EMPTY).items()))
 
-        return self.index(terms)
+        return self.controlled_by(None).index(terms)
 
     @functools.cached_property
     def by_node(self) -> Index:
@@ -115,7 +137,15 @@ class Cache:
         key = key_of(new or old or {})
         for index in self._indexes:
             index.move(key, old, new)
-        for listener in self.listeners:
+        left = self._broods.get(controller_of(old).get("kind")) if old else None
+        joined = self._broods.get(controller_of(new).get("kind")) if new else None
+        listeners = self.listeners
+        for brood in (joined,) if left is joined else (left, joined):
+            if brood:
+                listeners = listeners + brood.listeners
+                for index in brood.indexes:
+                    index.move(key, old if brood is left else None, new if brood is joined else None)
+        for listener in listeners:
             listener(old, new)
 
     def _wake(self) -> None:
@@ -132,13 +162,10 @@ class Caches:
     asked for later, wait with `await cache.until(lambda: cache.listed)`.
     """
 
-    def __init__(self, store: Store, views: Views, nursery: trio.Nursery) -> None:
+    def __init__(self, store: Store, nursery: trio.Nursery) -> None:
         self._store = store
-        self._views = views
         self._nursery = nursery
         self._caches: dict[str, Cache] = {}
-        self._pods: dict[str, Pod] = {}
-        self[POD].listeners.append(self._forget_view)
 
     def __getitem__(self, kind: Kind) -> Cache:
         if (cache := self._caches.get(kind.resource)) is None:
@@ -158,16 +185,3 @@ class Caches:
     async def listed(self) -> None:
         while cache := next((each for each in self._caches.values() if not each.listed), None):
             await cache.until(functools.partial(getattr, cache, "listed"))
-
-    def pod(self, raw: Json) -> Pod:
-        """A pod's typed view. That of a cached pod is parsed once."""
-        key = key_of(raw)
-        if (view := self._pods.get(key)) is None or view.raw is not raw:
-            view = self._views.pod(raw)
-            if self[POD].objects.get(key) is raw:
-                self._pods[key] = view
-        return view
-
-    def _forget_view(self, old: Json | None, new: Json | None) -> None:
-        if old and self._pods:
-            self._pods.pop(key_of(old), None)

@@ -77,18 +77,16 @@ class Children:
         self._frame = frame
         self.owners = frame.caches[owner_kind]
         self.cache = frame.caches[kind]
+        self.brood = self.cache.controlled_by(owner_kind)
         self._families = self.cache.by_controller
         if counts:
-            self._families = self.cache.index(
-                lambda child: (
-                    (owner["uid"],)
-                    if (owner := controller_of(child)).get("kind") == owner_kind.name and counts(child)
-                    else ()
-                )
+            self._families = self.brood.index(
+                lambda child: (controller_of(child)["uid"],) if counts(child) else ()
             )
         self._orphans = self.cache.orphans
         self._seekers = self.owners.index(lambda owner: (_sought(owner),))
-        self.cache.listeners.append(self._changed)
+        self.brood.listeners.append(self._changed)
+        self.cache.controlled_by(None).listeners.append(self._orphan_changed)
 
     def of(self, owner: Json) -> Mapping[str, Json]:
         return self._families[owner["metadata"]["uid"]]
@@ -139,14 +137,13 @@ class Children:
         for reference in (after,) if before is after else (before, after):
             if reference.get("kind") == self.owners.kind.name:
                 self._frame.wake(make_key(namespace, reference["name"]), self.delay_s(reference["uid"]))
-        if (
-            new
-            and not after
-            and self.owners.objects
-            and (before or not old or labels_of(old) != labels_of(new))
-        ):
+
+    def _orphan_changed(self, old: Json | None, new: Json | None) -> None:
+        if not (self.owners.objects and new) or controller_of(new):
+            return
+        if not old or controller_of(old) or labels_of(old) != labels_of(new):
             for label in (None, *labels_of(new).items()):
-                for key in self._seekers[namespace, label]:
+                for key in self._seekers[new["metadata"]["namespace"], label]:
                     self._frame.wake(key)
 
 

@@ -19,14 +19,12 @@ class EphemeralClaims:
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
         self._pods, self._claims = frame.caches[kinds.POD], frame.caches[CLAIM]
-        self._wanting = self._pods.index(
-            lambda pod: [key for key, ephemeral in _claims(pod).items() if ephemeral]
-        )
+        self._wanting = self._pods.index(_ephemeral_claims)
         self._pods.listeners.append(self._on_pod)
         self._claims.listeners.append(self._on_claim)
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
-        if new and not old and any(_claims(new).values()):
+        if new and not old and _ephemeral_claims(new):
             self._frame.wake(key_of(new))
 
     def _on_claim(self, old: Json | None, new: Json | None) -> None:
@@ -85,6 +83,10 @@ def with_finalizer(obj: Json, name: str, wanted: bool = True) -> Json:
 def _claims(pod: Json) -> dict[str, bool]:
     mounts = (volumes := pod["spec"].get("volumes")) and Mounts.parse(volumes)
     return mounts.claim_keys(pod["metadata"]["namespace"], pod["metadata"]["name"]) if mounts else {}
+
+
+def _ephemeral_claims(pod: Json) -> list[str]:
+    return [key for key, ephemeral in _claims(pod).items() if ephemeral] if "volumes" in pod["spec"] else []
 
 
 def _claims_in_use(pod: Json) -> list[str]:

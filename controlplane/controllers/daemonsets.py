@@ -24,8 +24,8 @@ class DaemonSets:
         self._sets = frame.follow(DAEMON_SET)
         self._sets.listeners.append(self._forget)
         self._pods = Pods(frame, DAEMON_SET)
-        self._pods.cache.listeners.append(self._pod_changed)
-        self._posted = self._pods.cache.index(_post_of)
+        self._pods.brood.listeners.append(self._pod_changed)
+        self._posted = self._pods.brood.index(_post_of)
         self._revisions = Revisions(frame, DAEMON_SET, REVISION_HASH)
         self._nodes = frame.caches[NODE]
         self._nodes.listeners.append(self._node_changed)

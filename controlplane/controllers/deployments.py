@@ -40,8 +40,9 @@ class Deployments:
         self._frame = frame
         self._deployments = frame.follow(DEPLOYMENT)
         self._sets = Children(frame, DEPLOYMENT, REPLICA_SET)
-        self._running = frame.caches[POD].index(_running_for)
-        frame.caches[POD].listeners.append(self._pod_changed)
+        pods = frame.caches[POD].controlled_by(REPLICA_SET)
+        self._running = pods.index(lambda pod: () if terminal(pod) else (controller_of(pod)["uid"],))
+        pods.listeners.append(self._pod_changed)
 
     async def sync(self, key: str, client: Client) -> None:
         if not (deployment := self._deployments.objects.get(key)):
@@ -223,11 +224,6 @@ class _Step:
         for each in old[: max(len(old) - self._deployment["spec"]["revisionHistoryLimit"], 0)]:
             if _emptied(each):
                 await self._client.delete(REPLICA_SET, each)
-
-
-def _running_for(pod: Json) -> tuple[str, ...]:
-    owner = controller_of(pod)
-    return (owner["uid"],) if owner.get("kind") == REPLICA_SET.name and not terminal(pod) else ()
 
 
 def _emptied(replica_set: Json) -> bool:

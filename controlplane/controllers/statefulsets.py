@@ -139,7 +139,7 @@ class _Members(CountedPods):
     def __init__(self, frame: Frame) -> None:
         super().__init__(frame, STATEFUL_SET)
         self._claims = frame.caches[PERSISTENT_VOLUME_CLAIM]
-        self._users = self.cache.index(_claims_of_member)
+        self._users = self.brood.index(_claims_of_member)
         self._claims.listeners.append(self._claim_changed)
 
     def _claim_changed(self, old: Json | None, new: Json | None) -> None:
@@ -214,8 +214,7 @@ def _claim_name(template: Json, pod_name: str) -> str:
 
 
 def _claims_of_member(pod: Json) -> list[str]:
-    volumes = pod["spec"].get("volumes", ()) if controller_of(pod).get("kind") == STATEFUL_SET.name else ()
-    names = (dig(each, "persistentVolumeClaim", "claimName") for each in volumes)
+    names = (dig(each, "persistentVolumeClaim", "claimName") for each in pod["spec"].get("volumes", ()))
     return [make_key(pod["metadata"]["namespace"], name) for name in names if name]
 
 

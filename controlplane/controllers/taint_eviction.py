@@ -57,7 +57,7 @@ class TaintEviction:
             return
         node, now = pod["spec"].get("nodeName", ""), self._frame.context.now()
         taints = self._taints.get(node, [])
-        stay_s = _tolerated_s(map(Taint.parse, taints), self._frame.caches.pod(pod).spec.tolerations)
+        stay_s = _tolerated_s(map(Taint.parse, taints), self._frame.context.views.pod(pod).spec.tolerations)
         if stay_s == math.inf:
             if self._due.pop(key, None) is not None:
                 self._frame.record(pod, "TaintManagerEviction", f"Cancelling deletion of Pod {key}")

@@ -78,7 +78,7 @@ class PodSpec:
         )
 
 
-@attrs.frozen(eq=False, weakref_slot=False)
+@attrs.frozen(eq=False)
 class Pod:
     uid: str
     namespace: str
@@ -126,12 +126,19 @@ class Node:
 
 
 class Views:
-    """One cluster's parsed specs. Each lasts as long as some view of a pod uses it."""
+    """One cluster's parsed pods and specs, which its actors share. Each lasts as long as it is in use."""
 
     def __init__(self) -> None:
         self._specs = weakref.WeakValueDictionary[bytes, PodSpec]()
+        self._pods = weakref.WeakValueDictionary[str, Pod]()  # by UID: the one that was parsed last
 
     def pod(self, raw: Json) -> Pod:
+        uid = raw["metadata"]["uid"]
+        if (pod := self._pods.get(uid)) is None or pod.raw is not raw:
+            pod = self._pods[uid] = self._parse(raw)
+        return pod
+
+    def _parse(self, raw: Json) -> Pod:
         meta, spec = raw["metadata"], dict(raw["spec"])
         namespace, node, status = meta["namespace"], spec.pop("nodeName", ""), raw.get("status") or EMPTY
         signature = msgspec.json.encode((namespace, spec))

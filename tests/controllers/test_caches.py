@@ -1,0 +1,31 @@
+import pytest
+
+from controlplane.controllers.caches import Cache
+from controlplane.objects.kinds import JOB, POD, REPLICA_SET
+
+OWNERS = (None, JOB, REPLICA_SET)
+
+
+def owned_by(kind):
+    owners = [{"kind": kind.name, "name": "o", "uid": "o", "controller": True}] if kind else []
+    return {"metadata": {"namespace": "n", "name": "p", "uid": "p", "ownerReferences": owners}}
+
+
+@pytest.mark.parametrize("before", OWNERS)
+@pytest.mark.parametrize("after", OWNERS)
+def test_a_change_reaches_the_broods_that_it_leaves_and_joins_once_and_no_other(before, after):
+    cache, heard, indexes = Cache(POD), [], {}
+    for kind in OWNERS:
+        indexes[kind] = cache.controlled_by(kind).index(lambda _: ["term"])
+        cache.controlled_by(kind).listeners.append(lambda old, new, kind=kind: heard.append(kind))
+    old, new = owned_by(before), owned_by(after)
+    cache._handle(None, old)
+    heard.clear()
+
+    cache._handle(old, new)
+    assert heard == list(dict.fromkeys([before, after]))
+    assert [kind for kind in OWNERS if indexes[kind]["term"]] == [after]
+    assert indexes[after]["term"]["n/p"] is new
+
+    cache._handle(new, None)
+    assert not any(index["term"] for index in indexes.values())
