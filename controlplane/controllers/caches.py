@@ -1,7 +1,6 @@
 """What the controllers know of the store: one informer for each kind, with its indexes."""
 
 import functools
-import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping
 
 import trio
@@ -104,7 +103,8 @@ class Cache:
 
         def terms(obj: Json) -> Iterable[Hashable]:
             meta = obj["metadata"]
-            return itertools.product((meta.get("namespace", ""),), (None, *meta.get("labels", EMPTY).items()))
+            labels = (None, *meta.get("labels", EMPTY).items())
+            return [(meta.get("namespace", ""), label) for label in labels]
 
         return self.controlled_by(None).index(terms)
 

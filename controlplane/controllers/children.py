@@ -78,11 +78,11 @@ class Children:
         self.owners = frame.caches[owner_kind]
         self.cache = frame.caches[kind]
         self.brood = self.cache.controlled_by(owner_kind)
-        self._families = self.cache.by_controller
-        if counts:
-            self._families = self.brood.index(
-                lambda child: (controller_of(child)["uid"],) if counts(child) else ()
-            )
+        self._families = (
+            self.brood.index(lambda child: (controller_of(child)["uid"],) if counts(child) else ())
+            if counts
+            else self.cache.by_controller
+        )
         self._orphans = self.cache.orphans
         self._seekers = self.owners.index(lambda owner: (_sought(owner),))
         self.brood.listeners.append(self._changed)

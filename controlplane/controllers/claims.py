@@ -86,12 +86,12 @@ def _claims(pod: Json) -> dict[str, bool]:
 
 
 def _ephemeral_claims(pod: Json) -> list[str]:
-    return [key for key, ephemeral in _claims(pod).items() if ephemeral] if "volumes" in pod["spec"] else []
+    return [key for key, ephemeral in _claims(pod).items() if ephemeral]
 
 
 def _claims_in_use(pod: Json) -> list[str]:
     """A pod that has shut down may be waiting for its own claims to go, so it does not hold them."""
-    if "volumes" not in pod["spec"] or not pod["spec"].get("nodeName"):
+    if not pod["spec"].get("nodeName"):
         return []
     shut_down = pod["metadata"].get("deletionGracePeriodSeconds") == 0
     return [key for key, ephemeral in _claims(pod).items() if not (ephemeral and shut_down)]
