@@ -369,7 +369,8 @@ def variable(label: str, among: str) -> Json:
 def dashboard(uid: str, title: str, description: str, rows: list[Any]) -> Json:
     variables = [
         {"name": "datasource", "label": "Data source", "type": "datasource", "query": "prometheus"},
-        variable("job", "controlplane_binding_latency_seconds_count"),
+        # A daemon that is down has no series but `up`. The alerts know its job by the same pattern.
+        variable("job", 'up{job=~"controlplane.*"}'),
         variable("instance", 'up{job=~"$job"}'),
     ]
     others = {"type": "dashboards", "tags": ["controlplane"], "includeVars": True, "keepTime": True}

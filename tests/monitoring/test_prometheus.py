@@ -112,6 +112,14 @@ def measured(alert):
     return str(parsed.lhs if isinstance(parsed, promql_parser.BinaryExpr) else parsed.args[0])
 
 
+def assert_variables_offer_the_daemon(prometheus):
+    for dashboard in DASHBOARDS.values():
+        for variable in dashboard["templating"]["list"][1:]:
+            among, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+            found = [labels[label] for labels, _ in prometheus.query(among)]
+            assert found == [{"job": "controlplane", "instance": prometheus.instance}[variable["name"]]]
+
+
 def test_every_panel_and_rule_has_data_and_the_faults_raise_their_alerts(sick, prometheus):
     promtool("check", "metrics", stdin=sick.metrics())
     wait_for(lambda: prometheus.query("up == 1"), "a first scrape")
@@ -124,11 +132,7 @@ def test_every_panel_and_rule_has_data_and_the_faults_raise_their_alerts(sick, p
     for target in TARGETS:
         named = set(re.findall(r"\{\{(\w+)\}\}", target["legendFormat"]))
         assert all(named <= labels.keys() for labels, _ in prometheus.query(target["expr"])), target
-    for dashboard in DASHBOARDS.values():
-        for variable in dashboard["templating"]["list"][1:]:
-            among, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
-            (found,) = (labels[label] for labels, _ in prometheus.query(among))
-            assert found == {"job": "controlplane", "instance": prometheus.instance}[variable["name"]]
+    assert_variables_offer_the_daemon(prometheus)
     promtool("check", "metrics", stdin=sick.metrics())
 
     # They are pending. The cases for promtool cover the minutes until they fire.
@@ -137,5 +141,6 @@ def test_every_panel_and_rule_has_data_and_the_faults_raise_their_alerts(sick, p
     wait_for(lambda: prometheus.raised() == expected, f"exactly {expected}")
     sick.kill()
     wait_for(lambda: "ControlplaneDown" in prometheus.raised(), "the daemon to be missed")
+    assert_variables_offer_the_daemon(prometheus)  # Or it would drop out of "Daemons down".
     rules = [rule for group in prometheus.ask("rules")["groups"] for rule in group["rules"]]
     assert [rule["health"] for rule in rules] == ["ok"] * len(RULES)
