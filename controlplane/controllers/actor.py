@@ -9,7 +9,7 @@ from controlplane.actors.workqueue import WorkQueue
 from controlplane.config import Config
 from controlplane.controllers.caches import Caches
 from controlplane.controllers.catalog import CONTROLLERS
-from controlplane.controllers.client import Client
+from controlplane.controllers.client import Client, namespace_terminating
 from controlplane.controllers.frame import Controller, Frame
 from controlplane.objects.errors import ApiError, Conflict, NotFound
 
@@ -37,10 +37,11 @@ class Controllers:
             try:
                 await controllers[name].sync(key, client)
             except ApiError as error:
-                context.metrics.controller_syncs["retried"].inc()
-                await client.settle()
-                # An object that has just gone is one more sign of a cache that lags, not a failure.
-                raise Conflict(error.message) if isinstance(error, NotFound) else error from None
+                if not namespace_terminating(error):  # There, no retry could ever succeed.
+                    context.metrics.controller_syncs["retried"].inc()
+                    await client.settle()
+                    # An object that has just gone is one more sign of a cache that lags, not a failure.
+                    raise Conflict(error.message) if isinstance(error, NotFound) else error from None
             context.metrics.controller_syncs["done"].inc()
             await client.settle()
 

@@ -128,6 +128,11 @@ class Client:
         return obj
 
 
+def namespace_terminating(error: ApiError) -> bool:
+    """Whether a creation was refused because its namespace is being deleted, which is no failure."""
+    return any(cause.reason == "NamespaceTerminating" for cause in error.causes)
+
+
 async def _answered(call: Callable[[], Awaitable[T]]) -> T:
     try:
         return await call()

@@ -11,7 +11,7 @@ from controlplane.controllers.children import (
     template_hash,
     terminating,
 )
-from controlplane.controllers.client import Client
+from controlplane.controllers.client import Client, namespace_terminating
 from controlplane.controllers.deployment_status import Status
 from controlplane.controllers.frame import Frame
 from controlplane.controllers.pods import terminal
@@ -193,6 +193,8 @@ class _Step:
                 await self.report()
             raise Conflict(f"the name {name} is taken") from None
         except ApiError as error:
+            if namespace_terminating(error):
+                raise
             message = f'Failed to create new replica set "{name}": {error.message}'
             self._frame.record(deployment, "ReplicaSetCreateError", message, warning=True)
             self.status.note_progress("False", "ReplicaSetCreateError", message)

@@ -9,7 +9,7 @@ import attrs
 import trio
 
 from controlplane.controllers.children import Children, new_child, terminating
-from controlplane.controllers.client import Client
+from controlplane.controllers.client import Client, namespace_terminating
 from controlplane.controllers.frame import Frame
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
@@ -106,7 +106,7 @@ class Pods(Children):
                     raise POD.forbidden(pod["metadata"]["generateName"], why)
                 pod = await self.make(owner, pod, client)
             except ApiError as error:
-                if not any(cause.reason == "NamespaceTerminating" for cause in error.causes):
+                if not namespace_terminating(error):
                     self._frame.record(owner, "FailedCreate", self.failure(owner, pod, error), warning=True)
                 raise
             if (made := made + 1) <= EVENTS_PER_SYNC_MAX:

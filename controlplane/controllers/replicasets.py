@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 from controlplane.controllers.census import RIPENING, Census, CountedPods
 from controlplane.controllers.children import labels_of, terminating
-from controlplane.controllers.client import Client
+from controlplane.controllers.client import Client, namespace_terminating
 from controlplane.controllers.frame import Frame
 from controlplane.controllers.pods import Availability, active, new_pod, ready
 from controlplane.controllers.surplus import ACTIVE, Ranking, node_of, on_node
@@ -42,7 +42,8 @@ class ReplicaSets:
                 await self._pods.delete(owner, surplus, client)
         except ApiError as error:
             reason = "FailedCreate" if present < wanted else "FailedDelete"
-            await self._report(owner, pods, client, {"reason": reason, "message": error.message})
+            failure = None if namespace_terminating(error) else {"reason": reason, "message": error.message}
+            await self._report(owner, pods, client, failure)
             raise
         if not present:
             self._rankings.pop(owner["metadata"]["uid"], None)
