@@ -4,17 +4,18 @@ from collections.abc import Container
 from datetime import UTC, datetime
 
 from controlplane.controllers.children import annotations_of, labels_of, new_child, terminating
-from controlplane.controllers.client import Client
+from controlplane.controllers.client import Client, namespace_terminating
 from controlplane.controllers.frame import Frame
 from controlplane.controllers.job_tally import ending_of
 from controlplane.controllers.pods import seconds_of
-from controlplane.objects.cron import parse_schedule, time_zone
+from controlplane.objects.cron import Calendar, Every, parse_schedule, time_zone
 from controlplane.objects.errors import AlreadyExists, ApiError, quote
 from controlplane.objects.kinds import CRON_JOB, JOB
 from controlplane.objects.meta import Json, controller_of, dig, is_true, key_of, make_key
-from controlplane.objects.times import timestamp
+from controlplane.objects.times import timestamp, wrapped_s
 
 SCHEDULED_AT = "batch.kubernetes.io/cronjob-scheduled-timestamp"
+MANY_MISSED = 100
 
 
 class CronJobs:
@@ -35,7 +36,7 @@ class CronJobs:
         status["lastSuccessfulTime"] = max([status.get("lastSuccessfulTime", ""), *successes]) or None
         listed = {each.get("uid"): each for each in status.get("active", ())}
         running = self._running(owner, jobs, listed)
-        if due := self._due(owner):
+        if (schedule := self._schedule(owner)) and (due := self._due(owner, schedule)):
             running = await self._start(owner, due, running, status, client)
         status["active"] = [listed.get(job["metadata"]["uid"]) or _reference(job) for job in running]
         await client.set_status(CRON_JOB, owner, status)
@@ -57,27 +58,52 @@ class CronJobs:
                 running.append(job)
             else:
                 message = f"Saw a job that the controller did not create or forgot: {job['metadata']['name']}"
-                self._frame.record(owner, "UnexpectedJob", message, warning=True)
+                self._warn(owner, "UnexpectedJob", message)
         return running
 
-    def _due(self, owner: Json) -> int | None:
-        """The latest scheduled time that has not been served and still may be. Wakes the key for the next."""
-        spec, now = owner["spec"], int(self._frame.context.now())
-        if spec["suspend"] or terminating(owner):
+    def _schedule(self, owner: Json) -> Every | Calendar | None:
+        """None if it is to start no Jobs. Only one that was loaded, not created, can be unreadable."""
+        spec, name = owner["spec"], owner["spec"].get("timeZone")
+        if terminating(owner):
             return None
         try:
-            schedule = parse_schedule(spec["schedule"], time_zone(spec.get("timeZone", "UTC")))
-        except ValueError as error:  # It was loaded, not created.
-            message = f"unparseable schedule: {quote(spec['schedule'])} : {error}"
-            self._frame.record(owner, "UnparseableSchedule", message, warning=True)
+            zone = time_zone(name) if name else UTC
+        except ValueError as error:
+            self._warn(owner, "UnknownTimeZone", f"invalid timeZone: {quote(name)}: {error}")
             return None
-        served = int(
+        try:
+            return None if spec["suspend"] else parse_schedule(spec["schedule"], zone)
+        except ValueError as error:
+            message = f"unparseable schedule: {quote(spec['schedule'])} : {error}"
+            self._warn(owner, "UnparseableSchedule", message)
+            return None
+
+    def _due(self, owner: Json, schedule: Every | Calendar) -> int | None:
+        """The latest scheduled time that has not been served and still may be. Wakes the key for the next."""
+        spec, now = owner["spec"], self._frame.context.now()
+        after = served = int(
             seconds_of(dig(owner, "status", "lastScheduleTime") or owner["metadata"]["creationTimestamp"])
         )
-        due = schedule.last(served, now)
-        if following := schedule.first(due or served):
+        if "startingDeadlineSeconds" in spec:
+            after = max(served, int(now - wrapped_s(spec["startingDeadlineSeconds"])))
+        if (first := schedule.first(after)) is None:
+            why = "time difference between two schedules is less than 1 second"  # Upstream's words.
+            self._warn(owner, "InvalidSchedule", f"invalid schedule: {spec['schedule']} : {why}")
+            return None
+        if following := schedule.first(schedule.last(served, int(now)) or served):
             self._frame.wake_at(key_of(owner), following)
-        return due if due and now - due <= spec.get("startingDeadlineSeconds", now) else None
+        # As upstream does, estimate how many were missed from the gap between the first two.
+        if (
+            first < now
+            and (second := schedule.first(first))
+            and now - first >= MANY_MISSED * (second - first)
+        ):
+            advice = "Set or decrease .spec.startingDeadlineSeconds or check clock skew"
+            self._warn(owner, "TooManyMissedTimes", f"too many missed start times. {advice}")
+        return schedule.last(after, int(now))
+
+    def _warn(self, owner: Json, reason: str, message: str) -> None:
+        self._frame.record(owner, reason, message, warning=True)
 
     async def _start(
         self, owner: Json, due: int, running: list[Json], status: Json, client: Client
@@ -102,9 +128,8 @@ class CronJobs:
             except AlreadyExists:
                 pass  # Someone else's Job has the name, and takes this turn.
             except ApiError as error:
-                self._frame.record(
-                    owner, "FailedCreate", f"Error creating job: {error.message}", warning=True
-                )
+                if not namespace_terminating(error):
+                    self._warn(owner, "FailedCreate", f"Error creating job: {error.message}")
                 raise
         status["lastScheduleTime"] = timestamp(due)
         return running
@@ -115,7 +140,8 @@ class CronJobs:
             ("Failed", "failedJobsHistoryLimit"),
         ):
             ended = [job for job in jobs if is_true(job, ending) and not terminating(job)]
-            ended.sort(key=lambda job: (dig(job, "status", "startTime", default=""), key_of(job)))
+            # One that never started sorts after every time.
+            ended.sort(key=lambda job: (dig(job, "status", "startTime", default="never"), key_of(job)))
             for job in ended[: max(len(ended) - owner["spec"][limit], 0)]:
                 await self._delete(owner, job, client)
 

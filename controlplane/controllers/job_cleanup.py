@@ -66,9 +66,11 @@ class FinishedJobs:
 
     async def sync(self, key: str, client: Client) -> None:
         job = self._jobs.objects.get(key)
-        if not job or terminating(job) or "ttlSecondsAfterFinished" not in job["spec"] or not ending_of(job):
+        if not job or terminating(job) or "ttlSecondsAfterFinished" not in job["spec"]:
             return
-        due = seconds_of(ending_of(job).get("lastTransitionTime")) + job["spec"]["ttlSecondsAfterFinished"]
+        if not (finished_at := ending_of(job).get("lastTransitionTime")):
+            return
+        due = seconds_of(finished_at) + job["spec"]["ttlSecondsAfterFinished"]
         if due > self._frame.context.now():
             self._frame.wake_at(key, due)
         else:  # The precondition catches a time to live that has just been lengthened.

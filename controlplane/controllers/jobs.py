@@ -41,7 +41,7 @@ from controlplane.objects.meta import (
     with_condition,
 )
 from controlplane.objects.names import PREFIX_CHARS_MAX
-from controlplane.objects.times import timestamp
+from controlplane.objects.times import timestamp, wrapped_s
 
 _INDEX_VARIABLE = {
     "name": "JOB_COMPLETION_INDEX",
@@ -114,7 +114,7 @@ class Jobs:
     def _overdue(self, job: Json) -> bool:
         if "activeDeadlineSeconds" not in job["spec"] or job["spec"]["suspend"]:
             return False
-        due = seconds_of(dig(job, "status", "startTime")) + int(job["spec"]["activeDeadlineSeconds"])
+        due = seconds_of(dig(job, "status", "startTime")) + wrapped_s(job["spec"]["activeDeadlineSeconds"])
         return self._has_come(job, due)
 
     def _has_come(self, job: Json, when: float) -> bool:

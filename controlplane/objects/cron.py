@@ -8,9 +8,10 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import attrs
 
 from controlplane.objects.errors import quote
-from controlplane.objects.times import parse_duration
+from controlplane.objects.times import EARLIEST, LATEST, parse_duration
 
 HORIZON_S = 5 * 366 * 86400  # A schedule with no time within five years has none.
+_CYCLE_S = 146_097 * 86400  # Dates and weekdays repeat every 400 years.
 _DESCRIPTORS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
@@ -58,8 +59,8 @@ class Calendar:
         return self._search(until // 60 * 60, max(after + 1, until - HORIZON_S), -1)
 
     def _search(self, time: int, end: int, direction: int) -> int | None:
-        while (end - time) * direction >= 0:
-            local = datetime.fromtimestamp(time, self.zone)
+        while self.minutes and (end - time) * direction >= 0:  # A lone comma is a field with no values.
+            local = self._local(time)
             to_next_hour = 60 - local.minute if direction > 0 else local.minute + 1
             if not self._has_day(local):
                 hours_left = 23 - local.hour if direction > 0 else local.hour
@@ -73,6 +74,11 @@ class Calendar:
             time += 60 * minutes * direction
         return None
 
+    def _local(self, time: int) -> datetime:
+        """Its year may be another with the same calendar, since Python has none before 1 or after 9999."""
+        cycles = (time < EARLIEST + _CYCLE_S) - (time > LATEST - _CYCLE_S)
+        return datetime.fromtimestamp(time + cycles * _CYCLE_S, self.zone)
+
     def _has_day(self, local: datetime) -> bool:
         matches = local.day in self.days, local.isoweekday() % 7 in self.weekdays
         both = _ANY in self.days or _ANY in self.weekdays
@@ -83,7 +89,8 @@ def time_zone(name: str) -> tzinfo:
     """Raises ValueError."""
     try:
         return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    # The last two come from looking for the name's folders among the packages of `tzdata`.
+    except (ZoneInfoNotFoundError, ValueError, OSError, TypeError, RecursionError):
         raise ValueError(f"unknown time zone {quote(name)}") from None
 
 

@@ -8,22 +8,31 @@ from controlplane.objects.errors import quote
 
 UNITS_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 DURATION_MAX_S = 2**63 / 1e9  # Go's own limit, about 292 years
+# The Unix times of the first and last seconds that a timestamp can hold. Go reads one earlier as no time.
+EARLIEST, LATEST = -62_135_596_799, 253_402_300_799
 _PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|ms|s|m|h)")
 _DURATION = re.compile(f"0|(?:{_PART.pattern}){{1,8}}")
 
 
 def timestamp(seconds: float) -> str:
+    """A time before year 1 or after year 9999 becomes the nearest that can be written."""
     return _whole_second(int(seconds))
 
 
 @functools.lru_cache(maxsize=256)  # Objects written in the same second share one string.
 def _whole_second(seconds: int) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    moment = datetime.fromtimestamp(min(max(seconds, EARLIEST), LATEST), UTC)
+    return moment.isoformat().replace("+00:00", "Z")
 
 
 @functools.lru_cache(maxsize=4096)
 def parse_timestamp(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
+
+
+def wrapped_s(seconds: int) -> float:
+    """A field's seconds as Go counts them, in 64 bits of nanoseconds. Past 292 years they wrap round."""
+    return ((seconds * 10**9 + (1 << 63)) % (1 << 64) - (1 << 63)) / 10**9
 
 
 def parse_duration(text: str) -> float:

@@ -1,7 +1,11 @@
+import zoneinfo
+
 import pytest
 import trio
 
 from controlplane.objects import kinds
+from controlplane.objects.cron import Calendar, parse_schedule, time_zone
+from controlplane.objects.times import EARLIEST, LATEST, timestamp
 from tests.support.workloads import Workload, template, workload
 from tests.support.world import EPOCH
 
@@ -60,3 +64,67 @@ async def test_a_job_made_by_hand_does_not_hold_up_the_schedule(autojump_clock):
         await trio.sleep(60)
         assert minutes(world) == [1] and len(world.owner["status"]["active"]) == 1
         assert "UnexpectedJob" in dict(world.events("w"))
+
+
+@pytest.fixture
+def no_system_zones():
+    zoneinfo.reset_tzpath([])
+    zoneinfo.ZoneInfo.clear_cache()
+    yield
+    zoneinfo.reset_tzpath()
+
+
+@pytest.mark.parametrize(("zone", "due"), [({}, 60), ({"timeZone": "Asia/Kolkata"}, 30)])
+async def test_it_runs_with_no_system_time_zones(zone, due, no_system_zones, autojump_clock):
+    async with Workload(kinds.CRON_JOB).running() as world:
+        await world.start(QUICK, schedule="0 * * * *", wait_s=3700, **zone)
+        assert minutes(world) == [due]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["Mars/Base", "America", "__init__/x", "__init__.py", "../x", "a/" * 2000 + "a"],
+    ids=lambda name: name[:12],
+)
+def test_what_is_not_a_time_zone_is_refused(name):
+    with pytest.raises(ValueError, match="unknown time zone"):
+        time_zone(name)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "due"), [(0, []), (1, [1, 2]), (9_223_372_036, [1, 2]), (9_999_999_999, []), (2**63 - 1, [])]
+)
+async def test_a_starting_deadline_of_zero_or_one_that_wraps_round_is_never_met(seconds, due, autojump_clock):
+    async with Workload(kinds.CRON_JOB).running() as world:
+        await world.start(QUICK, schedule="* * * * *", startingDeadlineSeconds=seconds, wait_s=150)
+        assert minutes(world) == due
+
+
+@pytest.mark.parametrize("schedule", ["0 0 31 2 *", ", * * * *", "* , * * *"])
+async def test_a_schedule_that_never_comes_is_reported(schedule, autojump_clock, monkeypatch):
+    looks, local = [], Calendar._local
+    monkeypatch.setattr(Calendar, "_local", lambda self, time: looks.append(time) or local(self, time))
+    async with Workload(kinds.CRON_JOB).running() as world:
+        await world.start(QUICK, schedule=schedule)
+        why = "time difference between two schedules is less than 1 second"
+        assert world.events("w") == [("InvalidSchedule", f"invalid schedule: {schedule} : {why}")]
+        assert len(looks) < 100_000
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "America/Los_Angeles"])
+@pytest.mark.parametrize("schedule", ["*/10 * * * *", "@every 10m"])
+@pytest.mark.parametrize(("last", "runs"), [("0001-01-01T00:00:01Z", 1), ("9999-12-31T23:59:59Z", 0)])
+async def test_a_last_time_in_any_year_is_believed(zone, schedule, last, runs, autojump_clock):
+    async with Workload(kinds.CRON_JOB).running() as world:
+        await world.start(QUICK, schedule=schedule, timeZone=zone)
+        world.patch(kinds.CRON_JOB, "w", {"status": {"lastScheduleTime": last}}, "status")
+        await trio.sleep(5)
+        assert minutes(world) == [0] * runs
+        assert ("TooManyMissedTimes" in dict(world.events("w"))) == bool(runs)
+        assert "InvalidSchedule" not in dict(world.events("w"))
+
+
+def test_the_calendar_holds_at_both_ends_of_time():
+    assert parse_schedule("@yearly").first(LATEST) == LATEST + 1
+    assert timestamp(parse_schedule("0 0 * * sun").first(EARLIEST)) == "0001-01-07T00:00:00Z"
+    assert (timestamp(-1e30), timestamp(1e30)) == ("0001-01-01T00:00:01Z", "9999-12-31T23:59:59Z")

@@ -163,3 +163,28 @@ async def test_pods_that_a_failure_stops_count_as_failed_however_they_exit(autoj
     async with cluster() as world:
         await world.start(activeDeadlineSeconds=3, parallelism=2, podReplacementPolicy="Failed", wait_s=10)
         assert world.status("failed", "succeeded") == (2, 0) and not world.pods()
+
+
+@pytest.mark.parametrize(
+    ("seconds", "fails"), [(9_223_372_036, False), (9_999_999_999, True), (2**63 - 1, True)]
+)
+async def test_a_deadline_past_292_years_wraps_round(seconds, fails, autojump_clock):
+    async with cluster() as world:
+        await world.start(activeDeadlineSeconds=seconds)
+        assert world.conditions().get("Failed") == (("True", "DeadlineExceeded") if fails else None)
+
+
+@pytest.mark.parametrize(
+    ("finished", "kept"), [("0001-01-01T00:00:01Z", False), ("9999-12-31T23:59:59Z", True), (None, True)]
+)
+async def test_the_longest_time_to_live_counts_from_any_finish(finished, kept, autojump_clock):
+    async with cluster() as world:
+        await world.start(managedBy="example.com/other", ttlSecondsAfterFinished=2**31 - 1)
+        ended = [
+            {"type": type_, "status": "True", "lastTransitionTime": finished}
+            for type_ in ("FailureTarget", "Failed")
+        ]
+        status = {"startTime": "2026-01-01T00:00:00Z", "conditions": ended}
+        world.patch(kinds.JOB, "w", {"status": status}, "status")
+        await trio.sleep(5)
+        assert bool(world.owner) == kept

@@ -2,12 +2,14 @@ from random import Random
 
 import pytest
 import trio
+from structlog.testing import capture_logs
 
 from controlplane.objects import kinds
 from controlplane.objects.errors import Forbidden
 from controlplane.objects.meta import condition_of
 from tests.support.faults import FaultyStore
 from tests.support.objects import pod
+from tests.support.workloads import workload
 from tests.support.world import World
 
 NAMESPACE, LEASE = kinds.NAMESPACE, kinds.LEASE
@@ -90,3 +92,22 @@ async def test_a_stale_view_does_not_empty_a_new_namespace_of_that_name(autojump
         add(world, LEASE, "new")
         await trio.sleep(60)
     assert world.get(LEASE, "new", "team")
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.DAEMON_SET, kinds.JOB, kinds.CRON_JOB],
+    ids=lambda kind: kind.name,
+)
+async def test_what_cannot_be_created_in_a_dying_namespace_is_no_failure(autojump_clock, world, kind):
+    owner = workload(kind, **({"schedule": "* * * * *"} if kind is kinds.CRON_JOB else {}))
+    owner["metadata"]["namespace"] = "team"
+    world.create(owner, pod("slow", namespace="team", nodeName="n", terminationGracePeriodSeconds=600))
+    world.database.create(kinds.NODE, {"metadata": {"name": "n"}})
+    world.delete(NAMESPACE, "team")
+    with capture_logs() as logs:
+        async with world.running("controllers"):
+            await trio.sleep(90)
+    assert [each for each in logs if each["log_level"] == "warning"] == []
+    conditions = world.get(kind, "w", "team")["status"].get("conditions", ())
+    assert [each for each in conditions if "terminated" in each.get("message", "")] == []
