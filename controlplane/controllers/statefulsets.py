@@ -11,7 +11,7 @@ from controlplane.controllers.frame import Frame
 from controlplane.controllers.pods import Availability, active, new_pod, phase_of, ready, terminal
 from controlplane.controllers.revisions import REVISION_HASH, Revisions, template_of
 from controlplane.objects.errors import ApiError, Conflict
-from controlplane.objects.kinds import PERSISTENT_VOLUME_CLAIM, STATEFUL_SET
+from controlplane.objects.kinds import PERSISTENT_VOLUME_CLAIM, POD, STATEFUL_SET
 from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of, make_key, replace_in
 from controlplane.objects.selectors import Selector
 
@@ -27,7 +27,11 @@ class StatefulSets:
         self._revisions = Revisions(frame, STATEFUL_SET, "controller.kubernetes.io/hash")
 
     async def sync(self, key: str, client: Client) -> None:
-        if not (owner := self._sets.objects.get(key)) or terminating(owner):
+        if not (owner := self._sets.objects.get(key)):
+            return
+        if terminating(owner):  # Its revisions are being deleted too, so go by the names in its status.
+            was, now = (dig(owner, "status", f"{each}Revision", default="") for each in ("current", "update"))
+            await self._report(owner, await self._census(owner, now, client), was, now, client)
             return
         history = await self._revisions.history(owner, client)
         named = {each["metadata"]["name"]: each for each in history}
@@ -37,6 +41,7 @@ class StatefulSets:
         for ordinal, pod in pods["claims astray"].items():
             for claim in self._pods.handed_over(owner, ordinal, pod):
                 await client.update(PERSISTENT_VOLUME_CLAIM, claim)
+        await self._relabel(owner, pods, client)
         await self._step(owner, pods, current, update, client)
         used = {_name(current), *(name for name in named if pods["uses", name])}
         await self._revisions.prune(owner, history, used, client)
@@ -63,11 +68,24 @@ class StatefulSets:
                 "updated": wanted and healthy and revision == update,
                 "surplus": not wanted,
                 "unhealthy surplus": not (wanted or healthy),
+                "mislabelled": wanted and not terminal(pod) and labels_of(pod).get(POD_NAME) != _name(pod),
                 "claims astray": any(self._pods.handed_over(owner, ordinal, pod)),
             }
             return ordinal, [group for group, member in groups.items() if member]
 
         return await self._pods.census(owner, (owner["metadata"].get("generation"), update), sort, client)
+
+    async def _relabel(self, owner: Json, census: Census, client: Client) -> None:
+        """Restore the labels that say which pod it is. In order, that stops at the first unhealthy pod."""
+        if not (reached := sorted(census["mislabelled"])):
+            return
+        if owner["spec"]["podManagementPolicy"] != "Parallel":
+            healthy = itertools.takewhile(census["healthy"].__contains__, _ordinals(owner))
+            reached = [ordinal for ordinal in healthy if ordinal in census["mislabelled"]]
+        for ordinal in reached:
+            pod = census["all"][ordinal]
+            await client.patch(POD, pod, {"metadata": {"labels": _identity(owner, ordinal)}})
+            self._frame.record(owner, "SuccessfulUpdate", self._pods.success(owner, pod, "update"))
 
     async def _step(self, owner: Json, census: Census, current: Json, update: Json, client: Client) -> None:
         """Fill the gaps upward, then remove the surplus downward, then update downward."""
@@ -232,6 +250,10 @@ def _revision_of(pod: Json) -> str:
     return labels_of(pod).get(REVISION_HASH, "")
 
 
+def _identity(owner: Json, ordinal: int) -> dict[str, str]:
+    return {POD_NAME: f"{_name(owner)}-{ordinal}", POD_INDEX: str(ordinal)}
+
+
 def _member(owner: Json, ordinal: int, revision: Json) -> Json:
     name, template = f"{_name(owner)}-{ordinal}", template_of(revision)
     if not isinstance(template.get("spec"), dict):
@@ -247,5 +269,5 @@ def _member(owner: Json, ordinal: int, revision: Json) -> Json:
     template = replace_in(
         template, "spec", hostname=name, subdomain=owner["spec"].get("serviceName"), volumes=volumes
     )
-    labels = {POD_NAME: name, POD_INDEX: str(ordinal), REVISION_HASH: _name(revision)}
+    labels = {**_identity(owner, ordinal), REVISION_HASH: _name(revision)}
     return new_pod(owner, template, labels, name=name)

@@ -99,3 +99,30 @@ async def test_a_pending_pod_gets_its_deleted_claim_again(autojump_clock):
         await trio.sleep(5)
         [after] = world.all(kinds.PERSISTENT_VOLUME_CLAIM)
         assert after["metadata"]["uid"] != before["metadata"]["uid"]
+
+
+async def test_one_that_is_being_deleted_still_reports_its_pods(autojump_clock):
+    async with cluster() as world:
+        await world.start(replicas=3)
+        revision = world.status("updateRevision")
+        world.patch(kinds.POD, "w-0", {"metadata": {"finalizers": ["example.com/hold"]}})
+        world.delete(kinds.STATEFUL_SET, "w", propagationPolicy="Foreground")
+        await trio.sleep(60)
+        assert world.status("replicas", "readyReplicas", "currentReplicas") == (1, 0, 0)
+        assert (world.status("updateRevision"), world.names(kinds.CONTROLLER_REVISION)) == (revision, [])
+        world.patch(kinds.POD, "w-0", {"metadata": {"finalizers": None}})
+        await trio.sleep(5)
+        assert (world.owner, world.pods()) == (None, [])
+
+
+@pytest.mark.parametrize("policy", ["OrderedReady", "Parallel"])
+async def test_the_labels_that_name_a_pod_are_restored(policy, autojump_clock):
+    name, index = "statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"
+    async with cluster() as world:
+        await world.start(replicas=2, podManagementPolicy=policy)
+        before = [(pod["metadata"]["uid"], pod["metadata"]["labels"]) for pod in world.pods()]
+        world.patch(kinds.POD, "w-0", {"metadata": {"labels": {name: None, index: None}}})
+        world.patch(kinds.POD, "w-1", {"metadata": {"labels": {name: "w-0"}}})
+        await trio.sleep(5)
+        assert [(pod["metadata"]["uid"], pod["metadata"]["labels"]) for pod in world.pods()] == before
+        assert ("SuccessfulUpdate", "update Pod w-1 in StatefulSet w successful") in world.events("w")
