@@ -196,11 +196,11 @@ class Kubelet:
         """Admit the pod, reject it, or look again later. A rejection is final, so no lag may cause one."""
         host, pod = worker.host, worker.pod
         assert host.node, f"node {pod.node!r} has no kubelet"
-        if host.room.check(pod.spec, host.node):
+        if host.room.check(pod, host.node):
             fresh = await self._context.store.get(NODE, pod.node)
             if worker.gone or worker.pod is not pod:
                 return  # The change has queued it again.
-            if rejection := host.room.check(pod.spec, Node.parse(fresh)):
+            if rejection := host.room.check(pod, Node.parse(fresh)):
                 if host.leaving:
                     host.waiting[pod.uid] = None
                 elif self._pods.version < version_of(pod.raw):  # The rest of a list may yet free room.

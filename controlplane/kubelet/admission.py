@@ -4,11 +4,13 @@ from collections import Counter
 
 import attrs
 
+from controlplane.objects.meta import dig
 from controlplane.objects.placement import HostPort, untolerated
 from controlplane.objects.resources import is_extended
-from controlplane.objects.views import Node, PodSpec
+from controlplane.objects.views import Node, Pod, PodSpec
 
 CHECKED_FIRST = ("pods", "cpu", "memory", "ephemeral-storage")
+OS_LABEL = "kubernetes.io/os"
 
 
 @attrs.frozen
@@ -19,6 +21,17 @@ class Rejection:
 
 def _failed(predicate: str, why: str) -> Rejection:
     return Rejection(predicate, f"Predicate {predicate} failed: {why}")
+
+
+def _wrong_os(pod: Pod, node: Node) -> Rejection | None:
+    """A simulated node runs the system that it says it does, or else Linux."""
+    os = node.labels.get(OS_LABEL) or dig(node.raw, "status", "nodeInfo", "operatingSystem") or "linux"
+    if pod.labels.get(OS_LABEL, os) != os:
+        message = f"Failed to admit pod as the `{OS_LABEL}` label doesn't match node label"
+        return Rejection("PodOSSelectorNodeLabelDoesNotMatch", message)
+    if dig(pod.raw, "spec", "os", "name", default=os) != os:
+        return Rejection("PodOSNotSupported", "Failed to admit pod as the OS field doesn't match node OS")
+    return None
 
 
 class Room:
@@ -49,8 +62,11 @@ class Room:
         for name, amount in spec.requests.items():
             self._used[name] += sign * amount
 
-    def check(self, spec: PodSpec, node: Node) -> Rejection | None:
+    def check(self, pod: Pod, node: Node) -> Rejection | None:
         """The first reason not to take the pod, in upstream's order."""
+        return _wrong_os(pod, node) or self._misfit(pod.spec, node)
+
+    def _misfit(self, spec: PodSpec, node: Node) -> Rejection | None:
         wanted = {**spec.requests, "pods": 1}
         short = [
             name

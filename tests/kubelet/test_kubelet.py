@@ -368,3 +368,25 @@ async def test_what_a_broken_watch_hid_is_caught_up(autojump_clock, world, end):
         await trio.sleep(1)
     assert (status(world, "a")["phase"], runtime.peek(old)) == ("Running", None)
     assert end != "replaced" or container(world, "z")["restartCount"] == 0
+
+
+@pytest.mark.parametrize(
+    ("node_os", "fields", "reason"),
+    [
+        (None, {"os": {"name": "linux"}}, None),
+        (None, {"os": {"name": "windows"}, "cpu": "100"}, "PodOSNotSupported"),
+        (None, {"labels": {"kubernetes.io/os": "windows"}}, "PodOSSelectorNodeLabelDoesNotMatch"),
+        ("windows", {"os": {"name": "windows"}, "labels": {"kubernetes.io/os": "windows"}}, None),
+        ("windows", {"os": {"name": "linux"}}, "PodOSNotSupported"),
+        ("windows", {}, None),
+    ],
+)
+async def test_a_pod_for_another_operating_system_is_rejected(autojump_clock, world, node_os, fields, reason):
+    world.patch(NODE, "n", {"metadata": {"labels": {"kubernetes.io/os": node_os}}})
+    world.create(pinned(**fields))
+    async with world.running("kubelet"):
+        await trio.sleep(1)
+    assert (status(world)["phase"], status(world).get("reason")) == (
+        "Failed" if reason else "Running",
+        reason,
+    )
