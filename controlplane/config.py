@@ -69,6 +69,10 @@ class AutoscalerConfig:
     initial_node_group_backoff_duration_s: float = attrs.field(default=300.0, validator=_positive)
     max_node_group_backoff_duration_s: float = attrs.field(default=1800.0, validator=_positive)
     node_group_backoff_reset_timeout_s: float = 10800.0
+    new_pod_scale_up_delay_s: float = 0.0
+    skip_nodes_with_custom_controller_pods: bool = True
+    skip_nodes_with_local_storage: bool = True
+    skip_nodes_with_system_pods: bool = True
 
     @expander.validator
     def _known(self, _: object, chain: str) -> None:
@@ -89,6 +93,9 @@ class ControllersConfig:
     max_toleration_time_s: float = math.inf
     missing_node_grace_period_s: float = 40.0
     terminated_pod_threshold: int = attrs.field(default=12_500, validator=attrs.validators.ge(0))  # 0: none
+    node_startup_grace_period_s: float = attrs.Factory(
+        lambda self: self.node_monitor_grace_period_s * 6 / 5, takes_self=True
+    )
 
 
 WRITES = ("create", "update", "patch", "delete", "deletecollection")

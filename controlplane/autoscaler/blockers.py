@@ -8,7 +8,9 @@ import attrs
 
 from controlplane.autoscaler.marks import annotation
 from controlplane.autoscaler.view import is_daemon, is_expendable
+from controlplane.config import AutoscalerConfig
 from controlplane.objects import kinds
+from controlplane.objects.errors import quote
 from controlplane.objects.meta import Json, controller_of, dig, key_of
 from controlplane.objects.times import parse_timestamp
 from controlplane.objects.views import Pod
@@ -16,6 +18,7 @@ from controlplane.scheduler.catalog import Catalog
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+REPLICATING = ("ReplicationController", "ReplicaSet", "StatefulSet", "Job")  # known to replace a pod
 SYSTEM_POD_YOUNG_S = 3600
 TERMINATION_SLACK_S = 30
 
@@ -66,21 +69,24 @@ class Budgets:
         self._spent.update(key_of(budget) for pod in pods for budget in self.covering(pod))
 
 
-def blocker(pod: Pod, budgets: Budgets, now: float) -> Blocker | None:
+def blocker(pod: Pod, budgets: Budgets, config: AutoscalerConfig, now: float) -> Blocker | None:
     """For a pod that needs a place. One disruption allowed is enough: a drain waits for the next."""
     safe = annotation(pod.raw, SAFE_TO_EVICT)
     if safe == "true":
         return None
     if safe == "false":
         return Blocker("is annotated as not safe to evict")
-    if not controller_of(pod.raw):
+    if not (owner := controller_of(pod.raw)):
         return Blocker("has no controller")
+    if config.skip_nodes_with_custom_controller_pods and owner["kind"] not in REPLICATING:
+        return Blocker(f"has a custom controller, of kind {quote(owner['kind'])}")
     waived = annotation(pod.raw, SAFE_VOLUMES).split(",")
-    if any(_is_local(each) and each["name"] not in waived for each in pod.raw["spec"].get("volumes", ())):
+    local = (each["name"] for each in pod.raw["spec"].get("volumes", ()) if _is_local(each))
+    if config.skip_nodes_with_local_storage and any(name not in waived for name in local):
         return Blocker("has local storage")
     if budgets.exhausted(pod):
         return Blocker("has a disruption budget that allows no more")
-    if pod.namespace == "kube-system" and not budgets.covering(pod):
+    if config.skip_nodes_with_system_pods and pod.namespace == "kube-system" and not budgets.covering(pod):
         until = parse_timestamp(pod.raw["metadata"]["creationTimestamp"]) + SYSTEM_POD_YOUNG_S
         if now < until:
             return Blocker("is a system pod with no disruption budget", until)

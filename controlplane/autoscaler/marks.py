@@ -1,4 +1,4 @@
-"""What the autoscaler writes on a node. A node carries all that is needed to undo it."""
+"""The taints and annotations that the autoscaler uses. A node carries all that undoes its marks."""
 
 from controlplane.autoscaler import machines
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
@@ -9,6 +9,14 @@ TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"
 REMOVAL = "controlplane.local/removal-started"  # Its value tells one attempt from the next.
 CORDONED = "controlplane.local/cordoned-for-removal"  # Without it, the cordon is somebody else's.
 DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
+SCALE_UP_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
+# Someone else takes these taints off. Until a startup taint is off, its node has not started.
+STARTUP_PREFIXES = (
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+)
+STATUS_PREFIX = "status-taint.cluster-autoscaler.kubernetes.io/"
 
 
 def annotation(obj: Json, key: str) -> str:

@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 
 from controlplane.autoscaler import machines
+from controlplane.autoscaler.marks import STARTUP_PREFIXES, STATUS_PREFIX
 from controlplane.config import NodeGroup
 from controlplane.objects.meta import controller_of
 from controlplane.objects.placement import untolerated
@@ -37,7 +38,10 @@ class Sandbox:
 
     def imagine(self, group: NodeGroup, name: str) -> None:
         """Add a node as it will be once it has started, with the DaemonSets' pods that it lacks."""
-        node = Node.parse(machines.template(group, name))
+        lasting = [
+            each for each in group.taints if not each.key.startswith((*STARTUP_PREFIXES, STATUS_PREFIX))
+        ]
+        node = Node.parse(machines.template(attrs.evolve(group, taints=lasting), name))
         added: list[str] = []
         self.table.set_node(name, None)
         self.imagined[name] = added

@@ -11,7 +11,7 @@ from controlplane.autoscaler.fleet import Fleet
 from controlplane.autoscaler.sandbox import Sandbox
 from controlplane.autoscaler.view import is_daemon, is_expendable, is_usable
 from controlplane.autoscaler.work import FILTER, GLANCE, MOVE, NODE, Work
-from controlplane.config import Config
+from controlplane.config import AutoscalerConfig, Config
 from controlplane.objects.views import Node, Pod
 
 REMOVALS_MAX = 10  # at once
@@ -76,7 +76,7 @@ class ScaleDown:
                 kept[name], verdict.deadline = old, min(verdict.deadline, recheck_at)
             elif removal.pods and drains >= DRAINS_PLANNED_MAX:
                 continue
-            elif found := (yield from _try(sandbox, removal, budgets, now)):
+            elif found := (yield from _try(sandbox, removal, budgets, self._config, now)):
                 kept[name] = _Kept(found, now, generation)
                 verdict.deadline = min(verdict.deadline, found.until)
                 if not old or old.blocker != found:
@@ -157,11 +157,13 @@ def _utilization(node: Node, pods: Sequence[Pod]) -> float:
     )
 
 
-def _try(sandbox: Sandbox, removal: Removal, budgets: Budgets, now: float) -> Work[Blocker | None]:
+def _try(
+    sandbox: Sandbox, removal: Removal, budgets: Budgets, config: AutoscalerConfig, now: float
+) -> Work[Blocker | None]:
     moving = [pod for pod in removal.pods.values() if needs_a_place(pod)]
     for pod in moving:
         yield MOVE
-        if found := blocker(pod, budgets, now):
+        if found := blocker(pod, budgets, config, now):
             return Blocker(f"pod {pod.key} {found.reason}", found.until)
     if stranded := (yield from _vacate(sandbox, removal.node)):
         return Blocker(f"pod {stranded.key} has no other place")

@@ -11,14 +11,14 @@ from controlplane.actors.context import Context
 from controlplane.autoscaler import expanders, machines
 from controlplane.autoscaler.estimator import Option, estimate
 from controlplane.autoscaler.fleet import Backoff, Fleet
-from controlplane.autoscaler.marks import COMPONENT
+from controlplane.autoscaler.marks import COMPONENT, SCALE_UP_DELAY, annotation
 from controlplane.autoscaler.pending import Batch, Seating
 from controlplane.autoscaler.provider import Provider, ProviderError
 from controlplane.autoscaler.sandbox import Sandbox
 from controlplane.autoscaler.view import View
 from controlplane.autoscaler.work import GLANCE, MOVE, NODE, Work, finish
 from controlplane.config import Config, NodeGroup
-from controlplane.objects.times import parse_timestamp
+from controlplane.objects.times import parse_duration, parse_timestamp
 from controlplane.objects.views import Pod
 
 NEW_POD_S = 2
@@ -40,6 +40,7 @@ class ScaleUp:
         self._awaited: set[str] = set()  # instances whose being overdue would be news
         self._waited = False
         self._told: dict[str, str] = {}  # why each pod last got no node, by UID
+        self._warned: set[str] = set()  # the UIDs of pods whose delay cannot be read
 
     async def keep_groups(self, sandbox: Sandbox, fleet: Fleet) -> float:
         """Give up on instances that are overdue, and bring each group up to its minimum."""
@@ -64,6 +65,7 @@ class ScaleUp:
 
     async def help(self, sandbox: Sandbox, fleet: Fleet, seating: Seating) -> float:
         """Grow one group after another until none can help. Pods that get a node move to `seating.seats`."""
+        old_enough_at = await finish(self._hold_back_young(seating))
         wait = not self._waited and await finish(_all_new(seating.homeless, self._context.now()))
         self._waited = wait
         if wait:  # More are probably on their way, and they pack better together.
@@ -83,7 +85,32 @@ class ScaleUp:
             if sandbox.filters_run > FILTERS_PER_SCAN_MAX:
                 return self._context.now()
         await finish(self._explain(seating.homeless, options, fleet))
-        return self._retry_at(self._groups) if seating.homeless else math.inf
+        return min(old_enough_at, self._retry_at(self._groups) if seating.homeless else math.inf)
+
+    def _hold_back_young(self, seating: Seating) -> Work[float]:
+        """Leave out the pods that are too young to bring a node. Returns when the first is old enough."""
+        now, first_at, batches = self._context.now(), math.inf, []
+        warned, self._warned = self._warned, set()
+        for batch in seating.homeless:
+            batches.append(kept := Batch())
+            for pod in batch:
+                delay_s = self._config.new_pod_scale_up_delay_s
+                try:
+                    if text := annotation(pod.raw, SCALE_UP_DELAY):
+                        delay_s = max(delay_s, parse_duration(text))
+                except ValueError as error:
+                    self._warned.add(pod.uid)
+                    if pod.uid not in warned:
+                        structlog.get_logger().warning(
+                            "scale_up_delay_ignored", pod=pod.key, error=str(error)
+                        )
+                if delay_s and now < (due := _created_at(pod) + delay_s):
+                    first_at = min(first_at, due)
+                else:
+                    kept.append(pod)
+                yield 1
+        seating.homeless = [batch for batch in batches if batch]
+        return first_at
 
     def _obstacle(self, group: NodeGroup, fleet: Fleet) -> str:
         if fleet.sizes[group.name] >= group.max_size:
@@ -174,11 +201,15 @@ class ScaleUp:
         self._context.recorder.record(pod.raw, COMPONENT, reason, message)
 
 
+def _created_at(pod: Pod) -> float:
+    return parse_timestamp(pod.raw["metadata"]["creationTimestamp"])
+
+
 def _all_new(homeless: Sequence[Batch], now: float) -> Work[bool]:
     for batch in homeless:
         new_for_s = NEW_GPU_POD_S if machines.gpus(batch[0].spec.requests) else NEW_POD_S
         for pod in batch:
-            if now - parse_timestamp(pod.raw["metadata"]["creationTimestamp"]) >= new_for_s:
+            if now - _created_at(pod) >= new_for_s:
                 return False
             yield GLANCE
     return bool(homeless)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from controlplane.autoscaler.marks import DAEMON_POD, STARTUP_PREFIXES, annotation
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, condition_of, controller_of, dig
 from controlplane.objects.placement import UNREADY_TAINTS
@@ -10,6 +11,11 @@ from controlplane.scheduler.cache import Cache
 
 EXPENDABLE_BELOW = -10
 NOT_READY_TAINTS = tuple(UNREADY_TAINTS.values())
+UNFIT_TAINTS = (
+    *NOT_READY_TAINTS,
+    "node.kubernetes.io/disk-pressure",
+    "node.kubernetes.io/network-unavailable",
+)
 
 
 def is_live(pod: Pod) -> bool:
@@ -25,7 +31,11 @@ def is_unschedulable(pod: Pod) -> bool:
 def is_daemon(pod: Pod) -> bool:
     """Whether the pod belongs to its node, and so needs no other."""
     mirror = dig(pod.raw, "metadata", "annotations", "kubernetes.io/config.mirror") is not None
-    return mirror or controller_of(pod.raw).get("kind") == "DaemonSet"
+    return (
+        mirror
+        or controller_of(pod.raw).get("kind") == "DaemonSet"
+        or annotation(pod.raw, DAEMON_POD) == "true"
+    )
 
 
 def is_expendable(pod: Pod) -> bool:
@@ -34,7 +44,8 @@ def is_expendable(pod: Pod) -> bool:
 
 
 def is_usable(node: Node) -> bool:
-    return node.ready and not any(taint.key in NOT_READY_TAINTS for taint in node.taints)
+    keys = (taint.key for taint in node.taints)
+    return node.ready and not any(key in UNFIT_TAINTS or key.startswith(STARTUP_PREFIXES) for key in keys)
 
 
 class View:
@@ -102,11 +113,12 @@ class View:
 def _pod_facts(pod: Pod | None) -> tuple[object, ...] | None:
     if pod is None:
         return None
+    meta = pod.raw["metadata"]
     if pod.node:
-        meta = pod.raw["metadata"]
         about = meta.get("annotations"), meta.get("ownerReferences"), meta.get("deletionTimestamp")
         return pod.spec, pod.labels, pod.node, about
-    return (pod.spec, pod.labels, pod.nominated) if pod.nominated or is_unschedulable(pod) else None
+    waits = pod.nominated or is_unschedulable(pod)
+    return (pod.spec, pod.labels, pod.nominated, meta.get("annotations")) if waits else None
 
 
 def _node_facts(node: Node | None) -> tuple[object, ...] | None:

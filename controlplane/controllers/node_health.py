@@ -1,11 +1,12 @@
 """Notice a node whose kubelet has gone silent, and mark it and its pods as not ready.
 
 No heartbeat is stored. A kubelet is silent for as long as its node carries the annotation that stops it.
+A node with no Ready condition has never had a kubelet report.
 """
 
 from controlplane.controllers.client import Client
 from controlplane.controllers.frame import Frame
-from controlplane.controllers.pods import ready
+from controlplane.controllers.pods import ready, seconds_of
 from controlplane.objects.annotations import is_stopped
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import Json, condition_of, with_condition
@@ -37,22 +38,22 @@ class NodeHealth:
             self._fallen.add(name)
             if old:
                 self._frame.record(new, "NodeNotReady", f"Node {name} status is now: NodeNotReady")
-        if name in self._silent_since or name in self._fallen:
+        if name in self._silent_since or name in self._fallen or (new and not condition_of(new, "Ready")):
             self._frame.wake(name)
 
     async def sync(self, key: str, client: Client) -> None:
         if key in self._fallen:
             await self._mark_pods(key, client)
-        if (since := self._silent_since.get(key)) is None:
+        config, node = self._frame.config.controllers, self._nodes.objects.get(key)
+        if node and not condition_of(node, "Ready"):
+            due = seconds_of(node["metadata"]["creationTimestamp"]) + config.node_startup_grace_period_s
+        elif node and key in self._silent_since:
+            due = self._silent_since[key] + config.node_monitor_grace_period_s
+        else:
             return
-        due, now = (
-            since + self._frame.config.controllers.node_monitor_grace_period_s,
-            self._frame.context.now(),
-        )
-        if now < due:
+        if (now := self._frame.context.now()) < due:
             self._frame.wake_at(key, due)
         else:
-            node = self._nodes.objects[key]
             await client.set_status(NODE, node, _unknown(node, timestamp(now))["status"])
 
     async def _mark_pods(self, name: str, client: Client) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from controlplane.autoscaler import machines
+from controlplane.autoscaler.marks import SCALE_UP_DELAY
 from controlplane.controllers.children import annotations_of, by_age, labels_of, reference_to, terminating
 from controlplane.controllers.daemonsets import GENERATION
 from controlplane.controllers.deployments import HASH
@@ -49,7 +50,7 @@ from controlplane.plan.dump import STORED, WORKLOADS, Dump, kind_of
 UNDATED = "2025-01-01T00:00:00Z"  # the age of an object that gives none
 LATEST = "9000-01-01T00:00:00Z"  # The clock must have room to run.
 STARTING = ("ContainerCreating", "PodInitializing")
-SCRIPTS = (START_DELAY, RUN_FOR, EXIT_CODE, STOP_DELAY)
+SCRIPTS = (START_DELAY, RUN_FOR, EXIT_CODE, STOP_DELAY, SCALE_UP_DELAY)
 ADOPTERS = (
     (kinds.REPLICA_SET, (kinds.DEPLOYMENT,)),
     (kinds.POD, (kinds.REPLICA_SET, kinds.REPLICATION_CONTROLLER, kinds.STATEFUL_SET, kinds.DAEMON_SET)),

@@ -142,7 +142,7 @@ class Simulation:
         workloads = (obj for kind in WORKLOADS for obj in self.database.each(kind.resource))
         ready_s: int = max((obj["spec"].get("minReadySeconds", 0) for obj in workloads), default=0)
         boots_s = sum(each.boot_time_s + scaler.max_node_provision_time_s for each in groups)
-        return QUIET_S + ready_s + boots_s + 2 * scaler.scan_interval_s
+        return QUIET_S + ready_s + boots_s + scaler.new_pod_scale_up_delay_s + 2 * scaler.scan_interval_s
 
     async def _settle(
         self, store: MemoryStore, actors: Collection[str], controllers: Collection[str], quiet_s: float

@@ -11,7 +11,7 @@ from tests.support.objects import pod
 from tests.support.world import World
 
 ACTORS = ("scheduler", "binder", "autoscaler")
-OWNER = {"apiVersion": "example.com/v1", "kind": "Flock", "name": "flock", "uid": "f", "controller": True}
+OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "flock", "uid": "f", "controller": True}
 
 
 def group(name="general", cpu="4", memory="8Gi", resources=None, **settings):

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from controlplane.autoscaler.blockers import SAFE_TO_EVICT, SAFE_VOLUMES
-from controlplane.autoscaler.marks import CANDIDATE, DISABLED
+from controlplane.autoscaler.marks import CANDIDATE, DAEMON_POD, DISABLED
 from controlplane.objects import kinds
 from tests.autoscaler.helpers import (
     ACTORS,
@@ -25,6 +25,7 @@ from tests.support.objects import node, pod
 from tests.support.world import EPOCH
 
 SCRATCH = [{"name": "v", "emptyDir": {}}]
+WORKFLOW = OWNER | {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow"}
 
 
 async def test_an_empty_node_is_a_candidate_for_ten_minutes_even_across_a_restart(autojump_clock):
@@ -87,6 +88,13 @@ async def test_ten_go_in_a_scan_down_to_the_minimum_and_then_nothing_stirs(autoj
         pytest.param([on("n", "p", "3", owner=OWNER | {"kind": "DaemonSet"})], False, id="daemons count"),
         pytest.param([on("n", "p", owner=OWNER | {"kind": "DaemonSet"}, volumes=SCRATCH)], True, id="daemon"),
         pytest.param([on("n", "p", owner=None)], False, id="no controller"),
+        pytest.param([on("n", "p", owner=WORKFLOW)], False, id="custom controller"),
+        pytest.param(
+            [on("n", "p", owner=WORKFLOW, annotations={SAFE_TO_EVICT: "true"})], True, id="custom, safe"
+        ),
+        pytest.param(
+            [on("n", "p", owner=WORKFLOW, annotations={DAEMON_POD: "true"})], True, id="custom daemon"
+        ),
         pytest.param([on("n", "p", owner=None) | {"status": {"phase": "Succeeded"}}], True, id="finished"),
         pytest.param([on("n", "p", owner=None, annotations={SAFE_TO_EVICT: "true"})], True, id="safe"),
         pytest.param([on("n", "p", annotations={SAFE_TO_EVICT: "false"})], False, id="not safe"),
@@ -195,3 +203,20 @@ async def test_an_unready_node_goes_after_twenty_minutes_though_its_pods_never_e
     async with world.running(*ACTORS):
         await until(lambda: not names(world))
         assert 1260 <= trio.current_time() < 1263
+
+
+@pytest.mark.parametrize(
+    ("setting", "fields"),
+    [
+        ("skip_nodes_with_custom_controller_pods", {"owner": WORKFLOW}),
+        ("skip_nodes_with_local_storage", {"volumes": SCRATCH}),
+        ("skip_nodes_with_system_pods", {"namespace": "kube-system"}),
+    ],
+)
+async def test_a_setting_turns_off_a_reason_to_keep_a_node(setting, fields, autojump_clock):
+    world = world_of(**{setting: False})
+    plant(world, "n")
+    world.create(node("other"), on("n", "p", **fields))
+    async with world.running(*ACTORS):
+        await trio.sleep(700)
+        assert names(world) == ["other"]

@@ -5,10 +5,12 @@ import itertools
 import attrs
 import pytest
 import trio
+from structlog.testing import capture_logs
 
 from controlplane.autoscaler import machines
 from controlplane.autoscaler.expanders import COSTS
 from controlplane.autoscaler.fleet import Backoff
+from controlplane.autoscaler.marks import DAEMON_POD, SCALE_UP_DELAY
 from controlplane.config import EXPANDERS, AutoscalerConfig
 from controlplane.objects import kinds
 from controlplane.objects.meta import dig
@@ -162,8 +164,9 @@ def unschedulable(obj):
         (unschedulable(pod("p", priorityClassName="minus-10")), 1),
         (unschedulable(pod("p", priorityClassName="minus-11")), 0),
         (unschedulable(owned("p", owner=OWNER | {"kind": "DaemonSet"})), 0),
+        (unschedulable(pod("p", annotations={DAEMON_POD: "true"})), 0),
     ],
-    ids=["helped", "not tried", "unknown scheduler", "at the cutoff", "expendable", "daemon"],
+    ids=["helped", "not tried", "unknown scheduler", "at the cutoff", "expendable", "daemon", "annotated"],
 )
 async def test_only_some_pods_are_worth_a_node(obj, nodes, autojump_clock):
     world = world_of()
@@ -331,3 +334,38 @@ async def test_nothing_is_added_while_too_many_nodes_are_unready(dead, nodes, au
         world.create(pod("p"))
         await trio.sleep(60)
         assert world.metric("nodes_requested_total") == nodes
+
+
+@pytest.mark.parametrize(
+    ("setting_s", "note", "wait_s"), [(0, "10m", 600), (60, "10m", 600), (60, "1s", 60), (60, "soon", 60)]
+)
+async def test_a_young_pod_brings_no_node_until_its_delay_is_over(setting_s, note, wait_s, autojump_clock):
+    world = world_of(new_pod_scale_up_delay_s=setting_s)
+    world.create(pod("p", annotations={SCALE_UP_DELAY: note}))
+    with capture_logs() as logs:
+        async with world.running(*ACTORS):
+            await until(lambda: not unbound(world))
+    assert wait_s < trio.current_time() < wait_s + 5
+    assert [each["event"] for each in logs].count("scale_up_delay_ignored") == (note == "soon")
+
+
+async def test_a_delay_holds_back_only_its_own_pod_and_only_while_it_is_there(autojump_clock):
+    world = world_of()
+    world.create(pod("later", "3", annotations={SCALE_UP_DELAY: "2h"}), pod("now", "3"))
+    async with world.running(*ACTORS):
+        await trio.sleep(60)
+        assert (unbound(world), sizes(world)) == (["later"], {"general": 1})
+        world.patch(kinds.POD, "later", {"metadata": {"annotations": {SCALE_UP_DELAY: None}}})
+        await until(lambda: not unbound(world), 10)
+
+
+@pytest.mark.parametrize(("prefix", "nodes"), [("startup", 1), ("ignore", 1), ("status", 2)])
+async def test_a_group_grows_despite_taints_that_will_come_off(prefix, nodes, autojump_clock):
+    taint = Taint(f"{prefix}-taint.cluster-autoscaler.kubernetes.io/agent", "", "NoSchedule")
+    world = world_of(group(taints=[taint], max_size=2))
+    world.create(pod("p"))
+    async with world.running(*ACTORS):
+        await trio.sleep(300)
+        assert (unbound(world), sizes(world)) == (["p"], {"general": nodes})
+        world.patch(kinds.NODE, names(world)[0], {"spec": {"taints": None}})
+        await until(lambda: not unbound(world), 10)

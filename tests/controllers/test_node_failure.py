@@ -265,3 +265,16 @@ async def test_of_too_many_finished_pods_the_evicted_go_and_then_the_oldest(auto
             await trio.sleep(1)
         await trio.sleep(21)
     assert [each["metadata"]["name"] for each in world.all(kinds.POD)] == ["a-new", "middle"]
+
+
+async def test_a_node_that_never_reports_is_unknown_a_minute_after_its_creation(autojump_clock, world):
+    world.database.create(NODE, {"metadata": {"name": "mute"}})
+    await trio.sleep(20)
+    async with world.running("controllers"):
+        await trio.sleep_until(59.9)
+        assert not condition_of(world.get(NODE, "mute"), "Ready")
+        await trio.sleep_until(70)
+        condition = condition_of(world.get(NODE, "mute"), "Ready")
+        assert (condition["status"], condition["reason"]) == ("Unknown", "NodeStatusNeverUpdated")
+        assert condition["lastTransitionTime"] == "2026-01-01T00:01:00Z"
+        assert taints(world, "mute") == ["unreachable:NoExecute", "unreachable:NoSchedule"]
