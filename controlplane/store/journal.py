@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import msgspec
+import structlog
 
 from controlplane.objects.errors import UserError, quote
-from controlplane.objects.meta import Json
+from controlplane.objects.meta import Json, key_of
 
 APPLICATION_ID = int.from_bytes(b"ctpl")
 FORMAT = 1
@@ -30,7 +31,8 @@ _SCHEMA = f"""
     );
 """
 # Each call into SQLite gives up the GIL, and beside a busy event loop may wait 5 ms to get it back.
-# So a group is one statement with two parameters: all the bodies joined, and a JSON index into them.
+# So a group is one statement with two parameters: all the keys and bodies joined, and a JSON index into
+# them. A key cannot be in the index, since `json_extract` cuts a text at its first NUL.
 # The view lets that one statement both store and delete.
 _SESSION = f"""
     PRAGMA journal_mode = WAL;
@@ -49,8 +51,10 @@ _SESSION = f"""
 """
 _WRITE = """
     INSERT INTO changes
-    SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]'),
-           substr(:bodies, json_extract(value, '$[3]'), json_extract(value, '$[4]'))
+    SELECT json_extract(value, '$[0]'),
+           CAST(substr(:data, json_extract(value, '$[1]'), json_extract(value, '$[2]')) AS TEXT),
+           json_extract(value, '$[3]'),
+           substr(:data, json_extract(value, '$[4]'), json_extract(value, '$[5]'))
     FROM json_each(:index)
 """
 
@@ -67,6 +71,7 @@ class SqliteJournal:
         # SQLite takes a damaged write-ahead log for a torn write, and drops the rest without a word.
         # The mark is written after each commit, so a journal that is behind it has lost something.
         self._mark = folder / "journal.mark"
+        self._cut: dict[tuple[str, str], tuple[str, bytes]] = {}  # by row: its whole key, and its body
         self._held = contextlib.ExitStack()
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -98,6 +103,11 @@ class SqliteJournal:
         with self._reading() as connection:
             for resource, body in self._rows(connection, "resource IS NOT ''") if connection else ():
                 yield resource, decode(body)
+        for (resource, _), (
+            _,
+            body,
+        ) in self._cut.items():  # Last: each is newer than a row with its whole key.
+            yield resource, decode(body)
 
     def open(self, version: int) -> None:
         """Begin writing, at the version that was read. In a new folder this creates the file."""
@@ -105,9 +115,15 @@ class SqliteJournal:
             self._mark_fd = self._hold(self._mark, os.O_WRONLY | os.O_CREAT)
             if not self.path.exists():
                 self._create(version)
+            self._keep_private()
             self._connection = self._held.enter_context(_connect(self.path))
             self._connection.executescript(_SESSION)
-        self.commit({}, version)  # If the disk refuses, find out before any client does.
+        mended: dict[tuple[str, str], bytes | None] = dict.fromkeys(self._cut)
+        for (resource, cut), (key, body) in self._cut.items():
+            mended[resource, key] = body
+            # If there was an object with the cut key, this row took its place.
+            structlog.get_logger().warning("journal_key_mended", resource=resource, key=key, may_be_lost=cut)
+        self.commit(mended, version)  # Even if empty: if the disk refuses, find out before any client does.
 
     def commit(self, rows: Mapping[tuple[str, str], bytes | None], version: int) -> None:
         first, *rest = _statements({**rows, VERSION_ROW: b"%d" % version})
@@ -133,6 +149,16 @@ class SqliteJournal:
         draft.rename(self.path)
         os.fsync(self._folder_fd)
 
+    def _keep_private(self) -> None:
+        """A restored file has whatever mode its copy was given, and it holds every Secret."""
+        for path in (self.path, self._wal, self.path.with_suffix(".db-shm"), self._mark):
+            try:
+                path.chmod(0o600)
+            except FileNotFoundError:
+                pass
+            except PermissionError:  # It is another user's.
+                structlog.get_logger().warning("file_mode_not_set", path=str(path))
+
     def _hold(self, path: Path, flags: int) -> int:
         descriptor = os.open(path, flags, 0o600)
         self._held.callback(os.close, descriptor)
@@ -147,9 +173,12 @@ class SqliteJournal:
 
     def _rows(self, connection: sqlite3.Connection, which: str) -> Iterator[tuple[str, bytes]]:
         for resource, key, checksum, body in connection.execute(f"SELECT * FROM objects WHERE {which}"):
-            if not isinstance(body, bytes) or checksum != _checksum(resource, key, body):
+            if isinstance(body, bytes) and checksum == _checksum(resource, key, body):
+                yield resource, body
+            elif (whole := _whole_key(key, body)) and checksum == _checksum(resource, whole, body):
+                self._cut[resource, key] = whole, body
+            else:
                 raise self._damaged(f"the row {quote(f'{resource}/{key}')} fails its checksum")
-            yield resource, body
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection | None]:
@@ -205,17 +234,29 @@ def _checksum(resource: str, key: str, body: bytes) -> int:
     return checksum
 
 
+def _whole_key(key: str, body: bytes) -> str | None:
+    """The key of the object in a row, if the row's key is that one cut at a NUL."""
+    try:
+        whole = key_of(msgspec.json.decode(body))
+        return whole if whole.startswith(f"{key}\0") else None
+    except (ValueError, TypeError, KeyError, AttributeError):  # The body is damaged.
+        return None
+
+
 def _statements(rows: Mapping[tuple[str, str], bytes | None]) -> Iterator[dict[str, bytearray | str]]:
     """The parameters of `_WRITE` that carry these rows."""
-    bodies = bytearray()
+    data = bytearray()
     index: list[tuple[str | int, ...]] = []
     for (resource, key), body in rows.items():
-        if len(bodies) > STATEMENT_BYTES_MAX:
-            yield {"bodies": bodies, "index": msgspec.json.encode(index).decode()}
-            bodies, index = bytearray(), []
+        if len(data) > STATEMENT_BYTES_MAX:
+            yield {"data": data, "index": msgspec.json.encode(index).decode()}
+            data, index = bytearray(), []
+        start = len(data)
+        data += key.encode()
+        row = resource, start + 1, len(data) - start
         if body is None:
-            index.append((resource, key))
+            index.append(row)
         else:
-            index.append((resource, key, _checksum(resource, key, body), len(bodies) + 1, len(body)))
-            bodies += body
-    yield {"bodies": bodies, "index": msgspec.json.encode(index).decode()}
+            index.append((*row, _checksum(resource, key, body), len(data) + 1, len(body)))
+            data += body
+    yield {"data": data, "index": msgspec.json.encode(index).decode()}

@@ -21,6 +21,19 @@ FORMAT_1 = """
     INSERT INTO objects VALUES ('', 'version', 2957316464, CAST('41' AS BLOB));
     INSERT INTO objects VALUES ('nodes', 'n1', 3384096536, CAST('{"metadata":{"name":"n1"}}' AS BLOB));
 """
+ROLES = "clusterroles.rbac.authorization.k8s.io"
+# Frozen too: the rows that the first release left for "a", "a\0b", "\0", "c\0d", "c" and an event.
+CUT_KEYS = rf"""{FORMAT_1}
+    INSERT INTO objects VALUES ('{ROLES}', 'a', 3519468965,
+        CAST('{{"metadata":{{"name":"a\u0000b","uid":"u3","resourceVersion":"3"}}}}' AS BLOB));
+    INSERT INTO objects VALUES ('{ROLES}', '', 3807559592,
+        CAST('{{"metadata":{{"name":"\u0000","uid":"u4","resourceVersion":"4"}}}}' AS BLOB));
+    INSERT INTO objects VALUES ('{ROLES}', 'c', 3993239803,
+        CAST('{{"metadata":{{"name":"c","uid":"u6","resourceVersion":"6"}}}}' AS BLOB));
+    INSERT INTO objects VALUES ('events', 'default/e', 1352186083, CAST(
+        '{{"metadata":{{"name":"e\u0000\u0000f","namespace":"default","uid":"u7","resourceVersion":"7"}}}}'
+    AS BLOB));
+"""
 
 
 def body(text, size=0):
@@ -30,7 +43,9 @@ def body(text, size=0):
 @contextlib.contextmanager
 def opened(folder):
     with contextlib.closing(SqliteJournal(folder)) as journal:
-        journal.open(journal.read_version() or 1)
+        version = journal.read_version() or 1
+        list(journal.read_objects())
+        journal.open(version)
         yield journal
 
 
@@ -103,6 +118,35 @@ def test_a_format_1_journal_opens(tmp_path):
     with opened(tmp_path) as journal:
         journal.commit({("nodes", "n1"): None}, 42)
     assert load(tmp_path) == (42, [])
+
+
+def test_a_journal_with_cut_keys_opens_and_each_object_is_then_itself(tmp_path):
+    def names():
+        return sorted(obj["metadata"]["name"] for _, obj in load(tmp_path)[1])
+
+    execute(tmp_path, CUT_KEYS)
+    before = files(tmp_path)
+    assert names() == ["\0", "a\0b", "c", "e\0\0f", "n1"]
+    assert files(tmp_path) == before
+    with opened(tmp_path) as journal:
+        journal.commit({(ROLES, "a"): b'{"metadata":{"name":"a"}}', (ROLES, "\0"): None}, 42)
+        journal.commit({(ROLES, "c\0d"): None, ("events", "default/e"): None}, 43)
+    assert names() == ["a", "a\0b", "c", "e\0\0f", "n1"]
+    with opened(tmp_path) as journal:
+        journal.commit({(ROLES, "a\0b"): None, ("events", "default/e\0\0f"): None}, 44)
+    assert names() == ["a", "c", "n1"]
+
+
+def test_a_row_with_a_cut_key_is_still_checked(tmp_path):
+    execute(tmp_path, CUT_KEYS.replace('"u3"', '"u9"'))
+    assert_refused_untouched(tmp_path, "fails its checksum")
+
+
+def test_restored_files_become_private(crashed):
+    for path in crashed.iterdir():
+        path.chmod(0o644)
+    with opened(crashed):
+        assert [path.stat().st_mode & 0o777 for path in crashed.iterdir()] == [0o600] * 4
 
 
 def test_commits_wait_for_the_disk_in_one_statement(tmp_path):
