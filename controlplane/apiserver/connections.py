@@ -1,10 +1,13 @@
 """HTTP/1.1 with a bound on how many clients there are and how long each may dawdle."""
 
 import contextlib
+import email.utils
+import functools
 import math
 import resource
 import socket
 import ssl
+import time
 from http import HTTPStatus
 from typing import NoReturn, Protocol
 
@@ -151,6 +154,7 @@ class Connection:
     async def _send_reply(self, request: Request, reply: Reply) -> None:
         body = reply.body
         lines = [STATUS_LINES[reply.code], f"Content-Type: {reply.content_type}", *reply.headers]
+        lines.append(_date_header(int(time.time())))
         if isinstance(body, bytes):
             lines.append(f"Content-Length: {len(body)}")
         elif request.takes_chunks:
@@ -190,3 +194,8 @@ class Connection:
         self._scope.relative_deadline = LINGER_S
         while await self._link.receive():
             pass
+
+
+@functools.lru_cache(maxsize=1)
+def _date_header(second: int) -> str:
+    return f"Date: {email.utils.formatdate(second, usegmt=True)}"

@@ -16,6 +16,7 @@ BODY_BYTES_MAX = 3 * 2**20
 READ_BYTES_MAX = 4 * 2**20  # A refused body is read this far, since most clients write before they read.
 
 JSON = "application/json"
+_FRAMING = (b"content-length", b"transfer-encoding")
 
 Send = Callable[[bytes], Awaitable[None]]  # always yields
 Producer = Callable[[Send], Awaitable[None]]
@@ -77,9 +78,8 @@ class RequestParser:
     def feed(self, data: bytes) -> None:
         self._fed_bytes += len(data)
         try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade:  # We speak nothing else: answer it in HTTP, and close.
-            self.ready[-1].keep_alive = False
+            while data:
+                data = self._parse(data)
         except httptools.HttpParserCallbackError:
             raise
         except httptools.HttpParserError as error:
@@ -88,6 +88,22 @@ class RequestParser:
             self._give_up(HeadTooLarge(f"the request line and headers are over {HEAD_BYTES_MAX} bytes"))
         elif self._fed_bytes > READ_BYTES_MAX or (self.owes_continue and self._request.refusal):
             self._give_up(self._request.refusal or _too_large())
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what is still to be parsed.
+
+        httptools stops at the end of a head that offers another protocol, and skips the body. We decline
+        every offer. So a new parser reads on, after a head that says only how that body is framed.
+        """
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as offer:
+            request, self._parser = self._request, httptools.HttpRequestParser(self)
+            if request.headers.get(b"upgrade") != b"h2c":  # Such a client may already be sending frames.
+                request.keep_alive = False
+            framing = (b"%b: %b\r\n" % each for each in request.headers.items() if each[0] in _FRAMING)
+            return b"POST / HTTP/1.1\r\n%b\r\n%b" % (b"".join(framing), data[offer.args[0] :])
+        return b""
 
     def close(self) -> None:
         """httptools refers back to us, and the daemon may never collect an old cycle."""
@@ -99,13 +115,16 @@ class RequestParser:
     # The rest is called by httptools.
 
     def on_url(self, part: bytes) -> None:
-        self._request.target += part
+        if not self._in_body:
+            self._request.target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._in_body:  # Trailers are ignored.
             self._request.headers.setdefault(name.lower(), value)
 
     def on_headers_complete(self) -> None:
+        if self._in_body:  # This is the head that `_parse` made.
+            return
         request, self._in_body = self._request, True
         request.method = self._parser.get_method().decode()
         request.takes_chunks = self._parser.get_http_version() == "1.1"
@@ -126,6 +145,8 @@ class RequestParser:
                 request.refusal = _too_large()
 
     def on_message_complete(self) -> None:
+        if self._parser.should_upgrade():  # Its body is still to come.
+            return
         self.ready.append(self._request)
         self._request, self._fed_bytes = Request(), 0
         self._in_body = self.owes_continue = False

@@ -1,9 +1,11 @@
 """HTTP itself: framing, bounds and deadlines."""
 
 import contextlib
+import email.utils
 import errno
 import json
 import resource
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -38,6 +40,32 @@ async def test_a_chunked_body_may_arrive_a_byte_at_a_time(autojump_clock):
             await trio.sleep(0.01)
         code, pod = await client.reply()
     assert (code, pod["metadata"]["name"]) == (201, "a")
+
+
+@pytest.mark.parametrize("step", [1, 10_000])
+@pytest.mark.parametrize("chunked", [False, True])
+async def test_an_offer_of_http_2_is_declined_and_the_request_served(autojump_clock, chunked, step):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2_settings": "AAMAAABk"}
+    body = json.dumps(bare_pod("a")).encode()
+    post = request("POST", PODS, body, **offer)
+    if chunked:
+        post = request("POST", PODS, transfer_encoding="chunked", **offer)
+        post += b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+    data = post + request("GET", f"{PODS}/a", **offer) + request("GET", f"{PODS}/b")
+    async with connected(World()) as client:
+        for start in range(0, len(data), step):
+            await client.send(data[start : start + step])
+            await trio.sleep(0.01)
+        assert [(await client.reply())[0] for _ in range(3)] == [201, 200, 404]
+
+
+async def test_a_reply_has_the_date():
+    async with connected(World()) as client:
+        before = int(time.time())
+        await client.ask("GET", f"{PODS}/a")
+        date = dict(client.headers)["Date"]
+    assert date.endswith(" GMT")
+    assert before <= email.utils.parsedate_to_datetime(date).timestamp() <= time.time()
 
 
 async def test_a_client_that_expects_100_continue_is_asked_for_its_body(autojump_clock):
