@@ -23,7 +23,7 @@ class Index:
         return self._groups.get(term, EMPTY)
 
     def move(self, key: str, old: Json | None, new: Json | None) -> None:
-        terms = tuple(self._terms(new)) if new else ()
+        terms = dict.fromkeys(self._terms(new)) if new else {}
         if old and self._groups:
             for term in self._terms(old):
                 if term not in terms and (group := self._groups.get(term)):

@@ -58,8 +58,16 @@ def compile_pattern(pattern: str) -> Any:
         raise ValueError(error.args[0].decode(errors="replace")) from None
 
 
-def _pattern(validator: Any, pattern: str, value: Any, of: Schema) -> Errors:
-    if isinstance(value, str) and not compile_pattern(pattern).search(value):
+class _Pattern(str):
+    """Stays compiled for as long as its schema is in use, however many patterns there are."""
+
+    @functools.cached_property
+    def compiled(self) -> Any:
+        return compile_pattern(str(self))
+
+
+def _pattern(validator: Any, pattern: _Pattern, value: Any, of: Schema) -> Errors:
+    if isinstance(value, str) and not pattern.compiled.search(value):
         yield ValidationError("")
 
 
@@ -99,9 +107,11 @@ def _translated(of: Any) -> Any:
     """The JSON Schema that says what an OpenAPI schema and its Kubernetes extensions do."""
     if not isinstance(of, dict):
         return list(map(_translated, of)) if isinstance(of, list) else of
-    kept = (*_PLAIN, "exclusiveMaximum", "exclusiveMinimum", "pattern", "format", "required")
+    kept = (*_PLAIN, "exclusiveMaximum", "exclusiveMinimum", "format", "required")
     new: Json = {name: of[name] for name in kept if name in of}
     new |= {name: _translated(of[name]) for name in _NESTED[1:] if name in of}
+    if "pattern" in of:
+        new["pattern"] = _Pattern(of["pattern"])
     if "properties" in of:
         new["properties"] = {name: _translated(part) for name, part in of["properties"].items()}
     if types := ["integer", "string"] if of.get(INT_OR_STRING) else [of["type"]] if "type" in of else []:
