@@ -26,6 +26,7 @@ from controlplane.objects.meta import key_of
 from controlplane.rival import Rival
 from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.profile import Profile
+from controlplane.store import definitions
 from controlplane.store.commits import Commits
 from controlplane.store.database import Database
 from controlplane.store.expiry import expire
@@ -66,6 +67,7 @@ class Daemon:
             commits = Commits(database, journal, metrics)
             store = MemoryStore(database, commits)
             measure(database, metrics)
+            definitions.resume(database)
             for kind, obj in kinds.initial_objects():
                 if not database.find(kind.resource, key_of(obj)):
                     database.create(kind, obj)

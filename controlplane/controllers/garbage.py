@@ -14,14 +14,16 @@ from controlplane.controllers.client import Client
 from controlplane.controllers.frame import Frame, each_in_turns
 from controlplane.controllers.served import Served, address_of, owner_key, row_of, served_now
 from controlplane.objects.checks.metadata import FOREGROUND, ORPHAN
+from controlplane.objects.custom.rows import served_versions
 from controlplane.objects.errors import ApiError, NotFound
 from controlplane.objects.kind import Kind
 from controlplane.objects.kinds import CUSTOM_RESOURCE_DEFINITION, EVENT
 from controlplane.objects.meta import EMPTY, Json, key_of, replace_in
+from controlplane.objects.rules.lifecycle import policy_of
 
 RECHECK_S = 1.0  # for what a fresh read showed and a cache may never show
 
-Verdict = Literal["present", "waiting", "absent"]
+Verdict = Literal["present", "waiting", "absent", "unresolvable"]
 
 
 class GarbageCollector:
@@ -32,20 +34,19 @@ class GarbageCollector:
         self._served = Served()
         self._caches: dict[str, Cache] = {}  # by resource
         self._dependents: dict[str, dict[str, bool]] = {}  # by owner's UID and item: whether it blocks
-        self._absent: dict[str, tuple[str, str, str]] = {}  # by UID, while it has dependents: its address
+        # By UID, while it has dependents: the API versions, the kind and the key that it is absent from.
+        self._absent: dict[str, tuple[frozenset[str], str, str]] = {}
         self._finishing: dict[str, str] = {}  # by UID: the item of an owner that has our finalizer
         self._releasable: dict[str, dict[str, None]] = {}  # by namespace: items
-        self._strangers: dict[tuple[str, str], dict[str, None]] = {}  # by an unserved owner's kind: items
+        self._strangers: dict[tuple[str, str], dict[str, None]] = {}  # by an unresolvable owner's kind: items
         for kind in self._served.all():
             self._follow(kind)
         frame.caches[CUSTOM_RESOURCE_DEFINITION].listeners.append(self._defined)
 
     def _defined(self, old: Json | None, new: Json | None) -> None:
         before, after = old and row_of(old), new and row_of(new)
-        if before and after and before.api_version == after.api_version:
-            return
-        if before:
-            self._served.remove(before)
+        same_cache = before and after and before.api_version == after.api_version
+        if before and not same_cache:
             # With its definition gone, so is each object, whatever the cache has seen.
             for obj in self._caches.pop(before.resource).objects.values():
                 if after:
@@ -53,10 +54,12 @@ class GarbageCollector:
                     self._finishing.pop(obj["metadata"]["uid"], None)
                 else:
                     self._changed(before, obj, None)
+            self._served.remove(before)
             self._frame.caches.stop(before)
-        if after:
-            self._served.add(after)
-            self._follow(after)
+        if new and after:
+            self._served.add(after, served_versions(new))
+            if not same_cache:
+                self._follow(after)
             for item in self._strangers.pop((after.group, after.name), EMPTY):
                 self._frame.wake(item)
 
@@ -79,7 +82,7 @@ class GarbageCollector:
             self._finishing.pop(uid, None)
         if uid in self._dependents and (not new or duty == FOREGROUND != _duty(old)):
             if not new:
-                self._absent[uid] = kind.group, kind.name, key_of(obj)
+                self._absent[uid] = self._served.versions_of(kind), kind.name, key_of(obj)
             for item in self._dependents[uid]:
                 self._frame.wake(item)
 
@@ -92,8 +95,6 @@ class GarbageCollector:
                 if not waiting:
                     del self._strangers[address_of(owner)]
         for owner in after:
-            if not self._served.kind_of(owner):
-                self._strangers.setdefault(address_of(owner), {})[item] = None
             self._dependents.setdefault(owner["uid"], {})[item] = owner["uid"] in blocking
             if self._known(owner, namespace) != "present":
                 self._frame.wake(item)
@@ -130,21 +131,26 @@ class GarbageCollector:
         return any(blocks and each != item for each, blocks in self._dependents.get(uid, EMPTY).items())
 
     def _known(self, owner: Json, namespace: str) -> Verdict | None:
-        """What can be said of an owner without a read. One that cannot be looked up counts as present."""
-        address = address_of(owner)
-        if self._absent.get(owner["uid"]) in (
-            (*address, owner["name"]),
-            (*address, f"{namespace}/{owner['name']}"),
-        ):
-            return "absent"
+        """What can be said of an owner without a read."""
+        if absent := self._absent.get(owner["uid"]):
+            versions, kind_name, key = absent
+            named = key in (owner["name"], f"{namespace}/{owner['name']}")
+            if named and owner["apiVersion"] in versions and owner["kind"] == kind_name:
+                return "absent"
         kind = self._served.kind_of(owner)
-        if not kind or kind.resource not in self._caches or (kind.namespaced and not namespace):
+        if not kind or owner["apiVersion"] not in self._served.versions_of(kind):
+            return "unresolvable"
+        if kind.namespaced and not namespace:
+            return "unresolvable"
+        if kind.resource not in self._caches:
             return "present"
         verdict = _verdict(self._caches[kind.resource].objects.get(owner_key(kind, owner, namespace)), owner)
         return None if verdict == "absent" else verdict
 
     async def _look_up(self, owner: Json, namespace: str, item: str, client: Client) -> Verdict:
         if known := self._known(owner, namespace):
+            if known == "unresolvable":
+                self._strangers.setdefault(address_of(owner), {})[item] = None
             return known
         kind = self._served.kind_of(owner)
         assert kind, f"an owner of the unserved kind {owner['kind']!r} needs no read"
@@ -152,7 +158,7 @@ class GarbageCollector:
         if (verdict := _verdict(await client.get(kind, key), owner)) != "absent":
             self._frame.wake(item, RECHECK_S)
         elif owner["uid"] in self._dependents:
-            self._absent[owner["uid"]] = kind.group, kind.name, key
+            self._absent[owner["uid"]] = self._served.versions_of(kind), kind.name, key
         return verdict
 
     async def _collect(self, kind: Kind, obj: Json, item: str, client: Client) -> None:
@@ -160,15 +166,13 @@ class GarbageCollector:
         meta, owners = obj["metadata"], _owners(obj)
         verdicts = [await self._look_up(owner, meta.get("namespace", ""), item, client) for owner in owners]
         kept = [owner for owner, verdict in zip(owners, verdicts, strict=True) if verdict == "present"]
-        if len(kept) == len(owners):
+        # As upstream, one owner that cannot be looked up leaves the whole dependent as it is.
+        if len(kept) == len(owners) or "unresolvable" in verdicts:
             return
         if kept:
             await client.update(kind, replace_in(obj, "metadata", ownerReferences=kept))
             return
-        finalizers = meta.get("finalizers", ())
-        policy = (
-            "Orphan" if ORPHAN in finalizers else "Foreground" if FOREGROUND in finalizers else "Background"
-        )
+        policy = policy_of(obj)
         if "waiting" in verdicts and (dependents := self._dependents.get(meta["uid"])):
             policy = "Foreground"
             if any((found := self._find(each)) and _duty(found[1]) == FOREGROUND for each in dependents):

@@ -15,18 +15,27 @@ class Served:
 
     def __init__(self) -> None:
         self._kinds = {(kind.group, kind.name): kind for kind in kinds.BUILT_IN}
+        self._versions: dict[tuple[str, str], frozenset[str]] = {}
+        for kind in (*kinds.BUILT_IN, *kinds.VIEWS):
+            self._versions[kind.group, kind.name] = self.versions_of(kind) | {kind.api_version}
 
     def all(self) -> Iterable[Kind]:
         return list(self._kinds.values())
 
-    def add(self, kind: Kind) -> None:
+    def add(self, kind: Kind, versions: frozenset[str]) -> None:
         self._kinds[kind.group, kind.name] = kind
+        self._versions[kind.group, kind.name] = versions
 
     def remove(self, kind: Kind) -> None:
         self._kinds.pop((kind.group, kind.name), None)
+        self._versions.pop((kind.group, kind.name), None)
+
+    def versions_of(self, kind: Kind) -> frozenset[str]:
+        """The API versions in which a kind is served."""
+        return self._versions.get((kind.group, kind.name), frozenset())
 
     def kind_of(self, reference: Mapping[str, Any]) -> Kind | None:
-        """The kind that an owner reference names, or None if it is not served."""
+        """The kind that an owner reference names, in whatever version, or None if it is not served."""
         return self._kinds.get(address_of(reference))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from random import Random
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 import msgspec
@@ -12,19 +12,29 @@ from controlplane.objects.conform import Findings, conform
 from controlplane.objects.errors import NotFound, TooLarge, Unclassified, quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind, Write
-from controlplane.objects.meta import EMPTY, Json, dig, key_of, make_key, replace, split_key, with_condition
+from controlplane.objects.meta import (
+    EMPTY,
+    Json,
+    dig,
+    key_of,
+    make_key,
+    replace,
+    replace_in,
+    split_key,
+    with_condition,
+)
 from controlplane.objects.names import generated_name
 from controlplane.objects.patches import apply_patch
 from controlplane.objects.rules import eviction, lifecycle, pods
 from controlplane.objects.times import timestamp
 from controlplane.store import definitions
-from controlplane.store.protocol import Change
+from controlplane.store.dependents import Dependents
+from controlplane.store.history import Budget
+from controlplane.store.protocol import Change, ChangeType
 from controlplane.store.sharing import Sharing
 from controlplane.store.table import Table
 
-OBJECT_BYTES_MAX = 3 * 2**20
-
-ChangeType = Literal["ADDED", "MODIFIED", "DELETED"]
+OBJECT_BYTES_MAX = 3 * 2**20  # A client's write may not grow an object past this.
 
 
 @attrs.frozen
@@ -34,9 +44,15 @@ class Options:
     on_unknown: Callable[[list[str]], None] | None = None
     manager: str = "controlplane"  # who comes to own what the write changes, in an object that is tracked
     applied: bool = False  # whether `managedFields` already says so, as after a server-side apply
+    limited: bool = True  # whether the limit on an object's size applies
+
+    def unlimited(self) -> "Options":
+        """For a change that the server makes. If that were refused, the object would be stuck."""
+        return OWN if self is PLAIN else attrs.evolve(self, limited=False)
 
 
 PLAIN = Options()
+OWN = Options(limited=False)  # for the writes of actors, and of the store itself
 
 
 class Database:
@@ -47,11 +63,15 @@ class Database:
         self.gates = gates
         self.kinds = {kind.resource: kind for kind in kinds.BUILT_IN}  # the row that each table stores
         self.served = {(kind.api_version, kind.plural): kind for kind in (*kinds.BUILT_IN, *kinds.VIEWS)}
-        self.tables = {resource: Table(version, kind.rules.holds) for resource, kind in self.kinds.items()}
+        self.budget = Budget()
+        self.tables = {
+            resource: Table(version, kind.rules.holds, self.budget) for resource, kind in self.kinds.items()
+        }
         self.listeners: list[Callable[[Kind, Change], None]] = []
         self.now = now
         self._random = random
         self._sharing = Sharing()
+        self._dependents = Dependents()
 
     def find(self, resource: str, key: str) -> Json | None:
         table = self.tables.get(resource)
@@ -84,7 +104,7 @@ class Database:
 
         A custom object's definition must be loaded first.
         """
-        self.tables[resource].put(key_of(obj), self._sharing.share(obj))
+        self.tables[resource].load(key_of(obj), self._sharing.share(obj))
         if resource == kinds.CUSTOM_RESOURCE_DEFINITION.resource:
             definitions.serve(self, key_of(obj), obj)
 
@@ -135,6 +155,10 @@ class Database:
             obj = lifecycle.next_generation(obj)
         return self._commit(kind, "DELETED" if lifecycle.due(kind, obj) else "MODIFIED", obj, old, options)
 
+    def amend(self, kind: Kind, obj: Json) -> None:
+        """An update that the store makes itself, because it follows from another write."""
+        self.update(kind, key_of(obj), obj, options=OWN)
+
     def patch(
         self,
         kind: Kind,
@@ -153,7 +177,7 @@ class Database:
         kind = self.current(kind)
         old = self.get(kind, key)
         lifecycle.require_preconditions(kind, old, how.get("preconditions") or EMPTY)
-        obj = lifecycle.deleting(old, how, self._write(kind, old))
+        obj, options = lifecycle.deleting(old, how, self._write(kind, old)), options.unlimited()
         if lifecycle.due(kind, obj):
             return self._commit(kind, "DELETED", obj if kind.rules.graceful else old, old, options), True
         return (old if obj == old else self._commit(kind, "MODIFIED", obj, old, options)), False
@@ -161,16 +185,18 @@ class Database:
     def bind(self, key: str, binding: Json, options: Options = PLAIN) -> Json:
         old = self.get(kinds.POD, key)
         bound = pods.bind(old, binding, self._write(kinds.POD, old, "binding"))
-        return self._commit(kinds.POD, "MODIFIED", bound, old, options)
+        return self._commit(kinds.POD, "MODIFIED", bound, old, options.unlimited())
 
     def evict(self, key: str, how: Json, options: Options = PLAIN) -> None:
         """Delete a pod if its disruption budget allows, and charge the budget. `how` is a DeleteOptions."""
         pod = self.get(kinds.POD, key)
         lifecycle.require_preconditions(kinds.POD, pod, how.get("preconditions") or EMPTY)
-        write = self._write(kinds.POD, pod, "eviction")
-        if budget := eviction.charged_budget(pod, write):
-            self.update(kinds.POD_DISRUPTION_BUDGET, key_of(budget), budget, "status", options)
+        write, options = self._write(kinds.POD, pod, "eviction"), options.unlimited()
         marked = with_condition(pod, eviction.EVICTING, timestamp(write.now))
+        if budget := eviction.charged_budget(pod, write):
+            # If the pod cannot be marked, that must show before the budget is charged.
+            self.update(kinds.POD, key, marked, "status", attrs.evolve(options, dry_run=True))
+            self.update(kinds.POD_DISRUPTION_BUDGET, key_of(budget), budget, "status", options)
         self.update(kinds.POD, key, marked, "status", options)
         self.delete(kinds.POD, key, replace(how, preconditions=None), options)
 
@@ -205,33 +231,48 @@ class Database:
                 return name
 
     def _commit(self, kind: Kind, type_: ChangeType, obj: Json, old: Json | None, options: Options) -> Json:
+        stored, replaced = obj, old
+        if kind.view:
+            replaced = self.find(kind.resource, key_of(obj))
+            stored = kind.view.store(obj, replaced)
+        change = self._next_change(type_, stored, replaced)
+        too_large = len(change.encoded) > OBJECT_BYTES_MAX and options.limited and type_ != "DELETED"
+        if too_large and (old is None or _own_bytes(obj) > _own_bytes(old)):
+            raise TooLarge(f"{kind.resource} {quote(dig(obj, 'metadata', 'name'))} would be over 3 MiB")
         if options.dry_run:
             return obj
-        if kind.view:
-            old = self.find(kind.resource, key_of(obj))
-            obj = kind.view.store(obj, old)
-        elif kind is kinds.CUSTOM_RESOURCE_DEFINITION and type_ == "DELETED":
-            definitions.abandon(self, key_of(obj), self._remove)
-        return kind.shown(self._record(self.kinds[kind.resource], type_, obj, old))
+        if kind is kinds.CUSTOM_RESOURCE_DEFINITION and type_ == "DELETED":
+            return self._remove_definition(stored, replaced)
+        self._record(self.kinds[kind.resource], change)
+        if kind.custom or kind is kinds.CUSTOM_RESOURCE_DEFINITION:
+            definitions.follow(self, kind, change)
+        return kind.shown(change.obj)
 
-    def _remove(self, kind: Kind, obj: Json) -> None:
-        self._record(kind, "DELETED", obj, obj, follow=False)
+    def _remove_definition(self, definition: Json, old: Json | None) -> Json:
+        """Objects remain only if someone took the definition's finalizer off by force. They go with it."""
+        resource, kind = key_of(definition), kinds.CUSTOM_RESOURCE_DEFINITION
+        abandoned = definitions.objects_of(self, resource)
+        for obj in abandoned:
+            self._record(self.kinds[resource], self._next_change("DELETED", obj, obj))
+        self._record(kind, change := self._next_change("DELETED", definition, old))
+        definitions.follow(self, kind, change)
+        self._dependents.collect(self, definition, abandoned)
+        return change.obj
 
-    def _record(
-        self, kind: Kind, type_: ChangeType, obj: Json, old: Json | None, follow: bool = True
-    ) -> Json:
+    def _next_change(self, type_: ChangeType, obj: Json, old: Json | None) -> Change:
         obj = {**obj, "metadata": {**obj["metadata"], "resourceVersion": str(self.version + 1)}}
-        encoded = msgspec.json.encode(obj)
-        if len(encoded) > OBJECT_BYTES_MAX and type_ != "DELETED":
-            raise TooLarge(f"{kind.resource} {quote(dig(obj, 'metadata', 'name'))} would be over 3 MiB")
-        self.version += 1
-        change = Change(type_, key_of(obj), self.version, obj, old, encoded)
+        return Change(type_, key_of(obj), self.version + 1, obj, old, msgspec.json.encode(obj))
+
+    def _record(self, kind: Kind, change: Change) -> None:
+        self.version = change.version
         self.tables[kind.resource].apply(change)
         for listener in self.listeners:
             listener(kind, change)
-        if follow and (kind.custom or kind is kinds.CUSTOM_RESOURCE_DEFINITION):
-            definitions.follow(self, kind, change)
-        return obj
+
+
+def _own_bytes(obj: Json) -> int:
+    """An object's size without the counters that the store moves."""
+    return len(msgspec.json.encode(replace_in(obj, "metadata", resourceVersion=None, generation=None)))
 
 
 def _same_json(one: Json, other: Json) -> bool:

@@ -1,6 +1,5 @@
 """Keep a database's kinds in step with its CustomResourceDefinitions, within the write that changes one."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from controlplane.objects.custom.definitions import CLEANUP, DEFINITIONS
@@ -27,9 +26,11 @@ def serve(database: "Database", resource: str, definition: Json | None) -> None:
     database.served |= {(kind.api_version, kind.plural): kind for kind in rows if kind.served}
     if rows:
         database.kinds[resource] = rows[0]
-        database.tables.setdefault(resource, Table(database.version))
+        if not before:
+            database.tables[resource] = Table(database.version, budget=database.budget)
     elif before:
-        del database.kinds[resource], database.tables[resource]
+        del database.kinds[resource]
+        database.budget.leave(database.tables.pop(resource))
 
 
 def follow(database: "Database", kind: Kind, change: Change) -> None:
@@ -41,23 +42,40 @@ def follow(database: "Database", kind: Kind, change: Change) -> None:
     resource, old, new = change.key, change.old, None if change.type == "DELETED" else change.obj
     if _terms(old) != _terms(new):
         serve(database, resource, new)
-        for other in database.each(DEFINITIONS):  # A name that it waits for may now be free.
-            waits = condition_of(other, "NamesAccepted").get("status") == "False"
-            if waits and other["spec"]["group"] == change.obj["spec"]["group"]:
-                database.update(DEFINITION, key_of(other), database.get(DEFINITION, key_of(other)))
+        _grant_names(database, change.obj["spec"]["group"])
     if new and old and "deletionTimestamp" in new["metadata"] and "deletionTimestamp" not in old["metadata"]:
-        for obj in _objects(database, resource):
+        _empty(database, resource)
+
+
+def resume(database: "Database") -> None:
+    """After a load, finish what follows from each definition. An earlier version could stop halfway."""
+    loaded = list(database.each(DEFINITIONS))
+    for definition in loaded:
+        if "deletionTimestamp" in definition["metadata"]:
+            _empty(database, key_of(definition))
+    for group in dict.fromkeys(each["spec"]["group"] for each in loaded if _waits(each)):
+        _grant_names(database, group)
+
+
+def _waits(definition: Json) -> bool:
+    return condition_of(definition, "NamesAccepted").get("status") == "False"
+
+
+def _grant_names(database: "Database", group: str) -> None:
+    """Judge again the definitions that wait for a name, which may now be free."""
+    for other in database.each(DEFINITIONS):
+        if _waits(other) and other["spec"]["group"] == group:
+            database.amend(DEFINITION, database.get(DEFINITION, key_of(other)))
+
+
+def _empty(database: "Database", resource: str) -> None:
+    for obj in objects_of(database, resource):
+        if "deletionTimestamp" not in obj["metadata"]:
             database.delete(database.kinds[resource], key_of(obj), {})
-        _release(database, resource)
+    _release(database, resource)
 
 
-def abandon(database: "Database", resource: str, remove: Callable[[Kind, Json], None]) -> None:
-    """Before a definition goes. Objects remain only if someone took its finalizer off by force."""
-    for obj in _objects(database, resource):
-        remove(database.kinds[resource], obj)
-
-
-def _objects(database: "Database", resource: str) -> list[Json]:
+def objects_of(database: "Database", resource: str) -> list[Json]:
     kind = database.kinds.get(resource)
     return list(database.each(resource)) if kind and kind.custom else []
 
@@ -74,4 +92,4 @@ def _release(database: "Database", resource: str) -> None:
     meta = definition["metadata"]
     if "deletionTimestamp" in meta and CLEANUP in meta.get("finalizers", ()):
         others = [name for name in meta["finalizers"] if name != CLEANUP]
-        database.update(DEFINITION, resource, replace_in(definition, "metadata", finalizers=others or None))
+        database.amend(DEFINITION, replace_in(definition, "metadata", finalizers=others or None))

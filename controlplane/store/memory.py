@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-import attrs
 import trio
 
 from controlplane.objects.errors import Expired
@@ -13,7 +12,7 @@ from controlplane.objects.meta import Json, key_of
 from controlplane.objects.patches import STRATEGIC
 from controlplane.store.batches import Batches
 from controlplane.store.commits import Commits
-from controlplane.store.database import Database
+from controlplane.store.database import OWN, Database
 from controlplane.store.protocol import Change
 
 CHANGES_PER_TURN = 64  # A watcher yields after this many,
@@ -82,20 +81,20 @@ class MemoryStore:
                 raise Expired(f"the definition of {kind.resource} was deleted")
             kind = self.database.current(kind)
             for change in table.changes(since, CHANGES_PER_TURN):
-                deliver(attrs.evolve(change, obj=kind.shown(change.obj)) if kind.view else change)
+                deliver(_shown(kind, change) if kind.view else change)
                 since = change.version
 
     async def create(self, kind: Kind, obj: Json) -> Json:
         await self.writable()
-        return self.database.create(kind, obj)
+        return self.database.create(kind, obj, OWN)
 
     async def update(self, kind: Kind, obj: Json, subresource: str = "") -> Json:
         await self.writable()
-        return self.database.update(kind, key_of(obj), obj, subresource)
+        return self.database.update(kind, key_of(obj), obj, subresource, OWN)
 
     async def patch(self, kind: Kind, key: str, patch: Json, subresource: str = "") -> Json:
         await self.writable()
-        return self.database.patch(kind, key, patch, STRATEGIC, subresource)
+        return self.database.patch(kind, key, patch, STRATEGIC, subresource, OWN)
 
     async def delete(self, kind: Kind, key: str, options: Json) -> None:
         await self.writable()
@@ -109,3 +108,7 @@ class MemoryStore:
     async def evict(self, key: str, uid: str, grace_s: int | None = None) -> None:
         await self.writable()
         self.database.evict(key, {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_s})
+
+
+def _shown(kind: Kind, change: Change) -> Change:
+    return Change(change.type, change.key, change.version, kind.shown(change.obj), None, b"")

@@ -8,12 +8,14 @@ import attrs
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
 
+ChangeType = Literal["ADDED", "MODIFIED", "DELETED"]
+
 
 @attrs.define(eq=False, weakref_slot=False)
 class Change:
     """One write. For a deletion, `obj` is the last state, with the deletion's own version."""
 
-    type: Literal["ADDED", "MODIFIED", "DELETED"]
+    type: ChangeType
     key: str
     version: int
     obj: Json

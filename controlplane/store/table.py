@@ -5,32 +5,50 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
 
+import msgspec
 from sortedcontainers import SortedList
 
 from controlplane.objects.errors import Expired
 from controlplane.objects.meta import Json
+from controlplane.store.history import Budget, LazyChange, Record
 from controlplane.store.protocol import Change
 
-HISTORY_BYTES_MAX = 24 * 2**20  # of JSON, for each kind
+HISTORY_BYTES_MAX = 24 * 2**20  # of JSON, for each kind. All kinds also share one `Budget`.
+READ_BYTES_MAX = 2**20  # of JSON, that a reader decodes in one turn
 
 
 class Table:
-    def __init__(self, horizon: int, holds: Callable[[Json], Iterable[Hashable]] = lambda obj: ()) -> None:
+    def __init__(
+        self,
+        horizon: int,
+        holds: Callable[[Json], Iterable[Hashable]] = lambda obj: (),
+        budget: Budget | None = None,
+    ) -> None:
         self.objects: dict[str, Json] = {}
         self.holders: dict[Hashable, str] = {}  # by each value that `holds` gives for an object: its key
         self._holds = holds
         self.horizon = horizon  # Every change after this version is in the history.
         self.history_bytes_max = HISTORY_BYTES_MAX
+        self.held_bytes = 0  # the memory that its history takes
         self._keys: SortedList[str] = SortedList()
-        self._history: list[Change] = []
+        self._history: list[Record] = []
         self._history_bytes = 0
+        self._latest: dict[str, Record] = {}  # by key: the record of the object as it is now, if one is held
+        self._budget = budget or Budget()
+        self._budget.holders.append(self)
 
     @property
     def version(self) -> int:
         """No change to this kind is newer than this."""
         return self._history[-1].version if self._history else self.horizon
 
-    def put(self, key: str, obj: Json) -> None:
+    def load(self, key: str, obj: Json) -> None:
+        """Insert or replace an object, with no change for it in the history."""
+        if replaced := self._latest.pop(key, None):
+            self._hold(-len(replaced.encoded))
+        self._put(key, obj)
+
+    def _put(self, key: str, obj: Json) -> None:
         if key not in self.objects:
             self._keys.add(key)
         self.objects[key] = obj
@@ -46,27 +64,74 @@ class Table:
             del self.objects[change.key]
             self._keys.remove(change.key)
         else:
-            self.put(change.key, change.obj)
-        self._history.append(change)
-        self._history_bytes += len(change.encoded)
-        if self._history_bytes > self.history_bytes_max:
-            self._trim()
+            self._put(change.key, change.obj)
+        self._remember(change)
 
-    def _trim(self) -> None:
-        """Drop a little more than is needed, so that the list is seldom moved."""
-        for count, oldest in enumerate(self._history, 1):
-            self._history_bytes -= len(oldest.encoded)
-            if self._history_bytes <= self.history_bytes_max * 0.99:
-                self.horizon = oldest.version
-                del self._history[:count]
-                return
+    def _remember(self, change: Change) -> None:
+        encoded = _compact(change.encoded)
+        held_bytes = len(encoded)
+        if previous := self._latest.pop(change.key, None):
+            old_encoded = previous.encoded
+        else:
+            old_encoded = _compact(msgspec.json.encode(change.old)) if change.old else b""
+            held_bytes += len(old_encoded)
+        record = Record(change.type, change.key, change.version, encoded, old_encoded, decoded=change)
+        self._history.append(record)
+        if change.type != "DELETED":
+            self._latest[change.key] = record
+        self._history_bytes += len(encoded)
+        self._hold(held_bytes + record.overhead_bytes)
+        self._budget.admit(record)
+        if self._history_bytes > self.history_bytes_max:
+            # Drop a little more than is needed, so that the list is seldom moved.
+            self._drop_while(lambda _: self._history_bytes > self.history_bytes_max * 0.99)
+
+    def holds_before(self, position: int) -> bool:
+        return bool(self._history) and self._history[0].position < position
+
+    def drop(self, wanted_bytes: int, before: int) -> None:
+        goal = self.held_bytes - wanted_bytes
+        self._drop_while(lambda oldest: self.held_bytes > goal and oldest.position < before)
+
+    def _drop_while(self, must_go: Callable[[Record], bool]) -> None:
+        count = 0
+        for record in itertools.takewhile(must_go, self._history):
+            count += 1
+            self.horizon = record.version
+            self._history_bytes -= len(record.encoded)
+            self._hold(-len(record.old_encoded) - record.overhead_bytes)
+            if last := self._latest.get(record.key) is record:
+                del self._latest[record.key]
+            if last or record.type == "DELETED":  # Otherwise the key's next record still holds these bytes.
+                self._hold(-len(record.encoded))
+        del self._history[:count]
+
+    def _hold(self, more_bytes: int) -> None:
+        self.held_bytes += more_bytes
+        self._budget.held_bytes += more_bytes
 
     def changes(self, since: int, limit: int | None = None) -> list[Change]:
-        """The first changes after a version. Raises Expired if some of them are forgotten."""
+        """The first changes after a version. Raises Expired if some of them are forgotten.
+
+        With a limit there may be fewer, though at least one, if they are large and must be decoded.
+        """
+        changes, undecoded_bytes = [], 0
+        for record in self._records(since, limit):
+            changes.append(self._change(record))
+            if limit and not record.decoded:
+                undecoded_bytes += record.json_bytes
+                if undecoded_bytes > READ_BYTES_MAX:
+                    break
+        return changes
+
+    def _records(self, since: int, limit: int | None = None) -> list[Record]:
         if since < self.horizon:
             raise Expired(f"too old resource version: {since} ({self.horizon})")
         start = bisect.bisect_right(self._history, since, key=attrgetter("version"))
         return self._history[start : None if limit is None else start + limit]
+
+    def _change(self, record: Record) -> Change:
+        return record.decoded or LazyChange(record, self.objects)
 
     def scan(
         self, namespace: str = "", after: str = "", at: int | None = None, limit: int | None = None
@@ -78,12 +143,19 @@ class Table:
         if not (self.objects and (namespace or after or limit)) and at is None:  # as admission asks
             return list(map(self.objects.__getitem__, self._keys)) if self.objects else []
         low = max(after, f"{namespace}/" if namespace else "")
-        high = f"{namespace}0" if namespace else "\U0010ffff"  # "0" follows "/"
+        high = f"{namespace}0" if namespace else None  # "0" follows "/"
         keys: Iterator[str] = self._keys.irange(low, high, inclusive=(False, False))
-        later = [] if at is None else self.changes(at)
-        then = {change.key: change.old for change in reversed(later) if low < change.key < high}
+        later = [] if at is None else self._records(at)
+        then = {
+            each.key: each for each in reversed(later) if low < each.key and (not high or each.key < high)
+        }
         if not then:
             return list(map(self.objects.__getitem__, itertools.islice(keys, limit)))
         kept = itertools.islice((key for key in keys if key not in then), limit)
-        ordered = sorted([*kept, *(key for key, old in then.items() if old)])[:limit]
-        return [then.get(key) or self.objects[key] for key in ordered]
+        ordered = sorted([*kept, *(key for key, record in then.items() if record.old_encoded)])[:limit]
+        return [(key in then and self._change(then[key]).old) or self.objects[key] for key in ordered]
+
+
+def _compact(encoded: bytes) -> bytes:
+    """A copy without the spare room that msgspec leaves at the end, which `len` does not show."""
+    return bytes(memoryview(encoded))

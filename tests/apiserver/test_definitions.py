@@ -3,13 +3,18 @@
 import copy
 import json
 
+import msgspec
 import pytest
+import re2
 import trio
 import yaml
 
 from controlplane.objects import kinds
 from controlplane.objects.errors import Forbidden
+from controlplane.objects.meta import replace_in
 from controlplane.objects.patches import MERGE
+from controlplane.store import definitions
+from controlplane.store.database import OBJECT_BYTES_MAX
 from tests.support.daemon import wait_for
 from tests.support.exchanges import MANIFESTS
 from tests.support.objects import pod
@@ -91,6 +96,86 @@ async def test_a_deleted_definition_takes_its_objects_and_what_they_own(world, a
         assert (world.get(CRD, NAME), world.all(kinds.POD)) == (None, [])
         world.create(DEFINITION)
         assert widgets(world) == []
+
+
+def dependent(world, name, owners):
+    meta = {"name": name, "namespace": "default", "ownerReferences": owners}
+    return world.database.create(kinds.CONFIG_MAP, {"metadata": meta})
+
+
+def owners_of_dependents(world):
+    metas = (each["metadata"] for each in world.all(kinds.CONFIG_MAP))
+    return {meta["name"]: meta.get("ownerReferences") for meta in metas}
+
+
+async def test_dependents_go_in_the_write_that_removes_the_definition(world):
+    """No controller runs, so no kill or lag can matter."""
+    early, late, other = (owned_by(world.create(each)) for each in (widget("a"), widget("b"), pod("p")))
+    unserved = [late[0] | {"apiVersion": "example.com/v9"}]
+    for name, owners in {"early": early, "late": late, "shared": late + other, "odd": unserved}.items():
+        dependent(world, name, owners)
+    world.delete(world.database.kinds[NAME], "a")
+    world.delete(CRD, NAME)
+    assert owners_of_dependents(world) == {"odd": unserved, "shared": other}
+
+
+async def test_a_definition_that_is_forced_out_spares_what_was_to_be_orphaned(world):
+    dependent(world, "spared", owned_by(world.create(widget("a", finalizers=["orphan"]))))
+    dependent(world, "taken", owned_by(world.create(widget("b", **HELD))))
+    world.delete(CRD, NAME)
+    world.database.patch(CRD, NAME, {"metadata": {"finalizers": None}}, MERGE)
+    assert owners_of_dependents(world) == {"spared": None}
+
+
+async def test_a_dependent_is_judged_once_its_owners_version_is_served(world, autojump_clock):
+    def serve(served):
+        version = DEFINITION["spec"]["versions"][0] | {"name": "v9", "served": served, "storage": False}
+        world.database.patch(
+            CRD, NAME, {"spec": {"versions": [*DEFINITION["spec"]["versions"], version]}}, MERGE
+        )
+
+    serve(False)
+    dependent(world, "child", [owned_by(world.create(widget("a")))[0] | {"apiVersion": "example.com/v9"}])
+    async with world.running("controllers"):
+        await trio.sleep(5)
+        world.delete(world.database.kinds[NAME], "a")
+        await trio.sleep(5)
+        assert world.get(kinds.CONFIG_MAP, "child")
+        serve(True)
+        await trio.sleep(5)
+        assert not world.get(kinds.CONFIG_MAP, "child")
+
+
+async def test_an_object_at_the_size_limit_does_not_stop_the_deletion(world):
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
+    world.database.patch(CRD, NAME, {"spec": {"versions": [version]}}, MERGE)
+    kind, small = world.database.kinds[NAME], world.create(widget("a", **HELD) | {"pad": ""})
+    pad = "x" * (OBJECT_BYTES_MAX - len(msgspec.json.encode(small)) - 1)
+    world.database.patch(kind, "default/a", {"pad": pad}, MERGE)
+    world.create(widget("b"))
+    world.delete(CRD, NAME)
+    assert widgets(world) == ["a"]
+    world.database.patch(kind, "default/a", {"metadata": {"finalizers": None}}, MERGE)
+    assert world.get(CRD, NAME) is None
+
+
+async def test_a_deletion_that_was_stored_half_done_finishes(world):
+    world.create(widget("a"))
+    marks = {"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": [definitions.CLEANUP]}
+    world.database.load(CRD.resource, replace_in(world.get(CRD, NAME), "metadata", **marks))
+    definitions.resume(world.database)
+    assert world.get(CRD, NAME) is None
+
+
+async def test_a_schemas_patterns_are_compiled_once(world, monkeypatch):
+    many = copy.deepcopy(DEFINITION)
+    spec_fields(many).update({f"f{n}": {"type": "string", "pattern": f"^a|{n}"} for n in range(1100)})
+    world.database.update(CRD, NAME, many)
+    spec = FIRST["spec"] | {f"f{n}": "a" for n in range(1100)}
+    world.create(widget("a") | {"spec": spec})
+    monkeypatch.setattr(re2, "compile", lambda *_: pytest.fail("a pattern was compiled again"))
+    assert world.create(widget("b") | {"spec": spec})["spec"]["f1099"] == "a"
 
 
 async def test_a_watch_sees_the_objects_go_and_ends_with_the_definition(world):

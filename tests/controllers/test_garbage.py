@@ -137,6 +137,22 @@ async def test_a_wrong_reference_harms_only_its_holder(autojump_clock, world, wr
     assert names(world) == ["a", "child", *["odd"] * survives]
 
 
+@pytest.mark.parametrize("running", [True, False], ids=["seen to go", "already gone"])
+async def test_an_owner_in_an_unserved_version_leaves_its_dependent_alone(autojump_clock, world, running):
+    a, b = lease(world, "a"), lease(world, "b")
+    owners = [ref(a, apiVersion="coordination.k8s.io/v1beta1"), ref(b)]
+    lease(world, "odd", *owners)
+    lease(world, "plain", ref(a))
+    async with world.running("controllers" if running else "binder"):
+        world.delete(LEASE, "a")
+        world.delete(LEASE, "b")
+        await trio.sleep(5)
+    async with world.running("controllers"):
+        await trio.sleep(5)
+    assert names(world) == ["odd"]
+    assert world.get(LEASE, "odd")["metadata"]["ownerReferences"] == owners
+
+
 async def test_a_cluster_object_ignores_a_namespaced_owner(autojump_clock, world):
     metadata = {"name": "n", "ownerReferences": [ref(lease(world, "a"))]}
     world.database.create(kinds.NODE, {"metadata": metadata})

@@ -52,6 +52,13 @@ def rows_of(definition: Json) -> list[Kind]:
     ]
 
 
+def served_versions(definition: Json) -> frozenset[str]:
+    """The API versions by which an owner reference can name one of the definition's objects."""
+    spec = definition["spec"]
+    versions = spec["versions"] if is_established(definition) else ()
+    return frozenset(f"{spec['group']}/{version['name']}" for version in versions if version["served"])
+
+
 @attrs.frozen
 class VersionView:
     """Versions differ only in which fields they know, and in their defaults."""

@@ -10,6 +10,8 @@ from controlplane.objects.kind import Kind, Write
 from controlplane.objects.meta import Json, replace_in
 from controlplane.objects.times import DURATION_MAX_S, parse_timestamp, timestamp
 
+NAME_CHARS_MAX = 10_000  # Escaped, a name must fit in a request line, beside a continue token that holds it.
+
 _DELETION = ("deletionTimestamp", "deletionGracePeriodSeconds")
 _KEPT = (
     "name",
@@ -41,6 +43,8 @@ def name_faults(kind: Kind, name: str, prefix: str) -> Faults:
         yield from (invalid("metadata.generateName", prefix, why) for why in form(whole))
     if name:
         yield from malformed("metadata.name", name, form)
+        if len(name) > NAME_CHARS_MAX and not form(name):
+            yield invalid("metadata.name", name, f"must be no more than {NAME_CHARS_MAX} characters")
     else:
         yield required("metadata.name", "name or generateName is required")
 
@@ -130,3 +134,9 @@ def due(kind: Kind, obj: Json) -> bool:
         and not meta.get("deletionGracePeriodSeconds")
         and not kind.rules.held(obj)
     )
+
+
+def policy_of(obj: Json) -> str:
+    """The propagation policy with which an object that has lost its owners is deleted."""
+    finalizers = obj["metadata"].get("finalizers", ())
+    return "Orphan" if ORPHAN in finalizers else "Foreground" if FOREGROUND in finalizers else "Background"
