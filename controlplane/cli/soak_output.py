@@ -115,6 +115,7 @@ class Session:
             self._say(
                 f"seed {result.seed}: {verdict}; {result.cluster_seconds:g}s in {result.wall_seconds:.1f}s,"
                 f" {result.pods} pods, {sum(result.faults.values())} faults, digest {result.digest[:12]}"
+                + (f"; not checked: {', '.join(result.not_checked)}" if result.not_checked else "")
             )
 
     def _cut_short(self, result: Result) -> Options:
@@ -160,3 +161,6 @@ class Session:
             f" pods, in {time.perf_counter() - self._began:.0f}s.\n"
             f"Faults: {', '.join(f'{name} {fired[name]}' for name in FAULTS)}"
         )
+        if skipped := Counter(name for each in results for name in each.not_checked):
+            counts = (f"{name} in {n} of {len(results)} seeds" for name, n in skipped.items())
+            self._say(f"Not checked: {', '.join(counts)}")

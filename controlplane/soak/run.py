@@ -41,7 +41,7 @@ from controlplane.soak.options import Options
 from controlplane.soak.report.timeline import Timeline
 from controlplane.soak.scenario import Scenario
 from controlplane.soak.trace import Trace, Violation
-from controlplane.soak.users import HostedActor, Judge
+from controlplane.soak.users import HostedActor, Invariant, Judge
 from controlplane.soak.workload import SECOND_SCHEDULER, Workload
 from controlplane.store.database import Database
 from controlplane.store.expiry import expire
@@ -67,6 +67,7 @@ class Result:
     digest: str  # of every write, in order
     replay_s: float  # a duration, near the shortest, that gives the same run
     timeline: Json | None = attrs.field(default=None, repr=False)  # for the report alone
+    not_checked: Sequence[str] = ()  # the invariants about which the run says nothing
 
 
 def run(options: Options, stormed: Callable[[float], None] = lambda seconds: None) -> Result:
@@ -109,6 +110,7 @@ class _Run(trio.abc.Instrument):
         self._digest = hashlib.sha256()
         self._written_at = 0.0
         self._storm_s = 0.0
+        self._passed_a_calm = False
         self._instant = (0.0, 0)  # a time, and the turns of the loop taken in it
 
     async def run(self) -> Result:
@@ -133,7 +135,17 @@ class _Run(trio.abc.Instrument):
             self._digest.hexdigest(),
             min(int(storm_s) + 1, self._options.duration_s) if self._chaos.raging else storm_s,
             self._timeline.finish() if self._timeline else None,
+            [name for name in self._skipped() if not (violation and violation.invariant == name)],
         )
+
+    def _skipped(self) -> Iterator[str]:
+        """The invariants whose check is switched off, or needs a calm that the run did not pass."""
+        if not self._scenario.config.feature_gates.clearing_nominated_node_name_after_binding:
+            yield "bound-has-no-nomination"
+        if not self._passed_a_calm:
+            yield from convergence.LIVENESS
+            own = self._options.invariants
+            yield from (each.__name__ for each in own if each.settled is not Invariant.settled)
 
     def before_io_wait(self, timeout: float) -> None:
         if self._timeline:
@@ -265,6 +277,7 @@ class _Run(trio.abc.Instrument):
         convergence.check_pods(self._truth, self._schedulers, self._agrees, self._trace)
         convergence.check_nodes(self._truth, self._trace)
         self._judge.settled()
+        self._passed_a_calm |= not self._trace.violation  # One violation hides whatever later checks find.
         await trio.lowlevel.checkpoint()
 
 

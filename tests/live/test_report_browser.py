@@ -8,8 +8,10 @@ import attrs
 from playwright.sync_api import expect
 
 from controlplane.soak import Result, Violation
+from controlplane.soak.invariants.convergence import LIVENESS
 from controlplane.soak.options import Options
 from controlplane.soak.report.document import SEEDS_SHOWN_MAX, Report
+from controlplane.soak.run import run
 from tests.support.browser import MARKUP, assert_no_markup
 
 ONE_STEP = {"step": 1, "faults": {}} | {
@@ -81,3 +83,24 @@ def test_a_soak_that_finished_no_seed_claims_nothing(tab, tmp_path):
     open_report(tab, tmp_path, [], 5)
     expect(tab.locator("#health")).to_have_text("No seed finishedInterrupted after 0 of 5 seeds")
     assert set(tab.locator("#invariants .pill").all_text_contents()) == {"not checked"}
+
+
+def test_liveness_is_not_checked_in_a_run_that_ended_before_any_calm(tab, tmp_path):
+    early = run(Options(bug="nomination-outlives-bind", charted=True))
+    assert (early.calm_seconds, early.violations[0].invariant) == (0, "bound-has-no-nomination")
+
+    def verdicts(*names):
+        return [
+            tab.locator(f"#invariants tr:has(code:text-is('{name}')) .pill").inner_text() for name in names
+        ]
+
+    open_report(tab, tmp_path, [early], 1)
+    assert verdicts(*LIVENESS, "bind-once") == [*["not checked"] * 4, "not broken"]
+    expect(tab.locator("#run-foot")).to_contain_text("Not checked in this run: settles, fits-gets-bound")
+
+    (tmp_path / "report.html").unlink()
+    open_report(tab, tmp_path, [early, PASSED, PASSED], 3)
+    assert verdicts("settles", "bind-once") == ["not broken in 2, not checked in 1", "not broken"]
+    tab.locator("#runs button").last.press("Enter")
+    expect(tab.locator("#run-foot")).not_to_contain_text("Not checked")
+    expect(tab.locator("#runs button").last).to_be_focused()

@@ -12,6 +12,7 @@ from controlplane.soak.trace import Trace
 from controlplane.store.database import Database
 from controlplane.store.informer import Informer
 
+LIVENESS = ("settles", "fits-gets-bound", "bound-gets-run", "no-leftovers")
 AUTOSCALER_TAINTS = ("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler")
 
 

@@ -33,6 +33,7 @@ class Report:
         self._totals = Counter[str]()
         self._faults = Counter[str]()
         self._violated = Counter[str]()
+        self._not_checked = Counter[str]()
         try:
             existed = path.exists()
             path.open("a").close()
@@ -46,6 +47,7 @@ class Report:
         self._totals.update({outcome: 1, "pods": result.pods, "seconds": round(result.cluster_seconds)})
         self._faults.update(result.faults)
         self._violated.update(each.invariant for each in result.violations)
+        self._not_checked.update(result.not_checked)
         if self._totals[outcome] <= SEEDS_SHOWN_MAX:
             self._runs.append(_shown(result, replay))
 
@@ -55,8 +57,6 @@ class Report:
 
     def write(self) -> None:
         passed, failed = self._totals["passed"], self._totals["failed"]
-        gates = self._base.config.feature_gates
-        off = () if gates.clearing_nominated_node_name_after_binding else ("bound-has-no-nomination",)
         data = {
             "version": __version__,
             "seeds": self._seeds,
@@ -65,7 +65,12 @@ class Report:
             **{name: self._totals[name] for name in ("passed", "failed", "pods", "seconds")},
             "faults": {name: self._faults[name] for name in FAULTS},
             "invariants": [
-                {"name": name, "says": INVARIANTS.get(name, ""), "violated": n, "off": name in off}
+                {
+                    "name": name,
+                    "says": INVARIANTS.get(name, ""),
+                    "violated": n,
+                    "checked": passed + failed - self._not_checked[name],
+                }
                 for name, n in (dict.fromkeys(INVARIANTS, 0) | self._violated).items()
             ],
             "runs": sorted(self._runs, key=lambda run: (not run["violation"], not run["shrunk"])),
@@ -89,6 +94,7 @@ def _shown(result: Result, replay: str) -> Json:
         "replay": replay,
         "shrunk": False,
         "violation": next(map(attrs.asdict, result.violations), None),
+        "notChecked": result.not_checked,
         "timeline": result.timeline,
     }
 

@@ -24,9 +24,11 @@ function drawSummary() {
     ["Under faults", duration(report.seconds)], ["Pods", count(report.pods)], ["Faults", count(sum(Object.values(report.faults)))]]);
   show($("about"), `Soak report, version ${report.version}`);
 
-  const verdict = ({ name, violated, off }) => (violated
+  const verdict = ({ name, violated, checked }) => (violated
     ? el("button.pill.bad", { "data-run": report.runs.findIndex((run) => run.violation?.invariant === name) }, `broke in ${plural(violated, "seed")}`)
-    : off || !finished ? el("span.pill.muted", "not checked") : el("span.pill.good", "not broken"));
+    : !checked ? el("span.pill.muted", "not checked")
+    : checked < finished ? el("span.pill.muted", `not broken in ${count(checked)}, not checked in ${count(finished - checked)}`)
+    : el("span.pill.good", "not broken"));
   show($("invariants"), rows(report.invariants.toSorted((a, b) => b.violated - a.violated).map((each) => [
     el("td", el("code", each.name)), el("td.muted", each.says), el("td.number", verdict(each))])));
   const most = Math.max(1, ...Object.values(report.faults));
@@ -51,6 +53,7 @@ function drawRun() {
   show($("run-foot"),
     el("p.muted.small", `Times are on the cluster's clock, and each step is ${clock(timeline.step)}. `,
       "Shaded steps and dashed lines are calms, with no faults. The axis skips the parts of a calm in which no line moves. ", violation && "The red line is the violation."),
+    chosen.notChecked.length > 0 && el("p.small", `Not checked in this run: ${chosen.notChecked.join(", ")}.`),
     el("h3", "To replay it"),
     el("code.command", chosen.replay));
 }
