@@ -92,21 +92,23 @@ class Daemon:
                     serve_api, listener(api), store, credentials, health, metrics, self.config.faults
                 )
                 profiles = self.profiles or default_profiles()
-                page = Page(store, profiles, self.actors, metrics, health, credentials.token)
+                page = Page(
+                    store, profiles, self.actors, metrics, health, credentials.token, self.config.faults
+                )
                 nursery.start_soon(page.run, name="page")
                 nursery.start_soon(serve_metrics, listener(scrapes), metrics, health, page)
                 await nursery.start(cluster.run)
                 task_status.started(attrs.evolve(addresses, page_token=page_token(credentials.token)))
 
     def _cluster(self, nursery: trio.Nursery, store: MemoryStore, metrics: Metrics) -> Cluster:
-        rival = None
-        if every := self.config.faults.bind_elsewhere_every:
-            rival = Rival(store, every)
-            nursery.start_soon(rival.run, name="rival")
-        seed = secrets.randbits(128)
-        return Cluster(
+        every = self.config.faults.bind_elsewhere_every
+        rival, seed = Rival(store, every) if every else None, secrets.randbits(128)
+        cluster = Cluster(
             store, self.config, metrics, seed=seed, actors=self.actors, profiles=self.profiles, observer=rival
         )
+        if rival:
+            nursery.start_soon(rival.run, cluster.context("rival").recorder, name="rival")
+        return cluster
 
     def _load(self, journal: SqliteJournal) -> Database:
         random = Random(secrets.randbits(128))

@@ -7,6 +7,7 @@ import structlog
 import trio
 
 from controlplane.actors.context import Observer
+from controlplane.actors.events import Recorder
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import dig, is_true
@@ -14,6 +15,14 @@ from controlplane.objects.views import Pod
 from controlplane.store.protocol import Store
 
 WAITING_MAX = 1024  # Past this, the rival lets its turn go.
+
+
+def explain(every: int) -> str:
+    return (
+        f"The config sets faults.bindElsewhereEvery: {every}, so an outside binder sends one pod in {every} "
+        "to another node on purpose, without looking for room. If that overfills the node, its kubelet "
+        "rejects that pod or one that the scheduler had sent there."
+    )
 
 
 class Rival(Observer):
@@ -31,7 +40,8 @@ class Rival(Observer):
             with contextlib.suppress(trio.WouldBlock):
                 self._send.send_nowait((pod, node))
 
-    async def run(self) -> NoReturn:
+    async def run(self, recorder: Recorder | None = None) -> NoReturn:
+        """With a recorder, each binding leaves an event that says why the pod is where it is."""
         log = structlog.get_logger().bind(actor="rival")
         while True:
             pod, assumed = await self._receive.receive()
@@ -39,6 +49,11 @@ class Rival(Observer):
                 with contextlib.suppress(ApiError):  # Our own binder won, or the pod is gone.
                     await self._store.bind(pod.key, pod.uid, node)
                     log.info("pod_bound_elsewhere", pod=pod.key, assumed=assumed, bound=node)
+                    if recorder:
+                        moved = (
+                            f"Bound to {node}, though the scheduler chose {assumed}. {explain(self._every)}"
+                        )
+                        recorder.record(pod.raw, "rival", "BoundElsewhere", moved)
 
     async def _node_after(self, assumed: str) -> str | None:
         """The next node by name that is ready, untainted and not cordoned."""

@@ -28,4 +28,6 @@ faults:
   bindDelay: 200ms
   # An outside binder sends every fourth pod to another node than the scheduler assumed,
   # so the scheduler's cache must follow it: controlplane_cache_fixes_total.
+  # It does not look for room. So once nodes are nearly full, their kubelets reject some pods
+  # as OutOfcpu, and a Deployment replaces those. Each pod that it sends has a BoundElsewhere event.
   bindElsewhereEvery: 4

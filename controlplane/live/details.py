@@ -1,30 +1,24 @@
-"""What a click asks for: one pod with each node's verdict, one node with its pods, or a search by name."""
+"""What a click asks for: one pod with each node's verdict, or one node with its pods."""
 
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable
-from typing import TypeVar
+from collections.abc import Iterable
 
 import attrs
-import trio
 
 from controlplane.apiserver import pod_summary
+from controlplane.live.lists import in_turns, page_of
 from controlplane.live.view import View, state_of
-from controlplane.live.waiting import TEXT_CHARS_MAX, cause_of, message_of
+from controlplane.live.waiting import cause_of, cut, message_of
 from controlplane.objects.meta import Json
 from controlplane.objects.views import Node, Pod
 from controlplane.scheduler.explain import Verdict, verdicts
 from controlplane.scheduler.plugin import PluginError
 
 ROWS_SHOWN_MAX = 100  # of verdicts, labels, annotations, taints or resources
-PODS_SHOWN_MAX = 500
 REASONS_SHOWN_MAX = 20
-MATCHES_MAX = 20
 VERDICTS_PER_TURN = 100
-NAMES_PER_TURN = 5000
-
-T = TypeVar("T")
 
 
 def describe_pod(view: View, raw: Json) -> Json:
@@ -43,14 +37,14 @@ def describe_pod(view: View, raw: Json) -> Json:
 
 
 async def judge(view: View, raw: Json, wanted: str) -> Json | None:
-    """Verdicts on an unbound pod, best first. `wanted` must be in a node's name or one of its reasons."""
+    """Verdicts on an unbound pod, best first, from the nodes whose name or reasons hold `wanted`."""
     pod = view.views.pod(raw)
     if pod.node or pod.terminal or not (pipeline := view.pipelines.get(pod.spec.scheduler_name)):
         return None
     async with view.still:  # Cheaper than a fork of the table, and its cached counts are kept.
         view.cache.lift(pod.uid)
         try:
-            return await _sum_up(verdicts(pipeline, pod, view.cache.table), wanted.lower())
+            return await _sum_up(verdicts(pipeline, pod, view.cache.table), wanted)
         except PluginError as error:
             return {"error": str(error)}
         finally:
@@ -61,7 +55,7 @@ async def _sum_up(each_node: Iterable[Verdict], wanted: str) -> Json:
     nodes = fitting = matching = 0
     reasons = Counter[str]()
     best: list[Verdict] = []
-    async for batch in _in_turns(each_node, VERDICTS_PER_TURN):
+    async for batch in in_turns(each_node, VERDICTS_PER_TURN):
         nodes += len(batch)
         fitting += sum(not each.rejections for each in batch)
         reasons.update(reason for each in batch for reason in {no.reason for no in each.rejections})
@@ -73,14 +67,18 @@ async def _sum_up(each_node: Iterable[Verdict], wanted: str) -> Json:
         "fitting": fitting,
         "matching": matching,
         "reasons": sorted(reasons.items(), key=lambda each: (-each[1], each[0]))[:REASONS_SHOWN_MAX],
+        "reasonCount": len(reasons),
         "best": [attrs.asdict(each) for each in best],
     }
 
 
-def describe_node(view: View, node: Node) -> Json:
+def describe_node(view: View, node: Node, start: int) -> Json:
+    """Its rejected pods come first. They hold no room, so the scheduler's table does not have them."""
     table = view.cache.table
     row = table.rows[node.name]
-    pods = [*table.placed.on_row(row).values(), *table.nominated_to(row)]
+    rejected = view.waiting.rejected.get(node.name, {})
+    pods = [*rejected.values(), *table.placed.on_row(row).values(), *table.nominated_to(row)]
+    pods.sort(key=lambda pod: (not pod.terminal, pod.key))
     return {
         **_metadata(node.raw),
         "state": state_of(node),
@@ -89,25 +87,11 @@ def describe_node(view: View, node: Node) -> Json:
             {"name": name, "requested": int(view.requested(name)[row]), "allocatable": amount}
             for name, amount in itertools.islice(sorted(node.allocatable.items()), ROWS_SHOWN_MAX)
         ],
-        "podCount": len(pods),
-        "pods": [_pod_row(pod) for pod in heapq.nsmallest(PODS_SHOWN_MAX, pods, key=lambda pod: pod.key)],
+        "taintCount": len(node.taints),
+        "resourceCount": len(node.allocatable),
+        "rejected": len(rejected),
+        "page": page_of(pods, start, _pod_row),
     }
-
-
-async def search(names: Iterable[str], text: str) -> list[str]:
-    """The shortest names that hold the text, so that a whole name always finds itself."""
-    found: list[str] = []
-    async for batch in _in_turns(list(names), NAMES_PER_TURN):
-        found = heapq.nsmallest(MATCHES_MAX, [*found, *(name for name in batch if text in name)], key=len)
-    return found
-
-
-async def _in_turns(items: Iterable[T], count: int) -> AsyncIterator[list[T]]:
-    rest = iter(items)
-    await trio.lowlevel.checkpoint()
-    while batch := list(itertools.islice(rest, count)):
-        yield batch
-        await trio.lowlevel.checkpoint()
 
 
 def _mentions(verdict: Verdict, text: str) -> bool:
@@ -120,15 +104,14 @@ def _rank(verdict: Verdict) -> tuple[int, int]:
 
 def _pod_row(pod: Pod) -> Json:
     status = "Nominated" if pod.nominated else pod_summary.status(pod.raw)
-    return {"key": pod.key, "status": status, "requests": pod.spec.requests}
+    return {"key": pod.key, "status": status, "ended": pod.terminal, "requests": pod.spec.requests}
 
 
 def _metadata(raw: Json) -> Json:
     meta = raw["metadata"]
-    return {"created": meta.get("creationTimestamp")} | {
-        field: [
-            (name, text[:TEXT_CHARS_MAX])
-            for name, text in itertools.islice(meta.get(field, {}).items(), ROWS_SHOWN_MAX)
-        ]
-        for field in ("labels", "annotations")
-    }
+    shown = {"created": meta.get("creationTimestamp")}
+    for field in ("labels", "annotations"):
+        pairs = meta.get(field, {})
+        shown[field] = [(name, cut(text)) for name, text in itertools.islice(pairs.items(), ROWS_SHOWN_MAX)]
+        shown[f"{field}Count"] = len(pairs)
+    return shown

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from controlplane.live.waiting import TEXT_CHARS_MAX
+from controlplane.live.waiting import cut
 from controlplane.objects.meta import Json, dig, make_key, version_of
 from controlplane.store.table import Table
 
@@ -36,11 +36,12 @@ def _newest(events: Iterable[Json]) -> list[Json]:
 def _shown(event: Json) -> Json:
     subject = event.get("involvedObject", {})
     return {
+        "uid": event["metadata"]["uid"],
         "kind": subject.get("kind", ""),
         "key": make_key(subject.get("namespace", ""), subject.get("name", "")),
         "warning": event.get("type") == "Warning",
-        "reason": event.get("reason", "")[:TEXT_CHARS_MAX],
-        "message": event.get("message", "")[:TEXT_CHARS_MAX],
+        "reason": cut(event.get("reason", "")),
+        "message": cut(event.get("message", "")),
         "count": event.get("count", 1),
         "time": event.get("lastTimestamp") or event["metadata"].get("creationTimestamp"),
     }

@@ -4,24 +4,26 @@ import hmac
 import math
 import re
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NoReturn
 
 import structlog
 import trio
 
+from controlplane import rival
 from controlplane.apiserver.messages import Reply, Request, json_reply
 from controlplane.apiserver.refusals import Unauthorized, no_such_path
 from controlplane.apiserver.routes import split_target
 from controlplane.apiserver.server import Health, bears
-from controlplane.live import details, events
+from controlplane.config import Faults
+from controlplane.live import details, events, lists
 from controlplane.live.assets import read_asset
 from controlplane.live.history import History
 from controlplane.live.view import View
 from controlplane.meters import instrumented
 from controlplane.metrics import ACTORS, Metrics
 from controlplane.objects import kinds
-from controlplane.objects.errors import Expired, Forbidden, quote
+from controlplane.objects.errors import BadRequest, Expired, Forbidden, quote
 from controlplane.objects.meta import Json
 from controlplane.scheduler.profile import Profile
 from controlplane.store.memory import MemoryStore
@@ -32,7 +34,8 @@ FILES = {
     "index.html": "text/html",
     "icon.svg": "image/svg+xml",
     **dict.fromkeys(("base.css", "page.css"), "text/css"),
-    **dict.fromkeys(("dom.js", "charts.js", "nodes.js", "drawer.js", "page.js"), "text/javascript"),
+    **dict.fromkeys(("dom.js", "charts.js", "ask.js", "nodes.js", "drawer.js"), "text/javascript"),
+    **dict.fromkeys(("panel.js", "search.js", "page.js"), "text/javascript"),
 }
 HEADERS = (
     "Content-Security-Policy: default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -61,7 +64,10 @@ class Page:
         metrics: Metrics,
         health: Health,
         api_token: str,
+        faults: Faults | None = None,
     ) -> None:
+        every = faults.bind_elsewhere_every if faults else 0
+        self._rival = rival.explain(every) if every else ""
         self._store = store
         self._profiles = profiles
         self._actors = actors
@@ -105,26 +111,29 @@ class Page:
         match path or ["live", "index.html"]:
             case ["live", name] if name in FILES:
                 return Reply(200, read_asset(name).encode(), f"{FILES[name]}; charset=utf-8", HEADERS)
-            case ["live", "overview" | "pod" | "node" | "search" as question]:
+            case ["live", "overview" | "pod" | "node" | "search" | "waiting" as question]:
                 if not any(bears(request, token) for token in self._tokens):
                     raise Unauthorized("Unauthorized")
-                reply = json_reply(await self._answer(question, query.get("name", ""), query.get("text", "")))
+                reply = json_reply(await self._answer(question, query))
                 reply.headers = HEADERS
                 await self._store.durable(self._store.database.version)
                 return reply
         raise no_such_path()
 
-    async def _answer(self, question: str, name: str, text: str) -> Json:
+    async def _answer(self, question: str, query: Mapping[str, str]) -> Json:
+        name, text, start = query.get("name", ""), query.get("text", "").lower(), _start(query)
         view, tables = self._look(), self._store.database.tables
         with trio.move_on_after(LISTING_WAIT_S if question == "overview" else math.inf):
             await view.listed.wait()
         if question == "overview":
             return self._overview(view)
         if question == "search":
-            nodes, pods = (tables[kind.resource].objects for kind in (kinds.NODE, kinds.POD))
-            return {"nodes": await details.search(nodes, text), "pods": await details.search(pods, text)}
+            keys = {kind.name.lower(): tables[kind.resource].objects for kind in (kinds.NODE, kinds.POD)}
+            return {"page": await lists.search(keys, text, start)}
+        if question == "waiting":
+            return {"page": await lists.waiting(view, name, text, start)}
         if question == "node" and (node := view.node(name)):
-            raw, shown = node.raw, details.describe_node(view, node)
+            raw, shown = node.raw, details.describe_node(view, node, start)
         elif question == "pod" and (raw := tables[kinds.POD.resource].objects.get(name, {})):
             shown = details.describe_pod(view, raw) | {"verdicts": await details.judge(view, raw, text)}
         else:
@@ -144,6 +153,13 @@ class Page:
             "podsRead": None if view.listed.is_set() else view.pod_count,
             **view.tiles(),
             "waiting": view.waiting.summary(),
+            "rival": self._rival,
             "events": events.recent(tables[kinds.EVENT.resource]),
             "charts": self._history.charts(),
         }
+
+
+def _start(query: Mapping[str, str]) -> int:
+    if not re.fullmatch("[0-9]{1,9}", start := query.get("start", "0")):
+        raise BadRequest(f"start: {quote(start)} is not the number of a row")
+    return int(start)

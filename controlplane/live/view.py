@@ -69,7 +69,8 @@ class View:
             }
             for name in (*ALWAYS_SHOWN, *others)[:RESOURCES_SHOWN_MAX]
         ]
-        return {"nodes": list(self._tiles.values()), "resources": resources}
+        rejected = [(name, len(pods)) for name, pods in self.waiting.rejected.items()]
+        return {"nodes": list(self._tiles.values()), "resources": resources, "rejected": rejected}
 
     def _on_node(self, old: Json | None, new: Json | None) -> None:
         name = dig(new or old, "metadata", "name")

@@ -7,12 +7,13 @@ from random import Random
 import pytest
 import trio
 
-from controlplane.live import details, following
+from controlplane.live import details, following, lists
 from controlplane.live.history import STEP_S, STEPS_MAX, History, quantile
 from controlplane.live.page import LINGER_S, page_token
 from controlplane.live.view import View
 from controlplane.metrics import Metrics
 from controlplane.objects import kinds
+from controlplane.objects.errors import BadRequest
 from tests.support.daemon import PODS
 from tests.support.live import looking
 from tests.support.objects import node, pod
@@ -43,7 +44,13 @@ def test_only_a_token_and_our_own_host_get_data(serve):
             reply = connection.getresponse()
             return reply.status, b"hidden" in reply.read()
 
-    for path in ("/live/overview", "/live/pod?name=default/hidden", "/live/search?text=hid", "/live/node"):
+    for path in (
+        "/live/overview",
+        "/live/pod?name=default/hidden",
+        "/live/search?text=hid",
+        "/live/node",
+        "/live/waiting",
+    ):
         assert get(path) == get(path, "wrong") == (401, False)
     assert get("/live/search?text=hid", token) == get("/live/search?text=hid", daemon.token) == (200, True)
     assert get("/live/search?text=hid", token, Host="elsewhere.invalid") == (403, False)
@@ -122,6 +129,37 @@ async def test_pods_that_wait_for_one_reason_are_one_group(autojump_clock):
         ("foreign", [["other", 0]], 1),
         ("gated", [["quota", 0]], 1),
     ]
+
+
+async def test_only_a_pod_that_its_kubelet_would_not_admit_counts_as_rejected(autojump_clock):
+    world = World()
+    crashes = {"controlplane.local/run-for": "1s", "controlplane.local/exit-code": "1"}
+    async with world.running(), looking(world) as ask:
+        world.create(node("one"), pod("big", "5", nodeName="one"), pod("runs"))
+        world.create(pod("astray", nodeName="one", nodeSelector={"a": "b"}))
+        world.create(pod("crashes", annotations=crashes, restartPolicy="Never"))
+        await trio.sleep(30)
+        overview, one = await ask("overview"), await ask("node", "name=one")
+        found = (await ask("waiting", "name=rejected&text=outof"))["page"]["rows"]
+    assert (overview["waiting"]["states"], overview["rejected"]) == ({"rejected": 2}, [["one", 2]])
+    assert [each["status"] for each in one["page"]["rows"]] == ["NodeAffinity", "OutOfcpu", "Running"]
+    assert (overview["resources"][0]["requested"], overview["rival"]) == ([100], "")
+    assert [each["key"] for each in found] == ["default/big"]
+
+
+@pytest.mark.parametrize(("question", "field"), [("search", "name"), ("waiting", "key")])
+async def test_pages_hold_each_row_once(autojump_clock, monkeypatch, question, field):
+    monkeypatch.setattr(lists, "PAGE_ROWS_MAX", 4)
+    monkeypatch.setattr(lists, "NAMES_PER_TURN", 3)
+    world = World()
+    world.create(pod("other"), *(pod(f"web-{i}") for i in range(10)))
+    async with looking(world) as ask:
+        pages = [(await ask(question, f"text=web&start={start}"))["page"] for start in (0, 4, 8, 400)]
+        with pytest.raises(BadRequest, match='start: "-1"'):
+            await ask(question, "start=-1")
+    assert pages.pop() == pages[-1]
+    assert [row[field] for page in pages for row in page["rows"]] == [f"default/web-{i}" for i in range(10)]
+    assert {page["total"] for page in pages} == {10}
 
 
 def test_charts_put_each_count_in_its_own_step_and_forget():

@@ -1,46 +1,12 @@
-// The live page: the token, the questions to the daemon, and the overview.
+// The live page: the token, and the overview.
 "use strict";
 
-const REFRESH_MS = 2000;
-const RESTS_PER_ANSWER = 20; // A costly question is asked less often, so that it takes little of the daemon's time.
 const SLOW_BINDING_S = 1;
+const NAMED_MAX = 3; // nodes or reasons in a headline
 
 let latest = null; // the last overview
-let opened = null; // what the side panel shows: {kind, name}
 
-// Asks one question again and again, while `wanted` gives its parameters and the tab can be seen.
-function poller(question, wanted, draw, again = true) {
-  let timer, turn = 0;
-  return async function poll() {
-    clearTimeout(timer);
-    const mine = ++turn, began = performance.now(), query = wanted();
-    if (!query || document.hidden || !sessionStorage.token) return;
-    const answer = await ask(question(), query);
-    if (mine !== turn) return;
-    const rest = answer?.verdicts ? Math.min((performance.now() - began) * RESTS_PER_ANSWER, 15000) : 0;
-    if (again) timer = setTimeout(poll, answer?.podsRead > 0 ? 500 : Math.max(REFRESH_MS, rest));
-    draw(answer);
-  };
-}
-
-// The answer, or null if none came.
-async function ask(question, query) {
-  try {
-    const reply = await fetch(`/live/${question}?${new URLSearchParams(query)}`, {
-      headers: { Authorization: `Bearer ${sessionStorage.token}` },
-      signal: AbortSignal.timeout(question === "overview" ? 10000 : 60000),
-    });
-    if (reply.status === 401) signIn("", true);
-    return reply.ok ? await reply.json() : null;
-  } catch {
-    return null;
-  }
-}
-
-const pollOverview = poller(() => "overview", () => ({}), drawOverview);
-const pollDrawer = poller(() => opened.kind, () => opened && { name: opened.name, text: $("narrow").value }, drawDrawer);
-const pollSearch = poller(() => "search", () => searched() && { text: searched() }, drawFound, false);
-const searched = () => $("find").value.trim().toLowerCase();
+const pollOverview = poller(() => ({ question: "overview", parameters: {} }), drawOverview);
 
 function signIn(token, refused = false) {
   sessionStorage.token = token;
@@ -58,8 +24,9 @@ function signIn(token, refused = false) {
 // A fragment is never sent to a server. Take it out of the address bar too, where it could be copied or seen.
 function start() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  history.replaceState(null, "", location.pathname);
+  history.replaceState(history.state, "", location.pathname);
   signIn(token?.replace(/[^!-~]/g, "") || sessionStorage.token || "");
+  followHistory();
 }
 
 // The overview
@@ -82,21 +49,27 @@ function drawOverview(overview) {
   drawNodes(overview);
   drawPending(overview);
   drawEvents(overview);
+  if (opened()?.kind === "unready") drawPanel(overview);
 }
 
 // The worst thing that is so, and then the others.
-function diagnose({ actors, nodes, pods, podsRead, waiting: { states }, charts }) {
+function diagnose({ actors, nodes, pods, podsRead, waiting: { states, groups }, charts }) {
   const are = (n, noun) => `${plural(n, noun)} ${n === 1 ? "is" : "are"}`;
   const down = Object.keys(actors).filter((name) => actors[name] === "down");
-  const unready = nodes.filter((node) => node[3] === "unready").length;
+  const unready = unreadyAmong(nodes);
+  const rejections = groups.filter(({ state }) => state === "rejected").map(({ reasons: [[reason]] }) => reason);
   const off = ["scheduler", "binder"].find((name) => actors[name] === "off");
+  const those = (state) => link("waiting", state, plural(states[state], "pod"));
   const findings = present([
     down.length > 0 && { tone: "bad", text: `Down or crashing: ${down.join(", ")}` },
     podsRead !== null && { tone: "info", text: `Reading the cluster: ${count(podsRead)} of ${plural(pods, "pod")}` },
-    states.error && { tone: "bad", text: `Scheduling failed for ${plural(states.error, "pod")}` },
-    states.unschedulable && { tone: "warn", text: `${plural(states.unschedulable, "pod")} cannot be scheduled` },
+    states.error && { tone: "bad", text: ["Scheduling failed for ", those("error")] },
+    states.unschedulable && { tone: "warn", text: [those("unschedulable"), " cannot be scheduled"] },
+    states.rejected && { tone: "warn", text: [those("rejected"), ` ${states.rejected === 1 ? "was" : "were"} rejected by a kubelet`,
+      rejections.length > 0 && `: ${rejections.slice(0, NAMED_MAX).join(", ")}`, rejections.length > NAMED_MAX && " and more"] },
     charts.lastMinuteP99 > SLOW_BINDING_S && { tone: "warn", text: `Bindings are slow, at up to ${seconds(charts.lastMinuteP99)}` },
-    unready > 0 && { tone: "warn", text: `${are(unready, "node")} not ready` },
+    unready.length > 0 && { tone: "warn", text: [`${are(unready.length, "node")} not ready: `, joined(unready.slice(0, NAMED_MAX).map(nodeLink), ", "),
+      unready.length > NAMED_MAX && [" and ", link("unready", "", `${count(unready.length - NAMED_MAX)} more`)]] },
     off && { tone: "info", text: `This daemon runs no ${off}` },
     !nodes.length && podsRead === null && { tone: "info", text: "There are no nodes yet" },
   ]);
@@ -107,7 +80,7 @@ function diagnose({ actors, nodes, pods, podsRead, waiting: { states }, charts }
 
 function drawTotals({ nodes, pods, waiting, resources }) {
   showTotals([
-    ["Nodes", count(nodes.length)], ["Pods", count(pods)], ["Pending", count(sum(Object.values(waiting.states)))],
+    ["Nodes", count(nodes.length)], ["Pods", count(pods)], ["Pending", count(sum(Object.values({ ...waiting.states, rejected: 0 })))],
     ...resources.slice(0, 2).map(({ name, requested, allocatable }) => [
       `${name === "cpu" ? "CPU" : "Memory"} requested`, nodes.length ? percent(shareOf(sum(requested), sum(allocatable))) : "–"])]);
 }
@@ -133,19 +106,21 @@ function drawCharts(charts) {
     tally("Nominations cleared", "Nominations that ended, most often because the pod was bound.", "cleared"));
 }
 
-function drawPending({ waiting: { groups, moreGroups }, now }) {
-  const chip = ([key, created]) => el("button.chip", { "data-pod": key, title: key }, el("span", key), el("span.muted", age(created, now)));
+function drawPending({ waiting: { states, groups, moreGroups }, rival, now }) {
+  const chip = ([key, created]) => el("button.chip", { "data-pod": key }, el("span", key), el("span.muted", age(created, now)));
   const room = groups.length > 3 ? 4 : Infinity;
+  show($("pending-title"), states.rejected ? "Pending and rejected pods" : "Pending pods");
   show($("pending"), !groups.length && el("p.empty", "No pod is waiting."),
-    groups.map(({ state, reasons, count: n, pods }) => {
+    groups.map(({ digest, state, reasons, count: n, pods }) => {
       const [tone, title] = POD_STATES[state], shown = pods.slice(0, room);
-      return el("section.cause",
+      return el("section.cause", { "data-key": digest },
         el("div.head", el("h3", title), el(`span.pill.${tone}`, plural(n, "pod"))),
         reasons.length > 0 && el("ul.why", reasons.map(([reason, nodes]) =>
           el("li", el("span", reason), nodes > 0 && el("span.muted.number", plural(nodes, "node"))))),
-        el("div.chips", shown.map(chip), n > shown.length && el("span.muted.small", `and ${count(n - shown.length)} more`)));
+        el("div.chips", shown.map(chip), n > shown.length && link("waiting", digest, `and ${count(n - shown.length)} more`)),
+        state === "rejected" && rejectionNote(rival));
     }),
-    moreGroups > 0 && el("p.empty", `And ${plural(moreGroups, "more reason")}.`));
+    moreGroups > 0 && el("p.empty", link("waiting", "", `And ${plural(moreGroups, "more reason")}`)));
 }
 
 function drawEvents({ events, now }) {
@@ -153,66 +128,14 @@ function drawEvents({ events, now }) {
   show($("events"), list.length ? eventList(list, now, true) : el("p.empty", none));
 }
 
-// The side panel, and the search box
-
-function openDrawer(kind, name) {
-  opened = { kind, name };
-  $("drawer-kind").textContent = kind === "pod" ? "Pod" : "Node";
-  $("drawer-title").textContent = name;
-  $("narrow").value = "";
-  $("narrow").hidden = $("found").hidden = true;
-  show($("drawer-top"), el("p.empty", "Loading…"));
-  show($("drawer-rest"));
-  if (!$("drawer").open) $("drawer").showModal();
-  pollDrawer();
-}
-
-function drawDrawer(answer) {
-  if (!opened) return;
-  const [top, rest] = !answer ? [el("p.empty", "The daemon is not answering.")]
-    : answer.gone ? [el("p.empty", `This ${opened.kind} does not exist now.`)]
-    : (opened.kind === "pod" ? podDetails : nodeDetails)(answer, latest?.now ?? Date.now() / 1000);
-  $("narrow").hidden = !answer?.verdicts?.nodes;
-  show($("drawer-top"), top);
-  show($("drawer-rest"), rest);
-}
-
-function drawFound(found) {
-  $("found").hidden = !found || !searched();
-  if (!found) return;
-  const row = (kind) => (name) => el("button", { [`data-${kind}`]: name }, el("span", name), el("span.muted.small", kind));
-  const rows = [...found.nodes.map(row("node")), ...found.pods.map(row("pod"))];
-  show($("found"), rows.length ? rows : el("p.empty", "Nothing has that in its name."));
-}
-
-document.addEventListener("click", ({ target }) => {
-  const { pod, node, reason } = target.closest("button")?.dataset ?? {};
-  if (!target.closest("#finder")) $("found").hidden = true;
-  if (pod) openDrawer("pod", pod);
-  else if (node) openDrawer("node", node);
-  else if (reason) {
-    $("narrow").value = $("narrow").value === reason ? "" : reason;
-    pollDrawer();
-  } else if (target === $("drawer") || target === $("close")) $("drawer").close();
-});
-$("drawer").addEventListener("close", () => { if (!$("drawer").open) opened = null; });
 $("login").addEventListener("submit", (event) => {
   event.preventDefault();
   signIn($("token").value.trim());
   $("token").value = "";
 });
-$("find").addEventListener("keydown", ({ key }) => key === "Enter" && $("found").querySelector("button")?.click());
-for (const [id, poll] of [["find", pollSearch], ["narrow", pollDrawer]]) {
-  let pause;
-  $(id).addEventListener("input", () => {
-    $("found").hidden = true;
-    clearTimeout(pause);
-    pause = setTimeout(poll, 200);
-  });
-}
 const redraw = () => latest && !document.body.classList.contains("stale") && drawOverview(latest);
 for (const id of ["fill", "group", "warnings"]) $(id).addEventListener("change", redraw);
 window.addEventListener("resize", redraw);
 window.addEventListener("hashchange", start);
-document.addEventListener("visibilitychange", () => [pollOverview(), pollDrawer()]);
+document.addEventListener("visibilitychange", () => [pollOverview(), pollPanel()]);
 start();

@@ -1,0 +1,66 @@
+"""Lists that may be too long for one answer: the matches of a search, and the pods that wait."""
+
+import heapq
+import itertools
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+import trio
+
+from controlplane.live.view import View
+from controlplane.live.waiting import Cause
+from controlplane.objects.meta import Json
+from controlplane.objects.views import Pod
+
+PAGE_ROWS_MAX = 200
+NAMES_PER_TURN = 5000
+
+T = TypeVar("T")
+
+
+def page_of(items: Sequence[T], start: int, row: Callable[[T], object], total: int = 0) -> Json:
+    """The rows from `start`, or the last page if the list has shrunk. Give `total` if `items` is a part."""
+    total = total or len(items)
+    start = min(start, max(total - 1, 0) // PAGE_ROWS_MAX * PAGE_ROWS_MAX)
+    rows = [row(each) for each in items[start : start + PAGE_ROWS_MAX]]
+    return {"rows": rows, "start": start, "size": PAGE_ROWS_MAX, "total": total}
+
+
+async def search(keys_by_kind: Mapping[str, Iterable[str]], text: str, start: int) -> Json:
+    """The keys that hold the text. Whatever has just that name comes first, and then the shortest."""
+    best: list[tuple[bool, int, str, str]] = []
+    total, whole = 0, f"/{text}"
+    for kind, keys in keys_by_kind.items():
+        async for batch in in_turns(list(keys), NAMES_PER_TURN):
+            found = [
+                (key != text and not key.endswith(whole), len(key), key, kind) for key in batch if text in key
+            ]
+            total += len(found)
+            best = heapq.nsmallest(start + PAGE_ROWS_MAX, best + found)
+    return page_of(best, start, lambda match: {"kind": match[3], "name": match[2]}, total)
+
+
+async def waiting(view: View, name: str, text: str, start: int) -> Json:
+    """The pods that `Waiting.among` gives for the name, if the text is in their key, node or reasons."""
+    found: list[tuple[Cause, Pod]] = []
+    async with view.still:
+        async for batch in in_turns(view.waiting.among(name), NAMES_PER_TURN):
+            found += (each for each in batch if not text or _mentions(*each, text))
+    return page_of(found, start, lambda each: _waiting_row(*each))
+
+
+async def in_turns(items: Iterable[T], count: int) -> AsyncIterator[list[T]]:
+    rest = iter(items)
+    await trio.lowlevel.checkpoint()
+    while batch := list(itertools.islice(rest, count)):
+        yield batch
+        await trio.lowlevel.checkpoint()
+
+
+def _mentions(cause: Cause, pod: Pod, text: str) -> bool:
+    return text in pod.key or text in pod.node or any(text in reason.lower() for reason in cause.reasons)
+
+
+def _waiting_row(cause: Cause, pod: Pod) -> Json:
+    created = pod.raw["metadata"].get("creationTimestamp")
+    return {"key": pod.key, "node": pod.node, "created": created, **cause._asdict()}
