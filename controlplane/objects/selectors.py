@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from typing import Any
 
 import attrs
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_ORDER = attrgetter("key", "operator", "values")  # The order that attrs gives is many times slower.
 
 
 @attrs.frozen(order=True)
@@ -41,7 +43,7 @@ class Selector:
 
     @classmethod
     def of(cls, requirements: Iterable[Requirement]) -> "Selector":
-        return cls(tuple(sorted(set(requirements))))
+        return cls(tuple(sorted(set(requirements), key=_ORDER)))
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(each.accepts(labels.get(each.key)) for each in self.requirements)

@@ -27,6 +27,7 @@ class Shaping:
     defaults: bool = True
     unknown: list[str] = attrs.Factory(list)  # the paths of what was dropped
     _defaulted_bytes: int = 0
+    _defaulted: dict[int, list[tuple[str, Schema]]] = attrs.Factory(dict)  # by the id of `properties`
 
     def whole(self, obj: Any, of: Schema) -> Any:
         """An object, whose kind, version and metadata are left as they are."""
@@ -60,8 +61,13 @@ class Shaping:
                 new[name] = self.part(item, EMPTY, path, preserve)
             elif len(self.unknown) < UNKNOWN_MAX:
                 self.unknown.append(path)
-        for name, known in properties.items():
-            if "default" in known and name not in new and (item := self.part(None, known)) is not None:
+        if (defaulted := self._defaulted.get(id(properties))) is None:  # once, not for each item of a list
+            defaulted = [(name, known) for name, known in properties.items() if "default" in known]
+            self._defaulted[id(properties)] = defaulted
+        for name, known in (
+            defaulted if self.defaults and self._defaulted_bytes <= DEFAULTED_BYTES_MAX else ()
+        ):
+            if name not in new and (item := self.part(None, known)) is not None:
                 new[name] = item
         return new
 

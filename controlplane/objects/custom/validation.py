@@ -5,7 +5,7 @@ Import this only where it is needed: the libraries take a tenth of a second to l
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import jsonschema
@@ -41,7 +41,7 @@ _MUST = {
     "additionalProperties": "must have no other properties",
 }
 _BOUNDS = ("maximum", "minimum", "multipleOf", "maxLength", "minLength", "maxItems", "minItems")
-_PLAIN = (*_BOUNDS, "maxProperties", "minProperties", "enum")
+_PLAIN = (*_BOUNDS, "maxProperties", "minProperties")
 _NESTED = ("properties", "additionalProperties", "items", "allOf", "anyOf", "oneOf", "not")
 
 Errors = Iterator[ValidationError]
@@ -71,6 +71,33 @@ def _pattern(validator: Any, pattern: _Pattern, value: Any, of: Schema) -> Error
         yield ValidationError("")
 
 
+class _Options(list[Any]):
+    @functools.cached_property
+    def identities(self) -> frozenset[Hashable]:
+        return frozenset(map(_identity, self))
+
+
+def _identity(value: Any) -> Hashable:
+    """Equal for equal JSON values: 1 is 1.0, but is not `true`."""
+    if isinstance(value, dict):
+        return frozenset((name, _identity(part)) for name, part in value.items())
+    if isinstance(value, list):
+        return list, *map(_identity, value)
+    return isinstance(value, bool), value
+
+
+def _enum(validator: Any, options: _Options, value: Any, of: Schema) -> Errors:
+    if _identity(value) not in options.identities:
+        yield ValidationError("")
+
+
+def _properties(validator: Any, places: dict[str, tuple[int, Schema]], value: Any, of: Schema) -> Errors:
+    """In the schema's order, but at a cost that follows the value: a list may hold many sparse items."""
+    if isinstance(value, dict):
+        for name in sorted((name for name in value if name in places), key=lambda name: places[name][0]):
+            yield from validator.descend(value[name], places[name][1], path=name)
+
+
 def _format(validator: Any, format_: str, value: Any, of: Schema) -> Errors:
     if isinstance(value, str) and not formats.fits(value, format_):
         yield ValidationError("")
@@ -97,7 +124,8 @@ def _distinct(validator: Any, keys: Sequence[str], items: Any, of: Schema) -> Er
 # It knows no other keyword, so it cannot follow a `$ref`.
 _Validator = jsonschema.validators.create(
     meta_schema={},
-    validators={name: Draft4Validator.VALIDATORS[name] for name in (*_PLAIN, *_NESTED, "type")}
+    validators={name: Draft4Validator.VALIDATORS[name] for name in (*_PLAIN, *_NESTED[1:], "type")}
+    | {"enum": _enum, "properties": _properties}
     | {"pattern": _pattern, "format": _format, "required": _required, "distinct": _distinct},
     type_checker=Draft4Validator.TYPE_CHECKER,
 )
@@ -110,10 +138,13 @@ def _translated(of: Any) -> Any:
     kept = (*_PLAIN, "exclusiveMaximum", "exclusiveMinimum", "format", "required")
     new: Json = {name: of[name] for name in kept if name in of}
     new |= {name: _translated(of[name]) for name in _NESTED[1:] if name in of}
+    if "enum" in of:
+        new["enum"] = _Options(of["enum"])
     if "pattern" in of:
         new["pattern"] = _Pattern(of["pattern"])
     if "properties" in of:
-        new["properties"] = {name: _translated(part) for name, part in of["properties"].items()}
+        parts = enumerate(of["properties"].items())
+        new["properties"] = {name: (place, _translated(part)) for place, (name, part) in parts}
     if types := ["integer", "string"] if of.get(INT_OR_STRING) else [of["type"]] if "type" in of else []:
         new["type"] = [*types, "null"] if of.get("nullable") else types
     if of.get(LIST_TYPE) in ("set", "map"):
@@ -132,35 +163,50 @@ class Checker:
 
     def faults(self, value: Any, old: Any = None) -> Faults:
         """A fault in what an update leaves as it was is forgiven, since the schema may be newer."""
-        errors = self._validator.iter_errors(value)
+        errors, update = self._validator.iter_errors(value), _Update(self._schema, value, old)
         try:
             for error in itertools.islice(errors, ERRORS_MAX):
-                if old is None or not self._unchanged(error.absolute_path, value, old):
+                if old is None or not update.leaves(error.absolute_path):
                     yield _cause(error)
             if next(errors, None):
                 yield Cause("", "FieldValueTooMany", f"Too many: the object has over {ERRORS_MAX} faults")
         except OverflowError:
             yield Cause("", "FieldValueInvalid", "Invalid value: a number is too large to check")
 
-    def _unchanged(self, path: Sequence[str | int], value: Any, old: Any) -> bool:
-        of: Any = self._schema
+
+class _Update:
+    """Compares a value with its old form. Many faults share a path, so each step is taken once."""
+
+    def __init__(self, of: Schema, value: Any, old: Any) -> None:
+        self._root: tuple[Any, Any, Any] = of, value, old
+        self._equal: dict[tuple[int, int], bool] = {}  # by the ids of a part and of its old form
+        self._items: dict[int, dict[Hashable, Any]] = {}  # by the id of an old list, and by an item's keys
+
+    def leaves(self, path: Sequence[str | int]) -> bool:
+        """Whether the value at a path, or one that holds it, is as it was."""
+        of, value, old = self._root
         for step in path:
             value = value[step]
             if isinstance(step, str) and isinstance(old, dict) and step in old:
                 old, of = old[step], of.get("properties", EMPTY).get(step) or of.get("additionalProperties")
             elif isinstance(step, int) and isinstance(old, list) and (keys := of.get(LIST_KEYS)):
-                old, of = _counterpart(value, old, keys), of.get("items")
+                old, of = self._counterpart(value, old, keys), of.get("items")
             else:
                 return False
-            if old is not None and value == old and type(value) is type(old):
+            if (pair := (id(value), id(old))) not in self._equal:
+                self._equal[pair] = old is not None and value == old and type(value) is type(old)
+            if self._equal[pair]:
                 return True
             of = of if isinstance(of, dict) else EMPTY
         return False
 
+    def _counterpart(self, item: Any, olds: list[Any], keys: Sequence[str]) -> Any:
+        def name_of(each: Json) -> Hashable:
+            return _identity([each.get(key) for key in keys])
 
-def _counterpart(item: Any, olds: list[Any], keys: Sequence[str]) -> Any:
-    candidates = (old for old in olds if isinstance(old, dict) and isinstance(item, dict))
-    return next((old for old in candidates if all(old.get(key) == item.get(key) for key in keys)), None)
+        if id(olds) not in self._items:
+            self._items[id(olds)] = {name_of(old): old for old in reversed(olds) if isinstance(old, dict)}
+        return self._items[id(olds)].get(name_of(item)) if isinstance(item, dict) else None
 
 
 def _cause(error: Any) -> Cause:

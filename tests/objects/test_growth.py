@@ -1,0 +1,73 @@
+"""Ten times the input takes about ten times the steps. Steps are lines of Python run, so no clock is read."""
+
+import sys
+
+import pytest
+
+from controlplane.controllers.caches import Index
+from controlplane.objects.custom.shape import Shaping
+from controlplane.objects.custom.validation import Checker
+
+TEXT = {"type": "string"}
+
+
+class Term(str):
+    """Its comparisons run Python, so they are counted."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other):
+        return str.__eq__(self, other)
+
+
+def labels(count):
+    index, obj = Index(lambda obj: map(Term, obj)), dict.fromkeys(map(str, range(count)))
+    index.move("key", None, obj)
+    return lambda: index.move("key", obj, obj)
+
+
+def enum(count):
+    options = list(map(str, range(count)))
+    return lambda: list(Checker({"type": "array", "items": {"enum": options}}).faults(options))
+
+
+def sparse_items(count):
+    of = {"type": "array", "items": {"type": "object", "properties": {str(n): TEXT for n in range(count)}}}
+    return lambda: list(Checker(of).faults(Shaping().part([{str(n): ""} for n in range(count)], of)))
+
+
+def forgiven_faults(count):
+    item = {"type": "object", "properties": {"name": {"maxLength": 0}}}
+    of = {"type": "array", "items": item, "x-kubernetes-list-map-keys": ["name"]}
+    old = [{"name": str(n)} for n in range(count)]
+    return lambda: list(Checker(of).faults(old[::-1], old))
+
+
+def steps(work):
+    count, before = 0, sys.gettrace()
+
+    def trace(*_):
+        nonlocal count
+        count += 1
+        return trace
+
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(before)
+    return count
+
+
+@pytest.mark.parametrize("case", [labels, enum, sparse_items, forgiven_faults])
+def test_cost_grows_as_the_input_does(case):
+    assert steps(case(300)) < 12 * steps(case(30))
+
+
+@pytest.mark.parametrize(
+    ("value", "listed"),
+    [(1, True), (1.0, True), (True, False), ("1", False), ({"b": [0], "a": None}, True), ([False, 1], False)],
+)
+def test_an_enum_compares_as_json_does(value, listed):
+    faults = list(Checker({"enum": [1, {"a": None, "b": [0.0]}, []]}).faults(value))
+    assert (not faults) == listed
