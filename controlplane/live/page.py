@@ -150,7 +150,8 @@ class Page:
                 for name in ACTORS
             },
             "pods": len(tables[kinds.POD.resource].objects),
-            "podsRead": None if view.listed.is_set() else view.pod_count,
+            "podsRead": None if view.listed.is_set() and view is self._view else view.pod_count,
+            "unread": {"count": len(view.unread), "first": next(iter(view.unread), None)},
             **view.tiles(),
             "waiting": view.waiting.summary(),
             "rival": self._rival,

@@ -4,6 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 
+import structlog
 import trio
 
 from controlplane.autoscaler.machines import GROUP_LABEL
@@ -35,6 +36,7 @@ class View:
         self.pipelines = {profile.name: Pipeline(profile) for profile in profiles}
         self.views = Views()
         self.pod_count = 0
+        self.unread: dict[str, None] = {}  # the kind and key of each object that made a handler raise
         self.still = trio.Lock()  # The view does not change while this is held.
         self.listed = trio.Event()
         self._tiles: dict[str, tuple[str, str, str, str]] = {}  # name, zone, group and state
@@ -45,8 +47,21 @@ class View:
         handlers |= {kind: functools.partial(self.cache.set_object, kind) for kind in WATCHED}
         async with trio.open_nursery() as nursery:
             for kind, handler in (*handlers.items(), (kinds.POD, self._on_pod)):
-                await nursery.start(follow, store, kind, handler, self.still)
+                await nursery.start(
+                    follow, store, kind, functools.partial(self._read, kind, handler), self.still
+                )
             self.listed.set()
+
+    def _read(self, kind: Kind, handler: Handler, old: Json | None, new: Json | None) -> None:
+        """One object must not cost the page the rest, nor go missing from it in silence."""
+        name = f"{kind.name} {key_of(new or old or {})}"
+        self.unread.pop(name, None)
+        try:
+            handler(old, new)
+        except Exception:
+            structlog.get_logger().exception("page_cannot_read", object=name)
+            if new:
+                self.unread[name] = None
 
     def node(self, name: str) -> Node | None:
         table = self.cache.table

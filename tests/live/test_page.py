@@ -7,7 +7,7 @@ from random import Random
 import pytest
 import trio
 
-from controlplane.live import details, following, lists
+from controlplane.live import details, following, lists, waiting
 from controlplane.live.history import STEP_S, STEPS_MAX, History, quantile
 from controlplane.live.page import LINGER_S, page_token
 from controlplane.live.view import View
@@ -160,6 +160,20 @@ async def test_pages_hold_each_row_once(autojump_clock, monkeypatch, question, f
     assert pages.pop() == pages[-1]
     assert [row[field] for page in pages for row in page["rows"]] == [f"default/web-{i}" for i in range(10)]
     assert {page["total"] for page in pages} == {10}
+
+
+async def test_an_object_that_cannot_be_read_is_named_and_the_rest_are_shown(autojump_clock, monkeypatch):
+    cause_of = waiting.cause_of
+    monkeypatch.setattr(waiting, "cause_of", lambda pod, names: cause_of(pod.name != "odd" and pod, names))
+    world = World()
+    world.create(pod("before"), pod("odd"), pod("under"))
+    async with looking(world) as ask:
+        overview = await ask("overview")
+        assert overview["unread"] == {"count": 1, "first": "Pod default/odd"}
+        assert overview["waiting"]["states"] == {"queued": 2}
+        world.delete(kinds.POD, "odd", gracePeriodSeconds=0)
+        await trio.sleep(1)
+        assert (await ask("overview"))["unread"]["count"] == 0
 
 
 def test_charts_put_each_count_in_its_own_step_and_forget():
