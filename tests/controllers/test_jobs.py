@@ -175,11 +175,12 @@ async def test_a_deadline_past_292_years_wraps_round(seconds, fails, autojump_cl
 
 
 @pytest.mark.parametrize(
-    ("finished", "kept"), [("0001-01-01T00:00:01Z", False), ("9999-12-31T23:59:59Z", True), (None, True)]
+    ("finished", "ttl_s", "kept"),
+    [("0001-01-01T00:00:01Z", 2**31 - 1, False), ("9999-12-31T23:59:59Z", 2**31 - 1, True), (None, 0, True)],
 )
-async def test_the_longest_time_to_live_counts_from_any_finish(finished, kept, autojump_clock):
+async def test_a_time_to_live_counts_from_any_finish_that_has_a_time(finished, ttl_s, kept, autojump_clock):
     async with cluster() as world:
-        await world.start(managedBy="example.com/other", ttlSecondsAfterFinished=2**31 - 1)
+        await world.start(managedBy="example.com/other", ttlSecondsAfterFinished=ttl_s)
         ended = [
             {"type": type_, "status": "True", "lastTransitionTime": finished}
             for type_ in ("FailureTarget", "Failed")
