@@ -7,6 +7,7 @@ import attrs
 
 from controlplane.objects.meta import EMPTY
 from controlplane.objects.selectors import (
+    LABEL_OPERATORS,
     NOTHING,
     NodeTerm,
     Selector,
@@ -45,7 +46,8 @@ class Toleration(NamedTuple):  # Every decision hashes and compares these, and a
 
     @classmethod
     def parse(cls, raw: Raw) -> "Toleration":
-        value = None if raw.get("operator") == "Exists" else raw.get("value", "")
+        # We place no pod with a newer operator. Where another has placed one, we do not evict it on a guess.
+        value = raw.get("value", "") if (raw.get("operator") or "Equal") == "Equal" else None
         return cls(raw.get("key", ""), value, raw.get("effect", ""), raw.get("tolerationSeconds"))
 
     def tolerates(self, taint: Taint) -> bool:
@@ -132,10 +134,18 @@ class PodTerm:
     @classmethod
     def parse(cls, raw: Raw, namespace: str, attracts: bool, weight: int) -> "PodTerm":
         namespaces = raw.get("namespaces") or (() if "namespaceSelector" in raw else (namespace,))
-        selectors = label_selector(raw.get("labelSelector")), label_selector(raw.get("namespaceSelector"))
+        selectors = [
+            _widened(label_selector(raw.get(name))) for name in ("labelSelector", "namespaceSelector")
+        ]
         return cls(
             PodQuery(selectors[0], tuple(namespaces), selectors[1]), raw["topologyKey"], attracts, weight
         )
+
+
+def _widened(selector: Selector) -> Selector:
+    """Without newer operators. A placed pod's anti-affinity then keeps out all that it might mean to."""
+    known = tuple(each for each in selector.requirements if each.operator in LABEL_OPERATORS)
+    return selector if known == selector.requirements else Selector(known)
 
 
 def pod_terms(affinity: Raw, namespace: str) -> tuple[PodTerm, ...]:

@@ -7,6 +7,9 @@ from typing import Any
 
 import attrs
 
+LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
+NODE_OPERATORS = (*LABEL_OPERATORS, "Gt", "Lt")
+
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _ORDER = attrgetter("key", "operator", "values")  # The order that attrs gives is many times slower.
 
@@ -14,7 +17,7 @@ _ORDER = attrgetter("key", "operator", "values")  # The order that attrs gives i
 @attrs.frozen(order=True)
 class Requirement:
     key: str
-    operator: str  # In, NotIn, Exists, DoesNotExist, Gt or Lt
+    operator: str  # One that is not in NODE_OPERATORS accepts nothing.
     values: tuple[str, ...] = ()
 
     def accepts(self, value: str | None) -> bool:
@@ -32,7 +35,8 @@ class Requirement:
             value and _INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0])
         ):
             return False
-        return int(value) > int(self.values[0]) if self.operator == "Gt" else int(value) < int(self.values[0])
+        excess = int(value) - int(self.values[0])
+        return excess > 0 if self.operator == "Gt" else excess < 0 and self.operator == "Lt"
 
 
 @attrs.frozen(cache_hash=True)

@@ -7,6 +7,7 @@ import attrs
 import msgspec
 
 from controlplane.objects.meta import EMPTY, Json, condition_of
+from controlplane.objects.newer import unknown_constraint
 from controlplane.objects.placement import (
     ANYWHERE,
     HostPort,
@@ -49,6 +50,7 @@ class PodSpec:
     spreads: tuple[Spread, ...]
     images: tuple[str, ...]
     mounts: Mounts | None
+    unknown: str = ""  # a constraint that we cannot judge, so that no node can be chosen
 
     @classmethod
     def parse(cls, spec: Json, namespace: str) -> "PodSpec":
@@ -75,6 +77,7 @@ class PodSpec:
             spreads=tuple(map(Spread.parse, spec.get("topologySpreadConstraints", ()))),
             images=tuple(container.get("image", "") for container in (*init, *main)),
             mounts=Mounts.parse(spec.get("volumes", [])),
+            unknown=unknown_constraint(spec),
         )
 
 

@@ -58,8 +58,7 @@ class Doubts:
         if spec.get("resourceClaims"):
             yield "spec.resourceClaims needs dynamic resource allocation, which is not modelled"
         yield missing_priority(spec)
-        if any(each.get("operator") not in (None, "Equal", "Exists") for each in spec.get("tolerations", ())):
-            yield "a toleration has an operator that Kubernetes 1.34 lacks"
+        yield pod.spec.unknown
         if pod.spec.mounts and not pod.node:
             yield from map(self._claim_doubt, (key for key, made in claims_of(pod).items() if not made))
             yield from (self._claim_doubt(key) for key in claims_of(pod) if self._claim(key))
@@ -71,6 +70,8 @@ class Doubts:
             if owner := controller_of(pod.raw):
                 yield self._of_family(kind_of(owner), make_key(pod.namespace, owner["name"]))
             yield self._of_namespace(pod.namespace)
+        else:
+            yield snapshot.dump.unknown_constraints.get((kinds.POD, pod.key), "")
 
     def _claim(self, key: str) -> Json | None:
         return self._database.find(kinds.PERSISTENT_VOLUME_CLAIM.resource, key)
@@ -92,12 +93,16 @@ class Doubts:
         """For the new pods of a workload."""
         if kind not in WORKLOADS or not kind or not (owner := self._database.find(kind.resource, key)):
             return ""
+        own = kind, key
         if kind is kinds.REPLICA_SET and kind_of(parent := controller_of(owner)) is kinds.DEPLOYMENT:
             parent_key = make_key(owner["metadata"]["namespace"], parent["name"])
             if self._database.find(
                 kinds.DEPLOYMENT.resource, parent_key
             ):  # A set needs none to replace a pod.
                 kind, key = kinds.DEPLOYMENT, parent_key
+        constraints = self._snapshot.dump.unknown_constraints
+        if why := constraints.get(own) or constraints.get((kind, key)):
+            return why
         if not (dumped := self._snapshot.objects[kind].get(key)):
             if (kind, key) in self._undumped:
                 return f"{kind.name} {key} has pods in the dump but is not in it, so its rollout is not known"

@@ -15,7 +15,8 @@ from controlplane.objects.checks.workloads import MISMATCH
 from controlplane.objects.conform import Findings, conform
 from controlplane.objects.errors import ApiError, Cause, InputError, quote
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, controller_of, key_of, replace, replace_in
+from controlplane.objects.meta import Json, controller_of, dig, key_of, replace, replace_in
+from controlplane.objects.newer import unknown_constraint
 from controlplane.plan.files import ITEMS_PER_REPORT, Item
 from controlplane.scheduler.catalog import WATCHED
 
@@ -86,6 +87,8 @@ class Dump:
     objects: dict[Kind, dict[str, Json]] = attrs.Factory(lambda: {kind: {} for kind in KINDS})
     skipped: Counter[str] = attrs.Factory(Counter)  # by kind
     unknown_fields: dict[str, None] = attrs.Factory(dict)  # as `Pod spec.field`
+    # Of a workload or an unbound pod, by its key. The stored form lacks the fields that they rest on.
+    unknown_constraints: dict[tuple[Kind | None, str], str] = attrs.Factory(dict)
     faults: list[str] = attrs.Factory(list)  # what 1.34 would not have stored
 
 
@@ -166,11 +169,15 @@ class _Reader:
             raise InputError(f"{place}: metadata.name: is required")
         namespace = (meta.get("namespace") or "default") if kind.namespaced else None
         obj = replace_in(obj, "metadata", namespace=namespace, managedFields=None)
-        obj["apiVersion"], findings = kind.api_version, Findings()
+        obj["apiVersion"], findings, written = kind.api_version, Findings(), obj
         if kind is kinds.POD:
             obj = self._conformed_pod(without_token(obj), findings)
         else:
             obj = conform(kind, obj, None, findings)
+        spec = dig(written, "spec", "template", "spec") if kind in WORKLOADS else None
+        spec = written.get("spec") if kind is kinds.POD and "nodeName" not in obj["spec"] else spec
+        if spec and (why := unknown_constraint(spec)):
+            self.dump.unknown_constraints[kind, key_of(obj)] = why
         if kind in STORED:
             self.dump.unknown_fields |= dict.fromkeys(f"{kind.name} {path}" for path in findings.unknown)
             for cause in findings.causes:

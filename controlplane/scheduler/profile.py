@@ -62,6 +62,8 @@ class Pipeline:
         With `thorough`, each plugin judges even the nodes that an earlier one refused.
         """
         among = table.present if among is None else among
+        if pod.spec.unknown:  # No profile can turn this off, since each filter might misread the pod.
+            return among & False, [("Unmodelled", Refusal(None, pod.spec.unknown))]
         feasible, refusals = among.copy(), []
         for name, filter_all in self._filters:
             try:
@@ -81,7 +83,7 @@ class Pipeline:
                         return False
             except FAULTS as error:
                 raise PluginError("Filter", name, error) from error
-        return bool(among[row])
+        return bool(among[row]) and not pod.spec.unknown
 
     def score(self, pod: Pod, table: Table, feasible: Mask, *, levels: bool = True) -> dict[str, Vector]:
         """The weighted scores of each plugin that has a say. Only feasible rows mean anything."""

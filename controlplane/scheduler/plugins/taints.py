@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
+from controlplane.objects.newer import EFFECTS
 from controlplane.objects.placement import Taint, Toleration, untolerated
-from controlplane.objects.views import Pod
+from controlplane.objects.views import Node, Pod
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin, Refusal
 from controlplane.scheduler.table import Table
 from controlplane.scheduler.vectors import Mask, Vector, level, share_of_max
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 REPELLING = ("NoSchedule", "NoExecute")
+UNMODELLED = "node(s) had a taint whose effect is newer than Kubernetes 1.34, and is not modelled"
 
 
 class NodeUnschedulable(Plugin):
@@ -35,12 +37,23 @@ class TaintToleration(Plugin):
 
         if (counts := count_untolerated(table, pod.spec.tolerations, REPELLING)) is not None:
             yield Refusal(counts > 0, "node(s) had untolerated taint(s)", detail=detail)
+        effects = table.memo("newer effects", lambda: _newer_effects(table))
+        if effects and (counts := count_untolerated(table, pod.spec.tolerations, effects)) is not None:
+            yield Refusal(counts > 0, UNMODELLED)
 
     def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector:
         counts = count_untolerated(table, pod.spec.tolerations, ("PreferNoSchedule",))
         if counts is None:
             return table.memo("full marks", lambda: level(SCORE_MAX, len(among)))
         return SCORE_MAX - share_of_max(counts, among)
+
+
+def _newer_effects(table: Table) -> tuple[str, ...]:
+    def of(node: Node) -> tuple[str, ...]:
+        return tuple(taint.effect for taint in node.taints if taint.effect not in EFFECTS)
+
+    rows = table.column("newer effects", of).map(bool).nonzero()[0]
+    return tuple(sorted({effect for row in rows if (node := table.nodes[row]) for effect in of(node)}))
 
 
 def count_untolerated(
