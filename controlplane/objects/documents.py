@@ -4,6 +4,7 @@ YAML is built from libyaml's events, with no recursion: PyYAML's own composer ov
 on deep input, and its constructor disagrees with kubectl about dates, keys and numbers.
 """
 
+import base64
 import codecs
 import io
 import itertools
@@ -36,6 +37,13 @@ _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[oO]?[0-7]
 _OCTAL = re.compile(r"[-+]?0[0-7]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _TOO_DEEP = f"nested more than {DEPTH_MAX} levels deep"
+_TAG = "tag:yaml.org,2002:"  # what "!!" stands for
+_TAGGED: dict[str, tuple[type, ...]] = {
+    "bool": (bool,),
+    "int": (int,),
+    "float": (int, float),
+    "null": (type(None),),
+}
 _NO_KEY, _MERGE = object(), object()
 
 
@@ -55,24 +63,27 @@ def parse_documents(data: bytes, source: str) -> list[Any]:
     return [document.value for document in numbered_documents(data, source)]
 
 
-def read_documents(path: Path) -> list[Document]:
+def read_documents(path: Path, *, lenient: bool = False) -> list[Document]:
     """`numbered_documents`, from a file."""
     try:
         with path.open("rb") as file:
-            return numbered_documents(file.read(INPUT_BYTES_MAX + 1), str(path))
+            return numbered_documents(file.read(INPUT_BYTES_MAX + 1), str(path), lenient=lenient)
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from None
 
 
-def numbered_documents(data: bytes, source: str, pack: Callable[[Any], Any] | None = None) -> list[Document]:
+def numbered_documents(
+    data: bytes, source: str, pack: Callable[[Any], Any] | None = None, *, lenient: bool = False
+) -> list[Document]:
     """`parse_documents`, with each document's place.
 
     In YAML, what `pack` returns stands for each of a document's `items`, to keep a long list small.
+    With `lenient`, as in kubectl, the last of two equal keys holds and a tag that we lack is ignored.
     """
     if len(data) > INPUT_BYTES_MAX:
         raise InputError(f"{source}: larger than the limit of {INPUT_BYTES_MAX // 2**20} MiB")
     try:
-        documents = _from_json(data, source) or list(_from_yaml(data, pack))
+        documents = _from_json(data, source) or list(_from_yaml(data, pack, lenient))
     except yaml.MarkedYAMLError as error:
         why = _describe(error, data)
         secret = re.search(rb"""kind["']?\s*:\s*["']?Secret|stringData""", data)
@@ -157,7 +168,7 @@ class _Node:
             self.value.update(mapping)
 
 
-def _from_yaml(data: bytes, pack: Callable[[Any], Any] | None) -> Iterator[Document]:
+def _from_yaml(data: bytes, pack: Callable[[Any], Any] | None, lenient: bool) -> Iterator[Document]:
     allowance = ALIASED_BYTES_MAX + 10 * len(data)
     anchors: dict[str, _Node] = {}
     parents: list[_Node] = []
@@ -165,11 +176,11 @@ def _from_yaml(data: bytes, pack: Callable[[Any], Any] | None) -> Iterator[Docum
     for event in yaml.parse(data, Loader=yaml.CSafeLoader):
         try:
             if isinstance(event, yaml.ScalarEvent):
-                node = _scalar(event)
+                node = _scalar(event, lenient)
             elif isinstance(event, yaml.CollectionStartEvent):
                 if len(parents) >= DEPTH_MAX:
                     raise ValueError(_TOO_DEEP)
-                parents.append(_collection(event))
+                parents.append(_collection(event, lenient))
                 anchors.pop(event.anchor or "", None)
                 continue
             elif isinstance(event, yaml.CollectionEndEvent):
@@ -191,6 +202,8 @@ def _from_yaml(data: bytes, pack: Callable[[Any], Any] | None) -> Iterator[Docum
             if len(parents) == 2 and pack and _is_items(*parents):
                 node = attrs.evolve(node, value=pack(node.value))
             if parents:
+                if lenient and parents[-1].written:
+                    parents[-1].written.clear()
                 parents[-1].add(node)
             else:
                 yield Document(node.value, number, line)
@@ -208,20 +221,36 @@ def _line(event: yaml.Event) -> int:
     return event.start_mark.line + 1
 
 
-def _collection(event: yaml.CollectionStartEvent) -> _Node:
-    if event.tag:
+def _collection(event: yaml.CollectionStartEvent, lenient: bool) -> _Node:
+    if event.tag not in (None, f"{_TAG}map", f"{_TAG}seq") and not lenient:
         raise ValueError(f"the tag {quote(event.tag)} is not supported")
     if isinstance(event, yaml.MappingStartEvent):
         return _Node({}, height=1, anchor=event.anchor, written=set())
     return _Node([], height=1, anchor=event.anchor)
 
 
-def _scalar(event: yaml.ScalarEvent) -> _Node:
-    if event.tag not in (None, "tag:yaml.org,2002:str"):
-        raise ValueError(f"the tag {quote(event.tag)} is not supported")
-    text, plain = event.value, not (event.tag or event.style)
+def _scalar(event: yaml.ScalarEvent, lenient: bool) -> _Node:
+    text, plain = event.value, not event.style
+    if event.tag:
+        return _Node(_tagged(event.tag, text, lenient), VALUE_BYTES + len(text), 0, event.anchor)
     key = _MERGE if plain and text == "<<" else _NO_KEY
     return _Node(_resolve(text) if plain else text, VALUE_BYTES + len(text), 0, event.anchor, key)
+
+
+def _tagged(tag: str, text: str, lenient: bool) -> Any:
+    name = tag.removeprefix(_TAG)
+    if name == "binary":
+        try:
+            return base64.b64decode("".join(text.split()), validate=True).decode()
+        except ValueError:
+            raise ValueError("a !!binary value is not base64, or does not hold UTF-8 text") from None
+    if name in _TAGGED:
+        if type(value := _resolve(text)) not in _TAGGED[name]:
+            raise ValueError(f"{quote(text)} is not a !!{name}")
+        return value
+    if name != "str" and not lenient:
+        raise ValueError(f"the tag {quote(tag)} is not supported")
+    return text
 
 
 def _resolve(text: str) -> Any:

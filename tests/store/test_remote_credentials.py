@@ -312,7 +312,7 @@ async def test_a_plugins_failure_is_told_without_its_output(
         (kubeconfig_of({"server": f"ftp://me:{SECRET}@host"}), 'server: "ftp://host" is not a URL'),
         (kubeconfig_of({"server": f"https://me:{SECRET}/x@host"}), 'server: "https://host" is not a URL'),
         (kubeconfig_of({"server": "https://host:99999"}), "is not a URL"),
-        (kubeconfig_of(NOWHERE | {"proxy-url": "socks5://host"}), "proxy-url:"),
+        (kubeconfig_of(NOWHERE | {"proxy-url": f"ftp://me:{SECRET}@host"}), 'proxy-url: "ftp://host" is not'),
         (kubeconfig_of(NOWHERE | {"certificate-authority": "absent"}), 'absent": No such file'),
         (kubeconfig_of(NOWHERE | {"certificate-authority": os.devnull}), "is empty"),
         (kubeconfig_of(NOWHERE | {"certificate-authority-data": "eHl6"}), "holds no PEM certificate"),

@@ -1,10 +1,8 @@
 """Single requests to one API server, over a pool of connections. It knows whether a write was sent."""
 
-import base64
 import contextlib
 import os
 import ssl
-import urllib.parse
 from collections import deque
 from collections.abc import Callable
 
@@ -19,6 +17,7 @@ from controlplane.store.remote.connection import Connection
 from controlplane.store.remote.credentials import Credentials, Identity
 from controlplane.store.remote.errors import Unavailable, Untrusted, error_of, status_of
 from controlplane.store.remote.kubeconfig import Target, split_url
+from controlplane.store.remote.proxies import address_of, find_proxy
 
 CONNECT_S = 10.0
 READ_S = 65.0  # The server itself gives up after 60.
@@ -28,7 +27,6 @@ IDLE_S = 30.0  # After this, a load balancer may have forgotten the connection w
 IDLE_MAX = 256
 BODY_BYTES_MAX = 2**30
 LINE_BYTES_MAX = 2**25
-PORTS = {"http": 80, "https": 443}
 
 
 @attrs.frozen
@@ -49,13 +47,19 @@ class Client:
     def __init__(self, target: Target) -> None:
         cluster, place = target.cluster, target.cluster_place
         self._url = url = split_url(cluster.server, place, "server")
-        self._proxy = split_url(cluster.proxy_url, place, "proxy-url") if cluster.proxy_url else None
-        if self._proxy and self._proxy.scheme != "http":
-            raise place.error("proxy-url", 'only an "http://" proxy is supported')
+        self._proxy = find_proxy(target, url)
         self._host = url.netloc.rpartition("@")[2]
         named = split_url(cluster.tls_server_name or self._host, place, "tls-server-name")
         self._tls_name = (named.hostname or "").removesuffix(".")  # No certificate has the root's dot.
         self.server = f"{url.scheme}://{self._host}"
+        self._proxy_tls_name = self._tls_name if cluster.tls_server_name else ""
+        self._route = quote(self.server) + (f" through {quote(self._proxy.name)}" if self._proxy else "")
+        self._prefix, self._headers = url.path.rstrip("/"), f"Host: {self._host}\r\n"
+        if self._proxy and self._proxy.forwards:
+            self._prefix, self._headers = (
+                self.server + self._prefix,
+                self._headers + self._proxy.authorization,
+            )
         self.on_error: Callable[[ApiError], None] = lambda error: None  # hears of each failed request
         self._user = target.user_place.title
         self._credentials = Credentials(target, secure=url.scheme == "https")
@@ -134,9 +138,11 @@ class Client:
                     *lines, rest = (rest + data).split(b"\n")
                     if len(rest) > LINE_BYTES_MAX:
                         raise ConnectionError(f"an event is over {LINE_BYTES_MAX // 2**20} MiB")
-                    for line in filter(None, lines):
+                    for line in filter(bytes.strip, lines):
                         on_line(line)
                     silence.relative_deadline = silence_s
+                if rest.strip():
+                    on_line(rest)
                 return
             except OSError as error:
                 raise Unavailable(f"a watch of {quote(self.server)} broke: {_cause(error)}") from None
@@ -147,7 +153,7 @@ class Client:
         data = b"" if body is None else msgspec.json.encode(body)
         type_ = "strategic-merge-patch+json" if method == "PATCH" else "json"
         head = (
-            f"{method} {self._url.path.rstrip('/')}{target} HTTP/1.1\r\nHost: {self._host}\r\n"
+            f"{method} {self._prefix}{target} HTTP/1.1\r\n{self._headers}"
             f"User-Agent: controlplane/{__version__}\r\nAccept: application/json\r\n"
         )
         if data:
@@ -179,34 +185,26 @@ class Client:
                 return identity, await self._open(identity.tls)
         except ssl.SSLCertVerificationError as error:
             why = error.verify_message.rstrip(".")
-            raise Untrusted(f"the certificate of {quote(self.server)} cannot be trusted: {why}") from None
+            raise Untrusted(f"the certificate of {self._route} cannot be trusted: {why}") from None
         except (OSError, trio.TooSlowError) as error:
             if isinstance(error, ssl.SSLError) and error.reason in (
                 "WRONG_VERSION_NUMBER",
                 "RECORD_LAYER_FAILURE",
             ):
-                raise Untrusted(f"{quote(self.server)} does not speak TLS") from None
-            raise Unavailable(f"cannot reach {quote(self.server)}: {_cause(error)}") from None
+                raise Untrusted(f"{self._route} does not speak TLS") from None
+            raise Unavailable(f"cannot reach {self._route}: {_cause(error)}") from None
 
     async def _open(self, tls: ssl.SSLContext | None) -> Connection:
-        first = self._proxy or self._url
-        connection = await Connection.open(first.hostname or "", first.port or PORTS[first.scheme])
+        connection = await Connection.open(*(self._proxy.address if self._proxy else address_of(self._url)))
+        connection.tls = tls
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(connection.close)
             if self._proxy:
-                await connection.tunnel(self._tunnel_request(self._proxy))
+                await self._proxy.lead_on(connection, tls, self._proxy_tls_name)
             if tls:
                 await connection.secure(tls, self._tls_name)
             on_failure.pop_all()
         return connection
-
-    def _tunnel_request(self, proxy: urllib.parse.SplitResult) -> bytes:
-        address = self._host if self._url.port else f"{self._host}:{PORTS[self._url.scheme]}"
-        head = f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n"
-        if proxy.username:
-            secret = urllib.parse.unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")
-            head += f"Proxy-Authorization: Basic {base64.b64encode(secret).decode()}\r\n"
-        return f"{head}\r\n".encode()
 
     def _release(self, connection: Connection) -> None:
         if connection.reusable and len(self._idle) < IDLE_MAX:

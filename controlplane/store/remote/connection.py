@@ -8,6 +8,8 @@ from typing import TypeVar
 import httptools
 import trio
 
+from controlplane.store.remote.nested_tls import NestedTls
+
 READ_BYTES = 2**16
 READS_PER_TURN = 8
 HEAD_BYTES_MAX = 2**20
@@ -23,9 +25,10 @@ class Connection:
         self.retry_after_s: int | None = None
         self.complete = False
         self.reusable = False
-        self.tls: ssl.SSLContext | None = None
-        self._socket = plain
-        self._parser = httptools.HttpResponseParser(self)
+        self.tls: ssl.SSLContext | None = None  # what it was secured with, as far as the server
+        self._socket: socket.socket | NestedTls = plain
+        self._parser = self._new_parser()
+        self._framed = False  # whether the answer says where its body ends. If not, closing ends it.
         self._body: list[bytes] = []
         self._head_bytes = 0
         self._faults: list[OSError] = []  # at most one, found but not yet raised
@@ -41,11 +44,14 @@ class Connection:
         await self.ask(request)
         if self.status != 200:
             raise ConnectionError(f"the proxy answered with HTTP status {self.status}")
-        self._parser, self.reusable = httptools.HttpResponseParser(self), False
+        self._parser, self.reusable = self._new_parser(), False
 
     async def secure(self, tls: ssl.SSLContext, name: str) -> None:
-        self.tls = tls
-        self._socket = tls.wrap_socket(self._socket, server_hostname=name, do_handshake_on_connect=False)
+        assert isinstance(self._socket, socket.socket)
+        if isinstance(self._socket, ssl.SSLSocket):
+            self._socket = NestedTls(self._socket, tls, name)
+        else:
+            self._socket = tls.wrap_socket(self._socket, server_hostname=name, do_handshake_on_connect=False)
         await self._when_ready(self._socket.do_handshake)
 
     def is_quiet(self) -> bool:
@@ -59,14 +65,27 @@ class Connection:
     async def ask(self, request: bytes) -> None:
         """Send a request, at once, and wait for the head of its answer."""
         self.status, self.retry_after_s, self._head_bytes = 0, None, 0
-        self.complete = self.reusable = False
-        rest = memoryview(request)
-        while rest:
-            rest = rest[await self._when_ready(self._socket.send, rest) :]
+        self.complete = self.reusable = self._framed = False
+        await self.send(request)
         while not self.status:
             await self._receive()
             if self._head_bytes > HEAD_BYTES_MAX:
                 raise ConnectionError("the answer's head is too long")
+
+    async def send(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[await self._when_ready(self._socket.send, rest) :]
+
+    async def receive_exactly(self, size: int) -> bytes:
+        """Bytes that are not HTTP."""
+        data = b""
+        while len(data) < size:
+            await trio.lowlevel.wait_readable(self._socket)
+            if not (more := self._socket.recv(size - len(data))):
+                raise ConnectionError("the connection was closed")
+            data += more
+        return data
 
     async def read(self) -> bytes:
         """More of the body. Nothing at its end."""
@@ -80,6 +99,12 @@ class Connection:
         if self._socket.fileno() >= 0:
             trio.lowlevel.notify_closing(self._socket)
             self._socket.close()
+
+    def _new_parser(self) -> httptools.HttpResponseParser:
+        """Like Go's, it takes lines that end in a bare LF, and a length beside chunks."""
+        parser = httptools.HttpResponseParser(self)
+        parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True, lenient_chunked_length=True)
+        return parser
 
     async def _receive(self) -> None:
         if self._faults:
@@ -96,6 +121,9 @@ class Connection:
             try:
                 data = self._socket.recv(READ_BYTES)  # a whole TLS record, so OpenSSL holds nothing back
             except (BlockingIOError, ssl.SSLWantReadError):
+                return
+            if not data and self.status and not self._framed:
+                self.complete = True
                 return
             if not data:
                 raise ConnectionError("the connection was closed")
@@ -119,7 +147,10 @@ class Connection:
     # The parser calls these.
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if name.lower() == b"retry-after" and value.isdigit() and len(value) < 10:
+        name = name.lower()
+        if name == b"content-length" or (name == b"transfer-encoding" and b"chunked" in value.lower()):
+            self._framed = True
+        elif name == b"retry-after" and value.isdigit() and len(value) < 10:
             self.retry_after_s = int(value)
 
     def on_headers_complete(self) -> None:

@@ -17,9 +17,10 @@ import attrs
 import msgspec
 import trio
 
+from controlplane.objects.documents import numbered_documents
 from controlplane.objects.errors import InputError, quote
 from controlplane.store.remote.errors import Untrusted
-from controlplane.store.remote.kubeconfig import Exec, Place, Target
+from controlplane.store.remote.kubeconfig import Exec, Place, Target, as_go_reads
 
 REREAD_S = 60.0  # for files, which may be rotated
 PLUGIN_TIMEOUT_S = 60.0
@@ -54,6 +55,7 @@ class Credentials:
         self._secure = secure  # As in kubectl, nothing secret goes over plain HTTP.
         self._lock = trio.Lock()
         self._tls: tuple[tuple[bytes, ...], ssl.SSLContext] | None = None
+        self._file_token = target.user.token.encode()  # It stands in until tokenFile can be read.
         self._identity = self._build(_Issued())
         self._loaded_at = self._good_until = -math.inf  # Unix time
         self._failure = ""
@@ -104,7 +106,7 @@ class Credentials:
     async def _run(self, plugin: Exec) -> _Issued:
         place, name = self._target.user_place, quote(plugin.command)
         command = str(place.folder / plugin.command) if os.sep in plugin.command else plugin.command
-        environment = {**os.environ, **{each.name: each.value for each in plugin.env or ()}}
+        environment = {**os.environ, **{each.name: each.value for each in plugin.env or () if each.name}}
         try:
             with trio.fail_after(PLUGIN_TIMEOUT_S):
                 done = await trio.run_process(
@@ -113,14 +115,15 @@ class Credentials:
                     capture_stdout=True,
                     stderr=subprocess.DEVNULL,
                 )
-            answer = msgspec.json.decode(done.stdout, type=_ExecCredential)
+            first, *_ = numbered_documents(done.stdout, name, lenient=True)
+            answer = msgspec.convert(as_go_reads(first.value), _ExecCredential)
         except OSError as error:
             problem = f"cannot run {name}: {error.strerror}. {' '.join(plugin.install_hint.split())}"
         except trio.TooSlowError:
             problem = f"{name} did not finish in {PLUGIN_TIMEOUT_S:.0f} s"
         except subprocess.CalledProcessError as error:
             problem = f"{name} exited with status {error.returncode}; run it yourself to see why"
-        except (ValueError, msgspec.DecodeError):
+        except (ValueError, InputError, msgspec.DecodeError):
             problem = f"{name} did not print an ExecCredential"
         else:
             issued = answer.status
@@ -160,7 +163,7 @@ class Credentials:
         user, place = self._target.user, self._target.user_place
         field, token = ("exec" if issued else "token"), (issued or user.token).encode()
         if user.token_file:
-            field, token = "tokenFile", place.read("tokenFile", user.token_file)
+            field, token = "tokenFile", self._read_token()
         if token or user.token_file:
             if not re.fullmatch(b"[ -~]+", token.strip()):
                 raise place.error(field, "the token is empty, or is not one line of ASCII")
@@ -170,6 +173,15 @@ class Credentials:
                 f"{user.username}:{user.password}".encode()
             )
         return b""
+
+    def _read_token(self) -> bytes:
+        try:
+            token = self._target.user_place.read("tokenFile", self._target.user.token_file)
+            self._file_token = token.strip() or self._file_token
+        except InputError:
+            if not self._file_token:
+                raise
+        return self._file_token
 
     def _impersonation(self) -> bytes:
         user = self._target.user

@@ -3,12 +3,13 @@
 import os
 import re
 import urllib.parse
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, TypeVar
 
 import attrs
 import msgspec
+import structlog
 
 from controlplane.objects.documents import read_documents
 from controlplane.objects.errors import InputError, nearest, quote
@@ -30,7 +31,7 @@ class Cluster(msgspec.Struct, rename="kebab", omit_defaults=True):
 
 
 class Variable(msgspec.Struct):
-    name: str
+    name: str = ""
     value: str = ""
 
 
@@ -128,50 +129,50 @@ def find_target(kubeconfig: Path | None, context: str | None) -> Target:
     return Target(Cluster(server, certificate_authority="ca.crt"), place, User(token_file="token"), place)
 
 
-def split_url(text: str, place: Place, field: str) -> urllib.parse.SplitResult:
-    """With no scheme it is HTTPS."""
+def split_url(
+    text: str, place: Place, field: str, schemes: Sequence[str] = ("https", "http")
+) -> urllib.parse.SplitResult:
+    """With no scheme it has the first of `schemes`."""
     try:
-        url = urllib.parse.urlsplit(text if "://" in text else f"https://{text}")
-        if (
-            url.scheme in ("http", "https")
-            and url.hostname
-            and url.port != 0
-            and re.fullmatch("[!-~]+", text)
-        ):
+        url = urllib.parse.urlsplit(text if "://" in text else f"{schemes[0]}://{text}")
+        if url.scheme in schemes and url.hostname and url.port != 0 and re.fullmatch("[!-~]+", text):
             url.hostname.encode("idna")
             return url
     except ValueError:
         pass
     shown = quote(re.sub(r"(?s)^(\w+://)?.*@", r"\1", text))
-    raise place.error(field, f'{shown} is not a URL such as "https://example.com:6443"')
+    raise place.error(field, f'{shown} is not a URL such as "{schemes[0]}://example.com:6443"')
 
 
 def _read(path: Path) -> _File:
     try:
-        documents = read_documents(path)
+        documents = read_documents(path, lenient=True)
     except InputError as error:
         if line := re.match(r": line \d+", str(error).removeprefix(str(path))):  # The rest quotes that line.
-            raise InputError(f"{path}{line[0]}: not valid YAML, or a key is there twice") from None
+            raise InputError(f"{path}{line[0]}: not valid YAML") from None
         raise
     if len(documents) > 1:
-        raise InputError(f"{path}: {documents[1].place}: a kubeconfig is one document")
+        structlog.get_logger().warning("only_first_document_read", file=str(path))  # as by kubectl
     return _convert(documents[0].value if documents else {}, _File, str(path))
 
 
 def _convert(raw: object, type_: type[T], title: str) -> T:
     try:
-        return msgspec.convert(_as_go_reads(raw), type_)
+        return msgspec.convert(as_go_reads(raw), type_)
     except msgspec.ValidationError as error:  # It names types, and values only of our Literals.
         problem, _, field = str(error).partition(" - at `$.")
         raise InputError(": ".join(filter(None, (title, field.rstrip("`"), problem)))) from None
 
 
-def _as_go_reads(raw: object, key: str = "") -> object:
+def as_go_reads(raw: object, key: str = "") -> object:
     """At any depth, a null or an empty string is a field left out, and base64 may be wrapped."""
     if isinstance(raw, dict) and key != "extension":  # That is some plugin's own.
-        return {name: _as_go_reads(value, name) for name, value in raw.items() if value not in (None, "")}
+        return {name: as_go_reads(value, name) for name, value in raw.items() if value not in (None, "")}
     if isinstance(raw, list):
-        return [_as_go_reads(each) for each in raw]
+        return [
+            as_go_reads(each) if each is not None else "" if key in ("args", "as-groups") else {}
+            for each in raw
+        ]
     return "".join(raw.split()) if key.endswith("-data") and isinstance(raw, str) else raw
 
 
