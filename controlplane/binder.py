@@ -1,20 +1,24 @@
-"""The binder: takes the scheduler's decisions to the store, and sends back those that are refused."""
+"""The binder: takes the scheduler's decisions to the store, and sends back those that fail."""
 
 import structlog
 import trio
 
 from controlplane.actors.context import Context
-from controlplane.actors.messages import BindRefusal, BindRequest, Links, PreBindFailed
+from controlplane.actors.messages import BindRefusal, BindRequest, Doubt, Links, PreBindFailed
 from controlplane.actors.workqueue import WorkQueue
 from controlplane.objects.errors import ApiError, Conflict, NotFound, Unknown
+from controlplane.objects.newer import ignored_fields
 from controlplane.store.doorbell import Doorbell
 
 IN_FLIGHT_MAX = 128  # bindings sent and not yet answered
-OPEN_MAX = 8192  # requests in hand, counting those that wait for volumes or for a resend
-RESEND_S = 1.0
+OPEN_MAX = 8192  # requests in hand, counting those that wait for volumes or are in doubt
 
 
 class Binder:
+    """It sends each request once. Whether to try again, and on which node, is the scheduler's to say."""
+
+    _nursery: trio.Nursery
+
     def __init__(self, context: Context, links: Links, delay_s: float = 0) -> None:
         self._context = context
         self._links = links
@@ -26,20 +30,23 @@ class Binder:
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         open_requests = self._links.open_requests
         async with trio.open_nursery() as nursery:
+            self._nursery = nursery
             nursery.start_soon(self._due.run, self._bind, IN_FLIGHT_MAX)
             for request in open_requests:
-                self._begin(nursery, request)
+                self._begin(request)
             task_status.started()
             while True:
                 while len(open_requests) >= OPEN_MAX:
                     await self._finished.wait()
                 request = await self._links.bind_requests.receive()
                 open_requests[request] = None
-                self._begin(nursery, request)
+                self._begin(request)
 
-    def _begin(self, nursery: trio.Nursery, request: BindRequest) -> None:
-        if request.steps:
-            nursery.start_soon(self._pre_bind, request)
+    def _begin(self, request: BindRequest) -> None:
+        if request.version:  # Our last life sent it.
+            self._doubt(request, request.doubt or Doubt("the binder crashed while it was binding the pod"))
+        elif request.steps:
+            self._nursery.start_soon(self._pre_bind, request)
         elif self._delay_s:
             self._due.add_after(request, self._delay_s)
         else:
@@ -47,7 +54,7 @@ class Binder:
 
     async def _pre_bind(self, request: BindRequest) -> None:
         try:
-            with trio.CancelScope() as request.pre_bind:
+            with trio.CancelScope() as request.waiting:
                 for step in () if request.closed else request.steps:
                     await step(self._context.store)
         except PreBindFailed as failure:
@@ -61,32 +68,48 @@ class Binder:
             self._finish(request)
             return
         pod, metrics = request.pod, self._context.metrics
-        was_in_doubt, request.in_doubt = request.in_doubt, True  # It stays so if we crash in the call.
+        request.version = pod.raw["metadata"]["resourceVersion"]
         try:
-            await self._context.store.bind(pod.key, pod.uid, request.node)
+            await self._context.store.bind(pod.key, pod.uid, request.node, request.version)
         except ApiError as error:
-            await self._failed(request, error, was_in_doubt)
+            await self._failed(request, error)
         else:
             self._finish(request)
             metrics.bindings["bound"].inc()
             metrics.binding_latency_seconds.observe(trio.current_time() - request.decided_at)
             message = f"Successfully assigned {pod.key} to {request.node}"
             self._context.recorder.record(pod.raw, pod.spec.scheduler_name, "Scheduled", message)
+            if ignored := ignored_fields(pod.raw["spec"]):
+                message = f"Placed without regard to fields that Kubernetes 1.34 lacks: {', '.join(ignored)}"
+                self._context.recorder.record(
+                    pod.raw, pod.spec.scheduler_name, "FieldsIgnored", message, warning=True
+                )
 
-    async def _failed(self, request: BindRequest, error: ApiError, was_in_doubt: bool) -> None:
+    async def _failed(self, request: BindRequest, error: ApiError) -> None:
         result = "taken" if isinstance(error, Conflict | NotFound) else "refused"
         result = "unknown" if isinstance(error, Unknown) else result
         self._context.metrics.bindings[result].inc()
         structlog.get_logger().info(
             "binding_failed", pod=request.pod.key, node=request.node, error=error.message
         )
-        if result == "refused" and not was_in_doubt:
-            request.in_doubt = False
+        if result == "refused":
             await self._refuse(request, f"binding rejected: {error.message}", error=True)
         else:
-            # The pod may be on this node already, so its room must stay charged. Only the
-            # scheduler's watch can settle that. Until it does, sending again is harmless.
-            self._due.add_after(request, RESEND_S)
+            message = f'running Bind plugin "DefaultBinder": {error.message}'
+            self._doubt(request, Doubt(message, conflict=result == "taken"))
+
+    def _doubt(self, request: BindRequest, doubt: Doubt) -> None:
+        """The request stays open, so that a scheduler that crashes charges its node again."""
+
+        async def tell_and_wait() -> None:
+            with trio.CancelScope() as request.waiting:
+                if not request.closed:
+                    await self._links.bind_refusals.send(BindRefusal(request, doubt.message))
+                    await trio.sleep_forever()
+            self._finish(request)
+
+        request.doubt = doubt
+        self._nursery.start_soon(tell_and_wait)
 
     async def _refuse(self, request: BindRequest, message: str, error: bool) -> None:
         # If we crash in the send, the request is still open, and our next life tries it again.

@@ -27,24 +27,33 @@ class PreBindFailed(Exception):
 class BindRequest:
     """The binder works on it until it succeeds, is refused, or is closed by the scheduler."""
 
-    pod: Pod
+    pod: Pod  # The scheduler keeps it up to date.
     node: str
     decided_at: float
     steps: Sequence[Callable[[Store], Awaitable[None]]] = ()  # to run first; they raise PreBindFailed
     closed: bool = False
-    pre_bind: trio.CancelScope | None = None
-    in_doubt: bool = False  # Some binding that was sent may have landed, or may yet.
+    waiting: trio.CancelScope | None = None  # the binder's, for the steps or for the request to be closed
+    version: str = ""  # of the pod, once the binding is sent. It can land on no other version.
+    doubt: "Doubt | None" = None
 
     def close(self) -> None:
-        """The scheduler's watch has shown the pod bound or gone."""
+        """The scheduler's watch has shown the pod bound or gone, or that this binding cannot land."""
         self.closed = True
-        if self.pre_bind:
-            self.pre_bind.cancel()
+        if self.waiting:
+            self.waiting.cancel()
+
+
+@attrs.frozen
+class Doubt:
+    """A binding failed, and yet the pod may be on its node. Only the scheduler's watch can tell."""
+
+    message: str
+    conflict: bool = False  # The store said that the pod has changed or gone, which is no fault.
 
 
 @attrs.frozen
 class BindRefusal:
-    """The pod was certainly not bound by this request, and never will be."""
+    """Unless the request has a `doubt`, the pod was certainly not bound by it, and never will be."""
 
     request: BindRequest
     message: str

@@ -78,8 +78,8 @@ class Confined:
             _require_simulated(await self._store.get(kind, key))
         await self._store.delete(kind, key, options)
 
-    async def bind(self, key: str, uid: str, node: str) -> None:
-        await self._store.bind(key, uid, node)
+    async def bind(self, key: str, uid: str, node: str, version: str = "") -> None:
+        await self._store.bind(key, uid, node, version)
 
     async def evict(self, key: str, uid: str, grace_s: int | None = None) -> None:
         if name := dig(await self._store.get(POD, key), "spec", "nodeName"):

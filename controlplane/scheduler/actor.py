@@ -67,6 +67,7 @@ class Scheduler:
             self._waits.sort()
             for request in inherited:
                 self.core.adopt(request)
+                self.core.review(request.pod.uid, trio.current_time())
             nursery.start_soon(self._writes.run, self._write, WRITES_IN_FLIGHT_MAX)
             nursery.start_soon(self._hear_refusals)
             nursery.start_soon(self._hear_questions)
@@ -91,7 +92,7 @@ class Scheduler:
 
     def _attend(self, now: float) -> None:
         """What must happen between attempts."""
-        self.core.expire_permits(now)
+        self.core.pass_deadlines(now)
         if now >= self._opaque_retry_at:
             self._opaque_retry_at = math.inf
             self.core.queue.notify([topics.TIME])
@@ -110,6 +111,7 @@ class Scheduler:
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         if new:
             self.core.set_pod(pod := self._context.views.pod(new))
+            self.core.review(pod.uid, trio.current_time())
             ours = pod.spec.scheduler_name in self.core.pipelines
             if ours and (waited_s := self._waits.see(pod, self._context.now())) is not None:
                 self._context.metrics.pod_scheduling_seconds.observe(waited_s)

@@ -1,6 +1,7 @@
 """A pod between the choice of its node and its binding: reserve, permit and pre-bind."""
 
 import functools
+import math
 from collections.abc import Mapping
 
 import attrs
@@ -24,6 +25,26 @@ class Assumption:
     failures: int = 0  # of the pod's earlier attempts
     waits: dict[str, tuple[float, float]] = attrs.Factory(dict)  # by permit plugin: its deadline and length
     announced: bool = False  # whether its nomination must be stored before it goes to the binder
+    doubted: bool = False  # whether a write is due that will show what became of its failed binding
+    resends: int = 0
+    resend_at: float = math.inf
+
+    def renew_request(self) -> None:
+        """The old one can no longer land. The new one has no steps, since those are done."""
+        old, self.doubted = self.request, False
+        old.close()
+        self.request = BindRequest(old.pod, old.node, old.decided_at)
+
+    def still_fits(self, table: Table) -> bool:
+        """Whether its node is there, and passes every filter as things now stand."""
+        pod, node = self.request.pod, self.request.node
+        table.unplace(pod.uid)
+        try:
+            return node in table.rows and self.pipeline.fits(pod, table, table.rows[node])
+        except PluginError:
+            return False
+        finally:
+            table.place(pod, node)
 
     def reserve(self, table: Table) -> None:
         request, steps = self.request, []

@@ -21,6 +21,8 @@ from controlplane.scheduler.preemption import Candidate
 from controlplane.scheduler.profile import Pipeline, Profile
 from controlplane.scheduler.queue import Entry, Queue
 
+RESENDS_MAX = 3  # of a binding that got no answer, before its pod gives the room up
+
 
 class Reports(Protocol):
     """What the core tells its actor."""
@@ -47,9 +49,8 @@ class Core:
         self.outbox: deque[BindRequest] = deque()
         self._assumptions: dict[str, Assumption] = {}
         self._held: dict[str, Assumption] = {}  # those that wait for a permit, or for their nomination
-        self._permit_deadlines: list[
-            tuple[float, str, str]
-        ] = []  # A heap, with UID and plugin. Some are stale.
+        # A heap, with UID and permit plugin, or no plugin for a resend. Some are stale.
+        self._deadlines: list[tuple[float, str, str]] = []
         self._gates = gates
         self._random = random
         self._reports = reports
@@ -69,6 +70,7 @@ class Core:
                 intent.observe(pod)
                 self._reports.intent_changed(pod.uid)
             if assumption := self._assumptions.get(pod.uid):
+                assumption.request.pod = pod
                 self.cache.assume(pod, assumption.request.node)
                 self._submit_if_ready(pod.uid)
                 return
@@ -95,9 +97,7 @@ class Core:
 
     @property
     def next_deadline(self) -> float:
-        return min(
-            self.queue.next_deadline, self._permit_deadlines[0][0] if self._permit_deadlines else math.inf
-        )
+        return min(self.queue.next_deadline, self._deadlines[0][0] if self._deadlines else math.inf)
 
     def attempt(self, entry: Entry, now: float) -> Iterator[None]:
         """Try a pod that was popped from the queue. Pods and nodes may change at each yield."""
@@ -117,7 +117,7 @@ class Core:
             return
         if isinstance(outcome, str):
             self.queue.remove(pod.uid)
-            self._assume(Assumption(BindRequest(pod, outcome, now), pipeline, entry.failures), now)
+            self._assume(Assumption(BindRequest(entry.pod, outcome, now), pipeline, entry.failures), now)
         elif isinstance(outcome, PluginError):
             self.queue.remove(pod.uid)
             self._retry_later(entry.pod, entry.failures, str(outcome), True, now)
@@ -178,7 +178,8 @@ class Core:
     def _retry_later(self, pod: Pod, failures: int, message: str, error: bool, now: float) -> None:
         intent = self._intent(pod)
         self._withdraw(intent)
-        self._report_failure(intent, message, error)
+        if message:  # It is empty if the failure has been reported.
+            self._report_failure(intent, message, error)
         profile = self.pipelines[pod.spec.scheduler_name].profile
         self.queue.delay(Entry(pod, 0, failures=failures + 1), now + _backoff_s(profile, failures + 1))
         self._hold_room(pod)
@@ -189,6 +190,7 @@ class Core:
         """Take over a binding that an earlier life of the scheduler sent, and that may yet land."""
         # One with steps left has sent nothing, and its steps rest on the earlier life's view. Start it again.
         if not request.steps and (entry := self.queue.remove(request.pod.uid)):
+            request.pod = entry.pod
             self._observer.assumed(entry.pod, request.node)
             self.cache.assume(entry.pod, request.node)
             self._assumptions[entry.pod.uid] = Assumption(
@@ -224,7 +226,7 @@ class Core:
         pod, node = assumption.request.pod, assumption.request.node
         self._reports.scheduled()
         for name, (deadline, _) in assumption.waits.items():
-            heapq.heappush(self._permit_deadlines, (deadline, pod.uid, name))
+            heapq.heappush(self._deadlines, (deadline, pod.uid, name))
         if (assumption.waits or assumption.request.steps) and self._gates.nominated_node_name_for_expectation:
             # The binding is some way off. Let an autoscaler see that the node is spoken for.
             assumption.announced, self._intent(pod).wanted = True, node
@@ -240,15 +242,72 @@ class Core:
     def refused(self, refusal: BindRefusal, now: float) -> None:
         assumption = self._assumptions.get(uid := refusal.request.pod.uid)
         if assumption and assumption.request is refusal.request:
-            self._unassume(uid, refusal.message, refusal.error, now)
+            if refusal.request.doubt:
+                self.review(uid, now)
+            elif assumption.resends:
+                self._report_failure(self._intent(refusal.request.pod), refusal.message, refusal.error)
+                self._resend_later(assumption, now)
+            else:
+                self._unassume(uid, refusal.message, refusal.error, now)
 
-    def expire_permits(self, now: float) -> None:
-        while self._permit_deadlines and self._permit_deadlines[0][0] <= now:
-            _, uid, name = heapq.heappop(self._permit_deadlines)
+    def review(self, uid: str, now: float) -> None:
+        """If this pod's binding is in doubt, act on what the watch has shown of the pod.
+
+        A binding names the pod's version. So once the watch shows a later version that is still unbound,
+        the binding can never land. Our report of the failure makes such a version.
+        """
+        if not ((assumption := self._assumptions.get(uid)) and (doubt := assumption.request.doubt)):
+            return
+        request, first = assumption.request, not assumption.doubted
+        intent, assumption.doubted = self._intent(request.pod), True
+        if first:
+            intent.failure, intent.must_write = ("SchedulerError", doubt.message), True
+            self._reports.intent_changed(uid)
+            if not doubt.conflict:
+                self._reports.failed(request.pod, doubt.message, True)
+        if request.pod.raw["metadata"]["resourceVersion"] == request.version:
+            return
+        intent.must_write = False
+        if doubt.conflict and intent.failure:  # Our report did not land, so the pod had only been edited.
+            intent.failure = None
+            assumption.renew_request()
+            self._resend(assumption, now)
+            return
+        if doubt.conflict:
+            self._reports.failed(request.pod, doubt.message, True)
+        self._resend_later(assumption, now)
+
+    def _resend_later(self, assumption: Assumption, now: float) -> None:
+        """A passing fault should not cost a pod the room that it preempted or waited for."""
+        uid = assumption.request.pod.uid
+        if assumption.resends >= RESENDS_MAX:
+            self._unassume(uid, "", True, now)
+            return
+        assumption.renew_request()
+        assumption.resends, assumption.failures = assumption.resends + 1, assumption.failures + 1
+        assumption.resend_at = now + _backoff_s(assumption.pipeline.profile, assumption.failures)
+        heapq.heappush(self._deadlines, (assumption.resend_at, uid, ""))
+
+    def _resend(self, assumption: Assumption, now: float) -> None:
+        request, assumption.resend_at = assumption.request, math.inf
+        if assumption.still_fits(self.cache.table):
+            self.outbox.append(request)
+        else:  # It is tried again at once, having waited already.
+            self._forget(request.pod.uid)
+            self._end_assumption(request.pod.uid)
+            self._withdraw(self._intent(request.pod))
+            self.queue.delay(Entry(request.pod, 0, failures=assumption.failures), now)
+            self._hold_room(request.pod)
+
+    def pass_deadlines(self, now: float) -> None:
+        while self._deadlines and self._deadlines[0][0] <= now:
+            _, uid, name = heapq.heappop(self._deadlines)
             wait = self._held[uid].waits.get(name) if uid in self._held else None
             if wait and wait[0] <= now:
                 message = f"rejected due to timeout after waiting {wait[1]:g}s at plugin {name}"
                 self._unassume(uid, message, False, now)
+            elif (assumption := self._assumptions.get(uid)) and assumption.resend_at <= now:
+                self._resend(assumption, now)
 
     def _unassume(self, uid: str, message: str, error: bool, now: float) -> None:
         """Free the room and requeue the pod, in one step."""

@@ -51,7 +51,8 @@ def decide(
         wakes_on = [topics.NODES, *diagnosis.wakes_on, topics.on_node(nominated)]
     else:
         wakes_on = [diagnosis.need] if diagnosis.need else [topics.NODES, *diagnosis.wakes_on]
-    failure = Failure(diagnosis.message, frozenset(diagnosis.reasons), wakes_on, diagnosis.plain, has_victims)
+    reasons = frozenset(diagnosis.reasons or [diagnosis.message])  # To have no nodes is a reason too.
+    failure = Failure(diagnosis.message, reasons, wakes_on, diagnosis.plain, has_victims)
     if _cut_short(pipeline, refusals) and diagnosis.nodes:
         return attrs.evolve(failure, message=f"{failure.message} not found")
     preemptor = next((pipeline.plugins[name] for name in pipeline.profile.post_filter), None)

@@ -19,6 +19,7 @@ class Intent:
     wanted: str = ""  # the node that we nominate
     victims: dict[str, Pod] = attrs.Factory(dict)  # by UID, until they have gone
     unevicted: list[Pod] = attrs.Factory(list)
+    must_write: bool = False  # whether to write the failure even if the pod shows it, to move its version
     _owned: bool = False  # whether we wrote the stored nomination
     _sent: set[str] = attrs.Factory(set)  # nominations that may have landed on this version
 
@@ -38,6 +39,7 @@ class Intent:
             if not self._owned and self.wanted == old.nominated:  # Somebody undid ours. The store wins.
                 self.withdraw()
         self._sent.clear()
+        self.must_write = False
         if self.failure == _shown(pod):
             self.failure = None
 
@@ -50,10 +52,12 @@ class Intent:
         if self.nominated != self.pod.nominated:
             status["nominatedNodeName"] = self.nominated or None
             self._sent.add(self.nominated)
-        if self.failure and self.failure != _shown(self.pod):
+        if self.failure and (self.must_write or self.failure != _shown(self.pod)):
             old = condition_of(self.pod.raw, "PodScheduled")
             since = old.get("lastTransitionTime") if old.get("status") == "False" else None
             condition = {"type": "PodScheduled", "status": "False", "lastTransitionTime": since or timestamp}
+            if self.failure == _shown(self.pod):  # A write that changes nothing makes no new version.
+                condition["lastProbeTime"] = None if old.get("lastProbeTime") == timestamp else timestamp
             generation = self.pod.raw["metadata"].get("generation")
             reason, message = self.failure
             status["conditions"] = [

@@ -101,23 +101,23 @@ def _(original: Override, self: Core, assumption: Any, now: float) -> None:
 
     def expire() -> None:
         request = assumption.request
-        if request.in_doubt and not request.closed:
+        if request.version and not request.closed:
             self._unassume(request.pod.uid, "the assumption expired", True, trio.current_time())
 
     _later(30, expire)
 
 
 @_bug("bind-timed-out-but-committed", "placement-fits", Binder, "_failed")
-def _(original: Override, self: Binder, request: Any, error: Any, was_in_doubt: bool) -> Any:
+def _(original: Override, self: Binder, request: Any, error: Any) -> Any:
     """A timeout is taken for a refusal."""
     if isinstance(error, Unknown):
         return self._refuse(request, error.message, error=True)
-    return original(self, request, error, was_in_doubt)
+    return original(self, request, error)
 
 
 @_bug("bind-hits-namesake", "bind-once", MemoryStore, "bind")
-def _(original: Override, self: MemoryStore, key: str, uid: str, node: str) -> Any:
-    """The binding names no UID."""
+def _(original: Override, self: MemoryStore, key: str, uid: str, node: str, version: str = "") -> Any:
+    """The binding names no UID and no version."""
     return original(self, key, "", node)
 
 

@@ -100,9 +100,9 @@ class MemoryStore:
         await self.writable()
         self.database.delete(kind, key, options)
 
-    async def bind(self, key: str, uid: str, node: str) -> None:
+    async def bind(self, key: str, uid: str, node: str, version: str = "") -> None:
         await self.writable()
-        metadata = {"name": key.partition("/")[2], "uid": uid}
+        metadata = {"name": key.partition("/")[2], "uid": uid, "resourceVersion": version}
         self.database.bind(key, {"metadata": metadata, "target": {"kind": "Node", "name": node}})
 
     async def evict(self, key: str, uid: str, grace_s: int | None = None) -> None:

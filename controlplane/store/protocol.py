@@ -49,8 +49,8 @@ class Store(Protocol):
     async def delete(self, kind: Kind, key: str, options: Json) -> None:
         """`options` is a DeleteOptions: preconditions, gracePeriodSeconds, propagationPolicy."""
 
-    async def bind(self, key: str, uid: str, node: str) -> None:
-        """Place a pod. Raises Conflict if it is placed already, being deleted, or another pod."""
+    async def bind(self, key: str, uid: str, node: str, version: str = "") -> None:
+        """Place a pod. Raises Conflict if it is placed, being deleted, another pod, or not at `version`."""
 
     async def evict(self, key: str, uid: str, grace_s: int | None = None) -> None:
         """Delete a pod within its disruption budget. Raises TooManyRequests if the budget has no room."""

@@ -37,6 +37,7 @@ class Line:
         self.lease_writes = 0
         self.binding_s = 0  # how long a binding takes to land
         self.mute = False  # whether a binding's answer is lost
+        self._watches = []
         self.event_s = 0  # how long an event takes to land
         self._kinds = {kind.plural: kind for kind in world.database.kinds.values() if not kind.view}
 
@@ -63,7 +64,17 @@ class Line:
             on_line(json.dumps({"type": change.type, "object": change.obj}).encode())
 
         kind, _, _, query = self._parse(target)
-        await self.store.watch(kind, int(query["resourceVersion"]), deliver)
+        since = int(query["resourceVersion"])
+        with trio.CancelScope() as watching:
+            self._watches.append(watching)
+            if since > (await self.store.list(kind))[1]:  # kube-apiserver waits for it in silence.
+                await trio.sleep_forever()
+            await self.store.watch(kind, since, deliver)
+        raise Unavailable("the test broke the watch")
+
+    def break_watches(self):
+        while self._watches:
+            self._watches.pop().cancel()
 
     async def _answer(self, method, kind, key, part, body):
         match method, part:
@@ -74,7 +85,8 @@ class Line:
                 return {"metadata": {"resourceVersion": str(version)}, "items": objects}
             case "POST", "binding":
                 await trio.sleep(self.binding_s)
-                await self.store.bind(key, body["metadata"]["uid"], body["target"]["name"])
+                meta = body["metadata"]
+                await self.store.bind(key, meta["uid"], body["target"]["name"], meta["resourceVersion"])
                 if self.mute:
                     raise Unknown("the test kept the answer")
             case "POST", "eviction":

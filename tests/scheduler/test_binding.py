@@ -6,9 +6,10 @@ import trio
 from controlplane import binder
 from controlplane.config import Config, Faults
 from controlplane.objects import kinds
+from controlplane.objects.errors import Conflict
 from controlplane.objects.gates import Gates
 from controlplane.objects.meta import condition_of
-from controlplane.scheduler.core import Core
+from controlplane.scheduler.core import RESENDS_MAX, Core
 from tests.support.faults import FaultyStore
 from tests.support.objects import node, pod
 from tests.support.world import PAIR, World
@@ -81,6 +82,110 @@ async def test_after_a_timeout_only_the_watch_frees_the_room(autojump_clock, wor
     assert [world.node_of("first"), world.node_of("second")] == ["a", None]
     assert {call[1] for call in faulty.calls if call[0] == "bind"} == {"default/first"}
     assert len(faulty.calls) == sent
+
+
+def bindings(faulty):
+    return [(call[1], call[3]) for call in faulty.calls if call[0] == "bind"]
+
+
+async def test_each_binding_with_no_answer_is_reported_and_backed_off(autojump_clock, world, faulty):
+    faulty.fail("bind", "lost", "lost", "lost")
+    async with world.running(*PAIR, store=faulty):
+        world.create(node("a"), pod("web"))
+        await trio.sleep(6.9)  # one second, then two, then four
+        condition = condition_of(world.pod("web"), "PodScheduled")
+        assert (condition["status"], condition["reason"]) == ("False", "SchedulerError")
+        assert condition["message"] == 'running Bind plugin "DefaultBinder": the test kept the answer'
+        assert world.events("web") == [("FailedScheduling", condition["message"])]
+        assert world.metric("schedule_attempts_total", result="error") == len(bindings(faulty)) == 3
+        await trio.sleep(0.2)
+        assert world.node_of("web") == "a"
+
+
+async def test_a_pod_whose_only_node_went_during_its_backoff_says_so(autojump_clock, world, faulty):
+    faulty.fail("bind", "lost")
+    async with world.running(*PAIR, store=faulty):
+        world.create(node("a"), pod("web"))
+        await trio.sleep(0.5)
+        world.delete(kinds.NODE, "a")
+        await trio.sleep(5)
+    assert condition_of(world.pod("web"), "PodScheduled")["message"] == "no nodes available to schedule pods"
+
+
+SPOILERS = {
+    "deleted": lambda world: world.delete(kinds.NODE, "a"),
+    "cordoned": lambda world: world.patch(kinds.NODE, "a", {"spec": {"unschedulable": True}}),
+    "filled": lambda world: world.create(pod("pinned", "3", nodeName="a")),
+}
+
+
+@pytest.mark.parametrize("spoil", SPOILERS.values(), ids=SPOILERS)
+@pytest.mark.parametrize("failure", ["no answer", "the pod changed"])
+async def test_no_binding_is_sent_again_to_a_node_that_no_longer_fits(
+    autojump_clock, world, faulty, failure, spoil
+):
+    world.create(node("a"), pod("web", "3"))
+    faulty.pause(kinds.POD)
+
+    async def fail_once(*args):
+        del faulty.bind
+        if failure == "no answer":
+            faulty.fail("bind", "lost")
+        else:
+            world.patch(kinds.POD, "web", {"metadata": {"annotations": {"a": "b"}}})
+        await faulty.bind(*args)
+
+    faulty.bind = fail_once
+    async with world.running(*PAIR, store=faulty):
+        await trio.sleep(0.5)
+        spoil(world)
+        world.create(node("b"))
+        await trio.sleep(5)
+        # A list shows the pinned pod first, as it sorts first.
+        faulty.resume(kinds.POD, relist=True)
+        await trio.sleep(5)
+    assert bindings(faulty) == [("default/web", "a"), ("default/web", "b")] and world.node_of("web") == "b"
+
+
+async def test_the_room_is_given_up_in_the_end_but_never_while_a_binding_can_land(
+    autojump_clock, world, faulty
+):
+    world.create(node("a"), pod("first", "3"), pod("second", "3"))
+    faulty.fail("bind", *["lost"] * (1 + RESENDS_MAX))
+    faulty.fail("patch", *["refused"] * 10)
+    async with world.running(*PAIR, store=faulty):
+        await trio.sleep(1.5)
+        (late,) = (call[1:] for call in faulty.calls if call[0] == "bind")
+        assert not world.pod("first")["status"].get("conditions")
+        await trio.sleep(60)
+    assert [world.node_of("first"), world.node_of("second")] == [None, "a"]
+    with pytest.raises(Conflict):
+        await world.store.bind(*late)
+
+
+async def test_a_pod_that_changes_under_its_binding_is_bound_with_no_complaint(autojump_clock, world, faulty):
+    async def change_first(*args):
+        del faulty.bind
+        world.patch(kinds.POD, "web", {"metadata": {"annotations": {"a": "b"}}})
+        await faulty.bind(*args)
+
+    faulty.bind = change_first
+    async with world.running(*PAIR, store=faulty):
+        world.create(node("a"), pod("web"))
+        await trio.sleep(0.1)
+    assert world.node_of("web") == "a" and [reason for reason, _ in world.events("web")] == ["Scheduled"]
+
+
+async def test_a_conflict_that_no_change_explains_is_reported_and_retried(autojump_clock, world, faulty):
+    async def object_once(*args):
+        del faulty.bind
+        raise Conflict("a webhook said so")
+
+    faulty.bind = object_once
+    async with world.running(*PAIR, store=faulty):
+        world.create(node("a"), pod("web"))
+        await trio.sleep(1.1)
+    assert world.node_of("web") == "a" and "a webhook said so" in world.events("web")[0][1]
 
 
 @pytest.mark.race("bind-hits-namesake")

@@ -89,12 +89,12 @@ class FaultyStore:
     async def evict(self, key: str, uid: str, grace_s: int | None = None) -> None:
         await self._write("evict", key, functools.partial(self._store.evict, key, uid, grace_s))
 
-    async def bind(self, key: str, uid: str, node: str) -> None:
+    async def bind(self, key: str, uid: str, node: str, version: str = "") -> None:
         async def land() -> None:
-            await self._store.bind(key, uid, node)
+            await self._store.bind(key, uid, node, version)
             self._witness.bound(key, uid)
 
-        await self._write("bind", key, land, functools.partial(self._witness.binding, uid, node))
+        await self._write("bind", key, land, functools.partial(self._witness.binding, uid, node, version))
 
     async def _write(
         self,

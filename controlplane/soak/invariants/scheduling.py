@@ -47,15 +47,15 @@ class BinderWitness(Witness):
         self.who = who
         self._truth = truth
         self._trace = trace
-        self._flying: defaultdict[str, Counter[str]] = defaultdict(Counter)  # UIDs, by node
+        self._flying: defaultdict[str, Counter[tuple[str, str]]] = defaultdict(Counter)  # by node
 
     @contextlib.contextmanager
-    def binding(self, uid: str, node: str) -> Iterator[None]:
-        self._flying[node][uid] += 1
+    def binding(self, uid: str, node: str, version: str) -> Iterator[None]:
+        self._flying[node][uid, version] += 1
         try:
             yield
         finally:
-            self._flying[node] -= Counter([uid])
+            self._flying[node] -= Counter([(uid, version)])
             if not self._flying[node]:
                 del self._flying[node]
 
@@ -67,7 +67,11 @@ class BinderWitness(Witness):
         """The live pods that a binding of ours has put on a node, or still can."""
         truth = self._truth
         landed = [pod for pod in truth.bound_to(node) if truth.binders.get(pod.uid) == self.who]
-        return landed + [truth.pods[uid] for uid in self._flying.get(node, ()) if uid in truth.pending]
+        return landed + [
+            truth.pods[uid]
+            for uid, version in self._flying.get(node, ())
+            if uid in truth.pending and version in ("", truth.pods[uid].raw["metadata"]["resourceVersion"])
+        ]
 
 
 class SchedulerWitness(Viewer):

@@ -11,7 +11,7 @@ from controlplane.soak.trace import WRITER, Trace
 from controlplane.store.protocol import Change
 
 # A volume that fails to bind is reported in the same words, and is no crash.
-PLUGIN_RAISED = re.compile(r'running (?!PreBind plugin "VolumeBinding")\w+ plugin')
+PLUGIN_RAISED = re.compile(r'running (?!Bind )(?!PreBind plugin "VolumeBinding")\w+ plugin')
 
 
 class Truth(View):

@@ -27,7 +27,7 @@ class Witness(Observer):
 
     def updating(self, kind: Kind, obj: Json) -> None: ...
 
-    def binding(self, uid: str, node: str) -> contextlib.AbstractContextManager[None]:
+    def binding(self, uid: str, node: str, version: str) -> contextlib.AbstractContextManager[None]:
         """Lasts while a binding is on its way."""
         return contextlib.nullcontext()
 

@@ -60,9 +60,20 @@ class RemoteStore:
     """Reads are consistent. Objects are whole but for `managedFields`, which the server keeps for us.
 
     `send` makes each attempt at a request other than a watch, and may hold it back. `random` is for jitter.
+
+    `on_rewind` is told why, when etcd may have been restored from a snapshot. All that was read is then
+    suspect, and a watch would wait in silence for a version that has not been reached again yet.
     """
 
-    def __init__(self, client: Client, random: Random, send: Send | None = None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        random: Random,
+        send: Send | None = None,
+        on_rewind: Callable[[str], None] | None = None,
+    ) -> None:
+        self._on_rewind = on_rewind
+        self._newest = Counter[Kind]()  # the highest version seen
         self._client = client
         self._random = random
         self._send = send or client.call
@@ -79,7 +90,10 @@ class RemoteStore:
         query = {"limit": str(size)}
         while True:
             target = f"{_path(kind, namespace)}?{urllib.parse.urlencode(query)}"
+            newest = self._newest[kind]
             page = self._decode(await self._call(Request("GET", target)), _Page)
+            if "continue" not in query:
+                self._saw(kind, page.metadata.version, newest)
             yield [self._tidied(kind, obj) for obj in page.items or ()], page.metadata.version
             if not page.metadata.next:
                 return
@@ -106,6 +120,7 @@ class RemoteStore:
             if event.type == "ERROR":
                 raise error_of(msgspec.convert(event.object, Status), write=False)
             obj = self._tidied(kind, event.object)
+            self._saw(kind, version_of(obj), since)
             since, self._failures[kind] = version_of(obj), 0
             if event.type != "BOOKMARK":
                 deliver(Change(event.type, key_of(obj), since, obj, None, b""))
@@ -125,7 +140,25 @@ class RemoteStore:
             else:  # A server that ends each watch at once must not be asked in a tight loop either.
                 lasted = trio.current_time() - began >= WATCH_S[0] / 2
                 self._failures[kind] = 0 if lasted else self._failures[kind] + 1
+                if lasts_s - 1 <= trio.current_time() - began <= lasts_s + 1:  # It ended as it was asked to.
+                    continue
             await self._back_off(kind)
+            await self._check_history(kind, since)
+
+    async def _check_history(self, kind: Kind, since: int) -> None:
+        """After a watch was cut short. A server that is away may come back with any history at all."""
+        if self._on_rewind:
+            try:
+                page = self._decode(await self._call(Request("GET", f"{_path(kind)}?limit=1")), _Page)
+            except Unavailable:
+                self._on_rewind("the API server is away")
+            else:
+                self._saw(kind, page.metadata.version, since)
+
+    def _saw(self, kind: Kind, version: int, earlier: int) -> None:
+        self._newest[kind] = max(self._newest[kind], version)
+        if version < earlier and self._on_rewind:
+            self._on_rewind(f"the version of {kind.plural} went back from {earlier} to {version}")
 
     async def create(self, kind: Kind, obj: Json) -> Json:
         return await self._object(
@@ -144,9 +177,10 @@ class RemoteStore:
         body = {"apiVersion": "v1", "kind": "DeleteOptions", **options}
         await self._call(Request("DELETE", _path(kind, *split_key(key)), body))
 
-    async def bind(self, key: str, uid: str, node: str) -> None:
+    async def bind(self, key: str, uid: str, node: str, version: str = "") -> None:
         namespace, name = split_key(key)
-        metadata, target = {"name": name, "uid": uid}, {"kind": "Node", "name": node}
+        metadata = {"name": name, "uid": uid, "resourceVersion": version}
+        target = {"kind": "Node", "name": node}
         body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
         await self._call(Request("POST", _path(kinds.POD, namespace, name, "binding"), body))
 
