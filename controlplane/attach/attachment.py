@@ -14,17 +14,18 @@ import structlog
 import trio
 
 from controlplane.actors.events import Recorder
-from controlplane.attach import election
-from controlplane.attach.contact import Contact
+from controlplane.attach import election, permissions
+from controlplane.attach.contact import AWAY, Contact
 from controlplane.attach.crew import Crew
 from controlplane.attach.term import WRITES_IN_FLIGHT_MAX, Term
 from controlplane.config import Config
 from controlplane.metrics import Metrics
 from controlplane.objects import names
-from controlplane.objects.errors import ApiError
+from controlplane.objects.errors import ApiError, UserError
 from controlplane.scheduler.profile import Profile
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.remote.client import Client, Request
+from controlplane.store.remote.errors import Untrusted
 from controlplane.store.remote.store import RemoteStore
 
 NAME = "controlplane"
@@ -64,13 +65,14 @@ class Attachment:
         self._profiles = profiles
         self._random = Random(secrets.randbits(128))
         self._contact = Contact()
-        client.on_error = self._contact.request_failed
         self._election = election.Election(
             RemoteStore(client, self._random, self._send_for_lease),
             lease_name(actors, profiles[0].name),
             f"{socket.gethostname()}_{secrets.token_hex(8)}",
             now,
+            self._start_over,
         )
+        self._serving: tuple[Term, trio.CancelScope] | None = None  # while there is a crew
         self._crew: Crew | None = None
         self._ready = Doorbell()  # rings once for each crew
 
@@ -82,11 +84,34 @@ class Attachment:
     def unhealthy(self) -> list[str]:
         return self._crew.unhealthy() if self._crew else []
 
+    async def check_permissions(self) -> None:
+        """Raises UserError, naming all that are missing, if a vital one is. It waits for the server."""
+        log, wanted = structlog.get_logger(), permissions.needed(self._actors, self._election.name)
+        while True:
+            try:
+                missing = await permissions.missing(self._client, wanted)
+            except (*AWAY, Untrusted) as error:
+                self._contact.lease_failed(error)
+                self._contact.raise_if_doomed()
+            except ApiError as error:
+                if not self._contact.settling:
+                    log.warning("permissions_unchecked", error=error.message)
+                    return
+            else:
+                if not any(each.vital for each in missing):
+                    break
+                if not self._contact.settling:
+                    raise UserError(f"permissions are missing: {'; '.join(map(str, missing))}")
+            await self._pause()
+        for each in missing:
+            log.warning("permission_missing", error=str(each))
+
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> NoReturn:
         """Run until cancelled, then hand over. Reports that it has started once it leads or stands by.
 
         Until then, it raises UserError, perhaps inside an exception group, if the server refuses it.
         """
+        self._client.on_error = self._contact.request_failed
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._contact.run)
             nursery.start_soon(self._serve_terms, name="election")
@@ -117,25 +142,36 @@ class Attachment:
         self.metrics.leading.set_function(term.holds)
         try:
             await self._serve(term, recorder)
-            writing.cancel()  # It is deposed, and a standby writes nothing.
+            writing.cancel()  # The term is over, and a standby writes nothing.
         finally:
-            self._crew = None
+            self._crew = self._serving = None
             self.metrics.leading.set_function(lambda: False)
             recorder.close()
             writing.relative_deadline = FLUSH_S
             # Every other write that was sent has been answered by now, or has put the term in doubt.
             await self._hand_over(term)
+        await term.outlast_doubt()  # The next crew's lists must show all that this one wrote.
+
+    def _start_over(self, why: str) -> None:
+        """Replace the crew, since what it knows may be untrue. The new one lists everything."""
+        if self._serving:
+            (term, scope), self._serving = self._serving, None
+            structlog.get_logger().warning("starting_over", why=why)
+            term.abandoned = True
+            term.end()
+            scope.cancel()
 
     async def _serve(self, term: Term, recorder: Recorder) -> None:
         log, vote = structlog.get_logger().bind(lease=self._election.name), self._election
         # Ask first, so that a process which leads at once lists only once.
         if not await self._ask(vote.acquire, term):
             log.info("standing_by", leader=vote.holder)
-        store = RemoteStore(self._client, self._random, term.send)
+        store = RemoteStore(self._client, self._random, term.send, self._start_over)
         self._crew = Crew(
             store, recorder, term.begun, self._config, self.metrics, self._actors, self._profiles, self._now
         )
         async with trio.open_nursery() as nursery:
+            self._serving = term, nursery.cancel_scope
             nursery.start_soon(self._crew.run, self._ready.ring)
             while not term.begun.is_set():
                 await trio.sleep(election.LOOK_S)
@@ -156,15 +192,22 @@ class Attachment:
                 ends = await claim()
             except ApiError as error:
                 self._contact.lease_failed(error)
-                await trio.sleep(election.RENEW_S * self._random.uniform(0.25, 0.75))
+                await self._pause()
             else:
                 self._contact.lease_answered()
+                if ends is not None and term.begun.is_set() and not term.holds():
+                    self._start_over("the term lapsed")  # Anything may have happened meanwhile.
+                if term.abandoned:
+                    await trio.sleep_forever()  # It is cancelled.
                 if ends is not None:
                     term.extend(ends)
                 return ends is not None
 
+    async def _pause(self) -> None:
+        await trio.sleep(election.RENEW_S * self._random.uniform(0.25, 0.45))
+
     async def _hand_over(self, term: Term) -> None:
-        if term.begun.is_set() and not term.in_doubt:
+        if term.begun.is_set() and not (term.in_doubt or term.abandoned):
             with trio.move_on_after(LEASE_REQUEST_S, shield=True), contextlib.suppress(ApiError):
                 await self._election.release()
 

@@ -12,6 +12,7 @@ from controlplane.store.remote.errors import Denied, Unavailable, Untrusted
 
 SETTLING_S = 30.0  # A server that has just come back refuses everybody until it has loaded its roles.
 REPEAT_S = 60.0  # between two logs of one complaint
+AWAY = (Unavailable, Unknown, TooManyRequests)
 
 _PERMISSION = re.compile(r'cannot \w+ resource "[^"]*"')
 
@@ -30,6 +31,15 @@ class Contact:
         assert self._fatal
         raise self._fatal
 
+    def raise_if_doomed(self) -> None:
+        if self._fatal:
+            raise self._fatal
+
+    @property
+    def settling(self) -> bool:
+        """Whether the server was away so lately that its refusals mean nothing yet."""
+        return trio.current_time() <= self._away_at + SETTLING_S
+
     def lease_answered(self) -> None:
         self.up = True
         if self._logged_at.pop("away", None) is not None:
@@ -37,7 +47,7 @@ class Contact:
 
     def lease_failed(self, error: ApiError) -> None:
         self.up = False
-        if isinstance(error, Unavailable | Unknown | TooManyRequests):
+        if isinstance(error, AWAY):
             self._away_at = trio.current_time()
             self._complain("away", "waiting_for_api_server", error)
         else:
@@ -49,7 +59,7 @@ class Contact:
             self._refused(error)
 
     def _refused(self, error: ApiError) -> None:
-        if self.starting and trio.current_time() > self._away_at + SETTLING_S:
+        if self.starting and not self.settling:
             self._fatal = self._fatal or (InputError if isinstance(error, Untrusted) else UserError)(
                 error.message
             )

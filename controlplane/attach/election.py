@@ -10,7 +10,7 @@ import trio
 
 from controlplane.objects.errors import AlreadyExists, Conflict, NotFound
 from controlplane.objects.kinds import LEASE
-from controlplane.objects.meta import Json, dig, make_key, replace_in
+from controlplane.objects.meta import Json, dig, make_key, replace_in, version_of
 from controlplane.store.protocol import Store
 
 NAMESPACE = "kube-system"
@@ -31,8 +31,10 @@ class Election:
     name: str
     identity: str
     _now: Callable[[], float]
+    _on_rewind: Callable[[str], None] = lambda why: None  # told when etcd has been restored from a snapshot
     _lease: Json | None = None  # the last version seen
     _free_at: float = -math.inf  # when that version has certainly run out
+    _barred_until: float = -math.inf  # when a term that a restore erased has certainly run out
 
     @property
     def holder(self) -> str:
@@ -43,11 +45,8 @@ class Election:
         """One try. Returns the time until which nobody else can lead, or None if somebody may be leading."""
         stored = await self._look()
         # A Lease that was deleted is waited out too: its holder does not know yet.
-        if (
-            self.holder
-            and trio.current_time() < self._free_at
-            and not (stored and self.holder == self.identity)
-        ):
+        ours, now = stored and self.holder == self.identity, trio.current_time()
+        if now < self._barred_until or (self.holder and now < self._free_at and not ours):
             return None
         transitions = dig(stored or {}, "spec", "leaseTransitions", default=-1) + 1
         lease = stored or {
@@ -55,7 +54,10 @@ class Election:
             "kind": LEASE.name,
             "metadata": {"namespace": NAMESPACE, "name": self.name},
         }
-        lease = replace_in(lease, "spec", acquireTime=micro_time(self._now()), leaseTransitions=transitions)
+        if not ours:
+            lease = replace_in(
+                lease, "spec", acquireTime=micro_time(self._now()), leaseTransitions=transitions
+            )
         try:
             return await self._claim(lease)
         except (AlreadyExists, Conflict):
@@ -99,6 +101,11 @@ class Election:
                 # It may have been renewed just before it went.
                 self._see(replace_in(self._lease, "metadata", resourceVersion=None))
             return None
+        last = dig(self._lease or {}, "metadata", "resourceVersion")
+        if last and version_of(stored) < int(last):
+            if self.holder not in ("", self.identity):  # It may still lead, whatever the Lease now says.
+                self._barred_until = trio.current_time() + LEASE_S
+            self._on_rewind(f"the version of the Lease went back from {last} to {version_of(stored)}")
         self._see(stored)
         return stored
 

@@ -21,6 +21,7 @@ class Term:
 
     def __init__(self, client: Client, now: Callable[[], float]) -> None:
         self.begun = trio.Event()
+        self.abandoned = False  # whether it was ended only so that we can list again
         self._client = client
         self._now = now
         self._deadline = self._deadline_unix = -math.inf
@@ -32,6 +33,10 @@ class Term:
     def in_doubt(self) -> bool:
         """Whether a write that got no answer may yet land."""
         return trio.current_time() < self._doubt_until
+
+    async def outlast_doubt(self) -> None:
+        if self.in_doubt:
+            await trio.sleep_until(self._doubt_until)
 
     def holds(self) -> bool:
         """Whether a write would be sent now."""

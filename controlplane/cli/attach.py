@@ -85,6 +85,7 @@ def attach(
             number = port.getsockname()[1]
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(serve_metrics, listener(port), attachment.metrics, attachment)
+                await attachment.check_permissions()
                 await nursery.start(attachment.run)
                 task_status.started(number)
 

@@ -8,7 +8,7 @@ import trio
 
 from controlplane.objects.errors import ApiError, Expired
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, key_of, version_of
+from controlplane.objects.meta import Json, key_of
 from controlplane.store.protocol import Change, Store
 
 OBJECTS_PER_TURN = 64
@@ -74,7 +74,7 @@ class Informer:
             listed = [*((key, None) for key in self.objects if key not in present), *present.items()]
         for count, (key, new) in enumerate(listed, 1):
             old = self.objects.get(key)
-            if not (old and new and version_of(old) == version_of(new)):
+            if not (old and new and (old is new or old == new)):  # After a restore, a version can recur.
                 self._set(key, new)
             if count % OBJECTS_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()

@@ -1,6 +1,9 @@
+import contextlib
+
 import pytest
 from structlog.testing import capture_logs
 
+from tests.attach.real import Attached, Real
 from tests.attach.replicas import Replica
 from tests.support.world import World
 
@@ -22,3 +25,32 @@ async def start(world, nursery):
     with capture_logs() as logs:
         yield started
     assert not [each for each in logs if each["event"] == "actor_crashed"]
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with contextlib.closing(Real(tmp_path_factory.mktemp("kubernetes"))) as made:
+        yield made.start()
+
+
+@pytest.fixture
+def real(shared):
+    shared.reset()
+    return shared
+
+
+@pytest.fixture
+def replica(real, tmp_path):
+    """`replica(**config)` makes one. None may crash, show its token, or lack a permission unawares."""
+    made = []
+
+    def make(**config):
+        made.append(Attached(tmp_path / f"replica-{len(made)}", real, config))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+    for each in (each for each in made if each.process):
+        print(each.log)
+        assert "Traceback" not in each.log and real.account_token not in each.log

@@ -3,6 +3,8 @@
 import contextlib
 import http.client
 import json
+import shutil
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -45,6 +47,23 @@ class Real(Kubernetes):
         self.flags = flags
         self.start_apiserver(*flags)
 
+    def snapshot(self):
+        """A copy of etcd's files."""
+        self.processes["etcd"].send_signal(signal.SIGSTOP)
+        try:
+            return shutil.copytree(self.folder / "etcd", self.folder / "snapshot")
+        finally:
+            self.processes["etcd"].send_signal(signal.SIGCONT)
+
+    def restore(self, snapshot):
+        flags = self.processes["etcd"].args[1:]
+        self.end("kube-apiserver")
+        self.end("etcd")
+        shutil.rmtree(self.folder / "etcd")
+        snapshot.rename(self.folder / "etcd")
+        self.spawn("etcd", *flags)
+        self.restart()
+
     def reset(self):
         for name in self.processes.keys() - {"etcd", "kube-apiserver"}:
             self.end(name)
@@ -54,7 +73,8 @@ class Real(Kubernetes):
             self.must("DELETE", path)
 
     def allows(self, verb, resource, namespace=""):
-        asked = {"verb": verb, "resource": resource, "namespace": namespace}
+        resource, _, subresource = resource.partition("/")
+        asked = {"verb": verb, "resource": resource, "subresource": subresource, "namespace": namespace}
         spec = {"user": "system:serviceaccount:kube-system:controlplane", "resourceAttributes": asked}
         review = self.must("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
         return review["status"]["allowed"]

@@ -11,7 +11,9 @@ from controlplane.config import Config, Faults
 from controlplane.objects import kinds, names
 from tests.attach.replicas import LEASE
 from tests.support import objects
+from tests.support.faults import FaultyStore
 from tests.support.objects import node
+from tests.support.world import World
 
 
 def pod(name, cpu="3", **spec):
@@ -178,6 +180,66 @@ async def test_a_lone_leader_waits_for_the_server_and_then_goes_on(autojump_cloc
     leader.line.cut = False
     await trio.sleep(RENEW_S)
     assert world.node_of("web") and not leader.attachment.unready() and lease(world)["leaseTransitions"] == 0
+
+
+def snapshot(world):
+    copy = World(seed=1)
+    for kind in (kinds.NODE, kinds.POD, kinds.LEASE):
+        for obj in world.all(kind):
+            copy.database.load(kind.resource, obj)
+    return copy
+
+
+def overtake(world, restored):
+    """Make its versions higher than any that were seen before the restore."""
+    for i in range(len(world.history) + 1):
+        restored.create(pod(f"filler-{i}", schedulingGates=[{"name": "wait"}]))
+
+
+@pytest.mark.parametrize("sign", ["the Lease", "a list", "an outage", "a lapse"])
+async def test_any_one_sign_of_a_restore_makes_a_leader_list_again(autojump_clock, world, start, sign):
+    leader = await start()
+    world.create(pod("web"))
+    await trio.sleep(0.1)
+    restored, line = snapshot(world), leader.line
+    world.create(node("lost"))
+    await trio.sleep(RENEW_S if sign == "the Lease" else 0.1)
+    assert world.node_of("web") == "lost"
+    restored.create(node("n"))
+    if sign != "a list":
+        overtake(world, restored)
+    line.store, line.cut = FaultyStore(restored.store), sign in ("an outage", "a lapse")
+    if sign in ("a list", "an outage"):
+        line.break_watches()
+    await trio.sleep(LEASE_S if sign == "a lapse" else 0.5)
+    line.cut = False
+    await trio.sleep(2 * RENEW_S)
+    assert restored.node_of("web") == "n" and leader.leading and lease(restored)["leaseTransitions"] == 0
+
+
+async def test_a_watch_that_breaks_and_can_be_resumed_costs_no_new_start(autojump_clock, world, start):
+    world.create(node("n"), pod("too-big", "9"))
+    leader = await start()
+    await trio.sleep(1)
+    leader.line.break_watches()
+    await trio.sleep(60)
+    assert leader.metric("schedule_attempts_total", result="unschedulable") == 1
+
+
+async def test_a_restored_lease_that_names_a_standby_does_not_make_two_leaders(autojump_clock, world, start):
+    first, second = await start(), await start()
+    restored = snapshot(world)
+    first.line.cut = True
+    await trio.sleep(2 * LEASE_S)
+    first.line.cut = False
+    await trio.sleep(RENEW_S)
+    assert (first.leading, second.leading) == (False, True)
+    first.line.store = FaultyStore(restored.store)
+    second.line.cut = True  # So it goes on believing in its term.
+    for _ in range(4 * LEASE_S):
+        await trio.sleep(0.5)
+        assert not (first.leading and second.leading)
+    assert first.leading
 
 
 async def test_a_renewal_whose_answer_was_lost_does_not_end_the_term(autojump_clock, world, start):

@@ -1,13 +1,12 @@
 """`controlplane attach` on real etcd and kube-apiserver. The tests share one cluster, emptied for each."""
 
-import contextlib
 import signal
 
 import pytest
 
 from controlplane.attach.simulated import SIMULATED
 from controlplane.objects.meta import condition_of, replace_in
-from tests.attach.real import LEASES, LONG_S, SHIPPED, Attached, Real, pod
+from tests.attach.real import LEASES, LONG_S, SHIPPED, pod
 from tests.support.daemon import MERGE, NODES, PODS, wait_for
 from tests.support.kubernetes import GATES
 from tests.support.objects import node
@@ -17,35 +16,6 @@ NODE_COUNT, PODS_PER_NODE = 20, 8
 LOAD = [pod(f"web-{i}") for i in range(NODE_COUNT * PODS_PER_NODE)]  # It fills every node to the brim.
 SLOW = {"faults": {"bindDelay": "500ms"}}  # so that a fault finds decisions that are not yet sent
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/controlplane"
-
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with contextlib.closing(Real(tmp_path_factory.mktemp("kubernetes"))) as made:
-        yield made.start()
-
-
-@pytest.fixture
-def real(shared):
-    shared.reset()
-    return shared
-
-
-@pytest.fixture
-def replica(real, tmp_path):
-    """`replica(**config)` makes one. None may crash, show its token, or lack a permission unawares."""
-    made = []
-
-    def make(**config):
-        made.append(Attached(tmp_path / f"replica-{len(made)}", real, config))
-        return made[-1]
-
-    yield make
-    for each in made:
-        each.close()
-    for each in (each for each in made if each.process):
-        print(each.log)
-        assert "Traceback" not in each.log and real.account_token not in each.log
 
 
 def under_load(real, leader, fault):
@@ -218,29 +188,37 @@ def lapses(real):
     return real.items("/api/v1/events?fieldSelector=reason%3DNodeNotReady")
 
 
-def test_a_missing_permission_is_named(real, replica):
+def test_missing_permissions_are_all_named_at_the_start_and_one_that_is_lost_later(real, replica):
     rules = real.must("GET", ROLE)["rules"]
+    verbs = {"nodes": "list", "pods/binding": "create", "events": "create"}
 
-    def take_away(resource):
+    def take_away(*gone):
         less = [
-            rule | {"resources": [each for each in rule["resources"] if each != resource]} for rule in rules
+            rule | {"resources": [each for each in rule["resources"] if each not in gone]} for rule in rules
         ]
         real.must("PATCH", ROLE, {"rules": [rule for rule in less if rule["resources"]]}, content_type=MERGE)
-        wait_for(lambda: real.allows("list", "nodes") == (resource != "nodes"), "the role to change")
+        wait_for(lambda: all(real.allows(verbs[each], each) != (each in gone) for each in verbs), "the role")
 
     try:
-        take_away("nodes")
-        ours = replica().launch(wait=False)
-        assert ours.process.wait(LONG_S) == 1 and 'cannot list resource "nodes"' in ours.log.splitlines()[-1]
-        take_away("pods/binding")
+        take_away(*verbs)
+        status, line = replica().refuse()
+        assert status == 1 and line.count("cannot") == 5
+        assert all(f'cannot {verb} resource "{resource}"' in line for resource, verb in verbs.items())
+        take_away("events")  # It can do without these.
         ours = replica().launch().ready()
+        assert r"cannot create resource \"events\"" in ours.log
+        take_away("pods/binding")
         real.create(node("n"))
         real.create(pod("web"))
-        wait_for(lambda: "permission_missing" in ours.log, "a complaint")
-        assert r"cannot create resource \"pods/binding\"" in ours.log
+        wait_for(lambda: r"cannot create resource \"pods/binding\"" in ours.log, "a complaint")
+        # A scheduler that may bind in only one namespace has a use.
+        role = "--clusterrole=system:kube-scheduler", "--serviceaccount=kube-system:controlplane"
+        assert real.kubectl("create", "rolebinding", "binder", *role).returncode == 0
+        wait_for(lambda: real.node_of("web"), "the binding")
+        assert "pods/binding" in replica().launch().ready().log
     finally:
-        take_away("")
-    wait_for(lambda: real.node_of("web"), "the binding")
+        real.kubectl("delete", "rolebinding", "binder")
+        take_away()
 
 
 @pytest.mark.parametrize(

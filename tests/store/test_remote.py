@@ -105,6 +105,34 @@ async def test_an_informer_lists_again_when_history_is_gone(server, store, nurse
     assert list(informer.objects) == ["b"] and server.heard[3].query["resourceVersion"] == "30"
 
 
+async def test_a_list_shows_a_change_that_has_an_old_version(server, store, nursery):
+    restored = node("a", 1, labels={"written": "since"})
+    server.script += page(7, node("a", 1)), answer(status(410), 410), page(7, restored), [HANG]
+    await nursery.start((informer := Informer(NODE)).run, store)
+    await server.hears(4)
+    assert informer.objects["a"]["metadata"] == restored["metadata"]
+
+
+BODY = b'{"metadata": {"name": "n", "resourceVersion": "1"}}'
+CHUNKED = b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(BODY), BODY)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        [b"HTTP/1.0 200 OK\r\n\r\n", BODY, HANG_UP],
+        [b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" + BODY, HANG_UP],
+        [b"HTTP/1.1 200\nContent-Length: %d\n\n%b" % (len(BODY), BODY)],
+        [b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\n" + CHUNKED],
+        [b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n" + CHUNKED],
+    ],
+)
+async def test_an_answer_that_go_would_take_is_taken(server, store, reply):
+    server.script.append(reply)
+    for _ in range(2):
+        assert (await store.get(NODE, "n"))["metadata"]["name"] == "n"
+
+
 async def test_failures_back_off_with_jitter(tmp_path, monkeypatch, autojump_clock):
     times = []
 
