@@ -9,7 +9,7 @@ from controlplane.controllers.node_taints import taints_of
 from controlplane.objects.errors import Conflict
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import Json, condition_of, key_of, with_condition
-from controlplane.objects.placement import Taint, Toleration
+from controlplane.objects.placement import Taint, Toleration, first_tolerations
 from controlplane.objects.times import parse_timestamp, timestamp
 
 DELETING = {
@@ -79,8 +79,8 @@ class TaintEviction:
 def _tolerated_s(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> float:
     """How long a pod may stay. For each taint, only the first toleration that matches counts."""
     stay_s = math.inf
-    for taint in taints:
-        if not (used := next((each for each in tolerations if each.tolerates(taint)), None)):
+    for _, used in first_tolerations(taints, tolerations):
+        if not used:
             return 0
         if used.seconds is not None:
             stay_s = min(stay_s, used.seconds)

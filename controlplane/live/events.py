@@ -13,7 +13,7 @@ NAME_PREFIX_MAX = 57  # A generated name keeps at least this much of its prefix.
 
 def recent(table: Table) -> Json:
     """The newest events since the daemon started, and the newest warnings, which the rest would bury."""
-    latest = {change.key: change for change in table.changes(table.horizon)[-SEARCHED_MAX:]}
+    latest = {change.key: change for change in table.newest(SEARCHED_MAX)}
     events = [change.obj for change in latest.values() if change.type != "DELETED"]
     return {
         "all": _newest(events),

@@ -1,6 +1,7 @@
 """The parts of a pod's spec that say where it may run, as values that can be compared and hashed."""
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import attrs
@@ -58,12 +59,27 @@ class Toleration(NamedTuple):  # Every decision hashes and compares these, and a
         )
 
 
+def first_tolerations(
+    taints: Iterable[Taint], tolerations: tuple[Toleration, ...]
+) -> Iterator[tuple[Taint, Toleration | None]]:
+    """Each taint with the first toleration that matches it, without trying each against each."""
+    places: dict[tuple[str, str], list[int]] = {}  # by key and effect, either of which may be empty
+    for taint in taints:
+        for place, each in () if places else enumerate(tolerations):
+            places.setdefault((each.key, each.effect), []).append(place)
+        first = none = len(tolerations)
+        for group in itertools.product((taint.key, ""), (taint.effect, "")):
+            for place in places.get(group, ()):
+                if tolerations[place].tolerates(taint):
+                    first = min(first, place)
+                    break
+        yield taint, None if first == none else tolerations[first]
+
+
 def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...], *effects: str) -> list[Taint]:
-    return [
-        taint
-        for taint in taints
-        if taint.effect in effects and not any(t.tolerates(taint) for t in tolerations)
-    ]
+    if not (taints := [taint for taint in taints if taint.effect in effects]):
+        return []
+    return [taint for taint, used in first_tolerations(taints, tolerations) if not used]
 
 
 @attrs.frozen

@@ -124,6 +124,9 @@ class Table:
                     break
         return changes
 
+    def newest(self, count: int) -> list[Change]:
+        return list(map(self._change, self._history[-count:]))
+
     def _records(self, since: int, limit: int | None = None) -> list[Record]:
         if since < self.horizon:
             raise Expired(f"too old resource version: {since} ({self.horizon})")

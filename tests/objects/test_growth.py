@@ -1,12 +1,14 @@
 """Ten times the input takes about ten times the steps. Steps are lines of Python run, so no clock is read."""
 
 import sys
+from random import Random
 
 import pytest
 
 from controlplane.controllers.caches import Index
 from controlplane.objects.custom.shape import Shaping
 from controlplane.objects.custom.validation import Checker
+from controlplane.objects.placement import Taint, Toleration, first_tolerations, untolerated
 
 TEXT = {"type": "string"}
 
@@ -43,6 +45,13 @@ def forgiven_faults(count):
     return lambda: list(Checker(of).faults(old[::-1], old))
 
 
+def taints(count):
+    many = [Taint(str(n), "", "NoExecute") for n in range(count)]
+    return lambda: untolerated(
+        many, tuple(Toleration(each.key, None, "", None) for each in many), "NoExecute"
+    )
+
+
 def steps(work):
     count, before = 0, sys.gettrace()
 
@@ -59,7 +68,7 @@ def steps(work):
     return count
 
 
-@pytest.mark.parametrize("case", [labels, enum, sparse_items, forgiven_faults])
+@pytest.mark.parametrize("case", [labels, enum, sparse_items, forgiven_faults, taints])
 def test_cost_grows_as_the_input_does(case):
     assert steps(case(300)) < 12 * steps(case(30))
 
@@ -71,3 +80,15 @@ def test_cost_grows_as_the_input_does(case):
 def test_an_enum_compares_as_json_does(value, listed):
     faults = list(Checker({"enum": [1, {"a": None, "b": [0.0]}, []]}).faults(value))
     assert (not faults) == listed
+
+
+def test_the_first_toleration_is_the_one_that_a_plain_search_finds():
+    choice = Random(0).choice
+    every = [Taint(key, value, effect) for key in "ab" for value in ("", "v") for effect in "xy"]
+    for _ in range(200):
+        tolerations = tuple(
+            Toleration(choice(["", "a", "b"]), choice([None, "", "v"]), choice(["", "x", "y"]), place)
+            for place in range(choice(range(6)))
+        )
+        for taint, used in first_tolerations(every, tolerations):
+            assert used == next((each for each in tolerations if each.tolerates(taint)), None)

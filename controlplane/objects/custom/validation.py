@@ -121,12 +121,19 @@ def _distinct(validator: Any, keys: Sequence[str], items: Any, of: Schema) -> Er
         seen.add(encoded)
 
 
+_KEYWORDS: dict[str, Any] = {
+    **{name: Draft4Validator.VALIDATORS[name] for name in (*_PLAIN, *_NESTED[1:], "type")},
+    "enum": _enum,
+    "properties": _properties,
+    "pattern": _pattern,
+    "format": _format,
+    "required": _required,
+    "distinct": _distinct,
+}
 # It knows no other keyword, so it cannot follow a `$ref`.
 _Validator = jsonschema.validators.create(
     meta_schema={},
-    validators={name: Draft4Validator.VALIDATORS[name] for name in (*_PLAIN, *_NESTED[1:], "type")}
-    | {"enum": _enum, "properties": _properties}
-    | {"pattern": _pattern, "format": _format, "required": _required, "distinct": _distinct},
+    validators=_KEYWORDS,
     type_checker=Draft4Validator.TYPE_CHECKER,
 )
 
