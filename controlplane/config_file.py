@@ -81,7 +81,7 @@ def _check_capacity(group: NodeGroup) -> None:
         if name not in RESOURCES and "/" not in name and not name.startswith("hugepages-"):
             raise BadValue("capacity", f"unknown resource {quote(name)}{nearest(name, RESOURCES)}")
         try:
-            negative = quantity.nano(amount) < 0
+            negative = quantity.nano(quantity.canonical(amount)) < 0
         except ValueError:
             problem = f'{quote(amount)} is not a quantity such as "4", "500m" or "8Gi"'
             raise BadValue(f"capacity[{quote(name)}]", problem) from None

@@ -11,23 +11,37 @@ REMEMBERED_MAX = 8192  # texts, by each function
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _DECIMAL_SUFFIXES = {exponent: suffix for suffix, exponent in _DECIMAL.items()}
 _BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
-# The bounds on digits keep the arithmetic quick whatever is sent.
 _QUANTITY = re.compile(
-    r"([+-]?)(?=\.?[0-9])([0-9]{0,100})(?:\.([0-9]{0,100}))?([KMGTPE]i|[numkMGTPE]?|[eE][+-]?[0-9]{1,3})"
+    r"([+-]?)(?=\.?[0-9])([0-9]*+)(?:\.([0-9]*+))?([KMGTPE]i|[numkMGTPE]?|[eE][+-]?[0-9]{1,30})"
 )
+# kube-apiserver stores quantities of any size, so any can be read. To keep the arithmetic quick, only this
+# many digits count, and an exponent goes no further than this. Our own API refuses what that would change.
+DIGITS_MAX = 200
+EXPONENT_MAX = 2000
+
+
+def is_quantity(text: str) -> bool:
+    return bool(_QUANTITY.fullmatch(text))
+
+
+def _parse(text: str) -> tuple[str, str, int, str]:
+    """The sign, the digits, the power of ten that makes billionths of them, and the suffix."""
+    if not (match := _QUANTITY.fullmatch(text)):
+        raise ValueError(f'{quote(text)} is not a quantity such as "500m", "2" or "1Gi"')
+    sign, units, fraction, suffix = match.groups("")
+    power = 0 if suffix.endswith("i") else _DECIMAL[suffix] if suffix in _DECIMAL else int(suffix[1:])
+    return sign, (units + fraction).lstrip("0") or "0", 9 - len(fraction) + power, suffix
 
 
 @functools.lru_cache(maxsize=REMEMBERED_MAX)
 def nano(text: str) -> int:
     """The value in billionths, rounded away from zero: exact enough to compare any two quantities."""
-    if not (match := _QUANTITY.fullmatch(text)):
-        raise ValueError(f'{quote(text)} is not a quantity such as "500m", "2" or "1Gi"')
-    sign, units, fraction, suffix = match.groups("")
-    value, exponent = int(units + fraction), 9 - len(fraction)
+    sign, digits, exponent, suffix = _parse(text)
+    kept, cut = digits[:DIGITS_MAX], digits[DIGITS_MAX:]
+    value = int(kept) + bool(cut.strip("0"))
+    exponent = max(-EXPONENT_MAX, min(exponent + len(cut), EXPONENT_MAX))
     if suffix.endswith("i"):
         value <<= 10 * _BINARY.index(suffix)
-    else:
-        exponent += _DECIMAL[suffix] if suffix in _DECIMAL else int(suffix[1:])
     value = value * 10**exponent if exponent >= 0 else -(-value // 10**-exponent)
     if suffix.endswith("i"):
         value = min(value, INT64_MAX * NANO)
@@ -49,6 +63,10 @@ def whole(text: str) -> int:
 @functools.lru_cache(maxsize=REMEMBERED_MAX)
 def canonical(text: str, step_nano: int = 1) -> str:
     """As Kubernetes prints it, after rounding up to a step: no fraction, and the largest exact suffix."""
+    _, digits, exponent, _ = _parse(text)
+    if len(digits) > DIGITS_MAX or len(digits) + exponent > EXPONENT_MAX:
+        limits = f"at most {DIGITS_MAX} digits, and below 1e{EXPONENT_MAX - 9}"
+        raise ValueError(f"{quote(text)} is not a quantity that can be stored: {limits}")
     return spell(_round(nano(text), step_nano) * step_nano, like=text)
 
 
@@ -63,7 +81,7 @@ def spell(value_nano: int, like: str) -> str:
         return f"{value}{_BINARY[power]}"
     scientific = "e" in like or "E" in like.removesuffix("i")[:-1]
     value, exponent = value_nano, -9
-    while value % 1000 == 0 and exponent < (999 if scientific else _DECIMAL["E"]):
+    while value % 1000 == 0 and exponent < (EXPONENT_MAX if scientific else _DECIMAL["E"]):
         value, exponent = value // 1000, exponent + 3
     return f"{value}e{exponent}" if scientific and exponent else f"{value}{_DECIMAL_SUFFIXES[exponent]}"
 

@@ -38,6 +38,20 @@ def assert_filled(real):
     assert f"{NODE_COUNT} Insufficient cpu" in real.reason("one-more")
 
 
+def test_amounts_past_any_number_are_read_and_charged(real, replica):
+    real.create(node("a"))
+    real.create(node("b"))
+    for name, spec in {"ours": {}, "theirs": {"schedulerName": "other"}, "placed": {"nodeName": "a"}}.items():
+        huge = pod(name)
+        huge["spec"]["containers"][0]["resources"]["requests"] = {"memory": "1e1003", "cpu": "9" * 300}
+        real.create(replace_in(huge, "spec", **spec))
+    leader = replica().launch().ready()
+    real.create(pod("plain"))
+    assert wait_for(lambda: real.pod("plain")["spec"].get("nodeName")) == "b"
+    assert "2 Insufficient memory" in real.reason("ours")
+    assert leader.metric("objects_set_aside", actor="scheduler") == 0
+
+
 def test_the_leader_is_killed(real, replica):
     leader, standby = replica(**SLOW).launch().ready(), replica().launch().ready()
 

@@ -23,6 +23,9 @@ from controlplane.objects import quantity
         ("1E", "1E", 2**63 - 1, 10**18),
         ("9Ei", "9223372036854775807", 2**63 - 1, 2**63 - 1),
         ("1e999", "1e999", 2**63 - 1, 2**63 - 1),
+        ("1e1003", "10e1002", 2**63 - 1, 2**63 - 1),
+        ("1e-99999", "1e-9", 1, 1),
+        ("0" * 500 + "1", "1", 1000, 1),
     ],
 )
 def test_a_quantity_is_printed_and_rounded_as_in_kubernetes(text, canonical, milli, whole):
@@ -36,4 +39,13 @@ def test_a_quantity_is_printed_and_rounded_as_in_kubernetes(text, canonical, mil
 )
 def test_a_bad_quantity_is_refused_with_its_value(text):
     with pytest.raises(ValueError, match=f'^"{text[:20]}.* is not a quantity'):
-        quantity.milli(text)
+        quantity.canonical(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "milli"),
+    [("1e2147483647", 2**63 - 1), ("9" * 10**6, 2**63 - 1), ("1." + "0" * 10**4 + "1", 1001), ("0e99999", 0)],
+    ids=lambda each: str(each)[:12],
+)
+def test_any_quantity_that_kube_apiserver_stores_can_be_read(text, milli):
+    assert quantity.milli(text) == milli
