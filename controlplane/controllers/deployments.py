@@ -75,7 +75,8 @@ class _Step:
         self._limits = Limits.of(deployment)
         self._template = _unhashed(deployment["spec"]["template"])
         sets = sorted(sets, key=lambda each: (by_age(each)[0], noted(each, REVISION) or 0, by_age(each)))
-        self.new = next((each for each in sets if self._has_template(each)), None)
+        # Of twins, the revision must not choose: the chosen one gets the higher, and they would take turns.
+        self.new = min(filter(self._has_template, sets), key=by_age, default=None)
         self.old = [each for each in sets if each is not self.new]
         self.status = Status(deployment, frame.context.now())
 

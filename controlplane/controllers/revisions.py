@@ -16,6 +16,7 @@ from controlplane.objects.errors import AlreadyExists, Conflict
 from controlplane.objects.kind import Kind
 from controlplane.objects.kinds import CONTROLLER_REVISION
 from controlplane.objects.meta import EMPTY, Json, controller_of, dig, make_key, replace, replace_in
+from controlplane.objects.quantity import INT64_MAX
 
 REVISION_HASH = "controller-revision-hash"  # the label that says which revision a pod has
 PREFIX_CHARS_MAX = 223
@@ -28,7 +29,9 @@ def template_of(revision: Json) -> Json:
         template = template.get(step) if isinstance(template, dict) else None
     if not isinstance(template, dict) or not isinstance(template.get("metadata"), dict):
         return {}
-    return replace_in(replace(template, **{"$patch": None}), "metadata", creationTimestamp=None)
+    # Go writes an absent creation time as null. A time that the user gave is part of the template.
+    created = template["metadata"].get("creationTimestamp")
+    return replace_in(replace(template, **{"$patch": None}), "metadata", creationTimestamp=created)
 
 
 class Revisions:
@@ -42,7 +45,7 @@ class Revisions:
         history = sorted(
             await self._children.claim(owner, client), key=lambda each: (each["revision"], by_age(each))
         )
-        number = history[-1]["revision"] + 1 if history else 1
+        number = min(history[-1]["revision"] + 1, INT64_MAX) if history else 1
         found = next((each for each in reversed(history) if template_of(each) == template), None)
         if found is None:
             return [*history, await self._create(owner, number, client)]

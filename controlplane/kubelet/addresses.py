@@ -4,6 +4,7 @@ import zlib
 from collections import deque
 from ipaddress import IPv4Network
 
+from controlplane.objects.checks.faults import is_ip
 from controlplane.objects.meta import Json, dig
 from controlplane.objects.nodes import NODE_NETWORK
 
@@ -39,6 +40,6 @@ def host_ip(node: Json) -> str:
     """The node's own address, or one made from its name, so that it is the same after a restart."""
     for type_ in ("InternalIP", "ExternalIP"):
         for each in dig(node, "status", "addresses", default=()):
-            if each.get("type") == type_ and each.get("address"):
+            if each.get("type") == type_ and is_ip(each.get("address", "")):  # A node may give any text.
                 return str(each["address"])
     return str(NODE_NETWORK[zlib.crc32(node["metadata"]["name"].encode()) % NODE_NETWORK.num_addresses])

@@ -92,3 +92,12 @@ async def test_a_failed_pod_and_a_relabelled_one_are_replaced(autojump_clock):
         await trio.sleep(5)
         assert world.controllers() == {"w": 3, None: 1} and not world.pod(failed)
         assert "FailedDaemonPod" in dict(world.events("w"))
+
+
+async def test_a_template_with_a_creation_time_has_one_revision(autojump_clock):
+    world, pods = Workload(kinds.DAEMON_SET), template()
+    pods["metadata"]["creationTimestamp"] = "2020-01-01T00:00:00Z"
+    world.database.listeners.append(lambda kind, change: change.version < 500 or pytest.fail("it never ends"))
+    async with world.running():
+        await world.start(pods)
+    assert (len(world.names(kinds.CONTROLLER_REVISION)), len(world.pods())) == (1, 3)

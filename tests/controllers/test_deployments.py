@@ -4,7 +4,7 @@ import trio
 from controlplane.controllers.children import annotations_of
 from controlplane.controllers.rollout import REVISION
 from controlplane.objects import kinds
-from tests.support.workloads import NEVER_STARTS, Workload, image_of, is_ready, template
+from tests.support.workloads import NEVER_STARTS, Workload, image_of, is_ready, template, workload
 
 
 def cluster():
@@ -129,3 +129,16 @@ async def test_a_failure_of_its_set_is_shown(autojump_clock):
     async with cluster() as world:
         await world.start(template(spec={"priorityClassName": "missing"}))
         assert world.conditions()["ReplicaFailure"] == ("True", "FailedCreate")
+
+
+async def test_of_two_sets_with_its_template_the_older_stays_the_new_one(autojump_clock):
+    world = Workload(kinds.DEPLOYMENT)
+    pods = template()
+    for name in "ab":
+        twin = workload(kinds.REPLICA_SET, pods, name=name, replicas=0)
+        twin["metadata"]["labels"] = pods["metadata"]["labels"]
+        world.create(twin)
+    world.database.listeners.append(lambda kind, change: change.version < 500 or pytest.fail("it never ends"))
+    async with world.running():
+        await world.start(pods)
+    assert world.controllers() == {"a": 1}

@@ -128,7 +128,7 @@ def one_field(*options: str) -> Check:
     return lambda owner: () if sum(name in owner for name in options) == 1 else (fault,)
 
 
-def _is_ip(text: str) -> bool:
+def is_ip(text: str) -> bool:
     try:
         socket.inet_pton(socket.AF_INET6 if ":" in text else socket.AF_INET, text)
     except (OSError, ValueError):
@@ -138,7 +138,7 @@ def _is_ip(text: str) -> bool:
 
 def _is_cidr(text: str) -> bool:
     address, _, bits = text.partition("/")
-    return _is_ip(address) and bits in map(str, range(129 if ":" in address else 33))
+    return is_ip(address) and bits in map(str, range(129 if ":" in address else 33))
 
 
 DNS_LABEL = formed(names.dns_label)
@@ -148,7 +148,7 @@ LABEL_VALUE = formed(names.label_value)
 NOT_NEGATIVE = must(lambda value: value >= 0, "must be greater than or equal to 0")
 PORT = between(1, 65535)
 PROTOCOL = one_of("SCTP", "TCP", "UDP")
-IP = must(_is_ip, "must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)")
+IP = must(is_ip, "must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)")
 CIDR = must(_is_cidr, "must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)")
 
 

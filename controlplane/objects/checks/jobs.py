@@ -44,7 +44,7 @@ def _indexes(spec: Json) -> Faults:
         if spec.get("parallelism", 0) > INDEXED_MAX:
             why = f"must be less than or equal to {INDEXED_MAX} when completion mode is Indexed"
             yield invalid("parallelism", spec["parallelism"], why)
-        if spec.get("maxFailedIndexes", 0) > spec["completions"]:
+        if "maxFailedIndexes" in spec and spec["maxFailedIndexes"] > spec["completions"]:
             yield invalid(
                 "maxFailedIndexes", spec["maxFailedIndexes"], "must be less than or equal to completions"
             )

@@ -131,7 +131,7 @@ def _status(parts: str, others: str = "", ready: str = "readyReplicas") -> Check
                 yield invalid(part, status.get(part, 0), "cannot be greater than status.replicas")
         if status.get("availableReplicas", 0) > status.get("readyReplicas", 0):
             why = f"cannot be greater than {ready}"
-            yield invalid("availableReplicas", status["availableReplicas"], why)
+            yield invalid("availableReplicas", status.get("availableReplicas", 0), why)
 
     return checks("", check, **counts(f"replicas observedGeneration {parts} {others}"))
 
