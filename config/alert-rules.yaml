@@ -42,6 +42,15 @@ groups:
             {{ $value | printf "%.0f" }} times in 10 minutes.
           runbook_url: docs/runbook.md#controlplaneactorrestarting
 
+      - alert: ControlplaneObjectsSetAside
+        expr: controlplane_objects_set_aside > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: An actor has failed on some objects, and leaves them alone.
+          description: On {{ $labels.instance }} the actor {{ $labels.actor }} has set aside {{ $value }}.
+          runbook_url: docs/runbook.md#controlplaneobjectssetaside
+
       - alert: ControlplaneJournalSlow
         expr: instance:controlplane_journal_commit_seconds:p99_5m > 0.5
         for: 10m

@@ -73,6 +73,9 @@ class Binder:
             await self._context.store.bind(pod.key, pod.uid, request.node, request.version)
         except ApiError as error:
             await self._failed(request, error)
+        except Exception as error:  # A bug of ours, and there is no telling whether the binding landed.
+            self._context.set_aside.report(pod.raw, error)
+            await self._failed(request, Unknown(f"the binder failed with {type(error).__name__}"))
         else:
             self._finish(request)
             metrics.bindings["bound"].inc()

@@ -9,6 +9,7 @@ import trio
 from controlplane.actors.context import Actor, Builder, Context, Observer
 from controlplane.actors.events import Recorder
 from controlplane.actors.messages import Links
+from controlplane.actors.set_aside import SetAside
 from controlplane.actors.supervisor import Supervisor
 from controlplane.autoscaler.actor import Autoscaler
 from controlplane.autoscaler.provider import Provider, SimulatedProvider
@@ -27,7 +28,7 @@ from controlplane.store.protocol import Store
 
 
 class Cluster:
-    """With `restart` off, an actor's crash ends `run`. `wrap` may build each actor in its own way.
+    """With `restart` off, any exception in an actor ends `run`. `wrap` may build each actor in its own way.
 
     Whoever gives a `recorder` runs it, and so can let it outlast the actors.
     """
@@ -63,6 +64,7 @@ class Cluster:
             metrics,
             self._recorder,
             observer,
+            SetAside(name, self._recorder, metrics, strict=not restart),
         )
         # What outlives an actor's crash is made here: channels, the runtime and the provider.
         links, profiles = Links(metrics), profiles or default_profiles()
@@ -92,4 +94,9 @@ class Cluster:
 
     def _start(self, nursery: trio.Nursery, name: str) -> trio.Event:
         context = self.context(name)
-        return self.supervisor.start(nursery, name, lambda: self._wrap(name, context, self._builders[name]))
+
+        def new_life() -> Actor:
+            context.set_aside.clear()
+            return self._wrap(name, context, self._builders[name])
+
+        return self.supervisor.start(nursery, name, new_life)

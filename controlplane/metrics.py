@@ -117,6 +117,9 @@ class Metrics:
         self.actor_up = self._labelled(
             Gauge, "actor_up", "1 while an actor is running and has its lists, or else 0.", actor=ACTORS
         )
+        self.objects_set_aside = self._labelled(
+            Gauge, "objects_set_aside", "Objects that an actor failed on, and now leaves alone.", actor=ACTORS
+        )
         self.leading = self._plain(Gauge, "leading", "Under attach, 1 on the leader and 0 on a standby.")
         self.store_objects = self._labelled(
             Gauge, "store_objects", "Objects in the store.", resource=RESOURCES

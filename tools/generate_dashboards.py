@@ -266,8 +266,9 @@ INTERNALS = [
         chart(
             "Crashes since start",
             "short",
-            summed(series("actor_restarts_total"), "actor"),
-            "The log has each traceback, under actor_crashed.",
+            summed(series("actor_restarts_total"), "actor")
+            | {"objects set aside": f"sum({series('objects_set_aside')})"},
+            "The log has each traceback, under actor_crashed or object_set_aside.",
         ),
         chart(
             "Work waiting",

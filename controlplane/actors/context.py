@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from controlplane.actors.events import Recorder
+from controlplane.actors.set_aside import SetAside
 from controlplane.metrics import Metrics
 from controlplane.objects.gates import Gates
 from controlplane.objects.views import Pod, Views
@@ -38,10 +39,12 @@ class Context:
     metrics: Metrics
     recorder: Recorder
     observer: Observer
+    set_aside: SetAside
 
     async def follow(self, nursery: trio.Nursery, *informers: Informer) -> None:
         """Start informers in this order, and return once each has handled its first list."""
         for informer in informers:
+            informer.guard = self.set_aside.notify
             await nursery.start(informer.run, self.store)
 
 

@@ -9,6 +9,7 @@ import trio
 
 from controlplane.actors.context import Context
 from controlplane.actors.messages import Channel, NodeQuestion
+from controlplane.actors.set_aside import Blamed
 from controlplane.autoscaler import marks
 from controlplane.autoscaler.daemons import Daemons
 from controlplane.autoscaler.fleet import Fleet, survey
@@ -23,7 +24,7 @@ from controlplane.autoscaler.view import View
 from controlplane.autoscaler.work import GLANCE, NODE, Work, finish
 from controlplane.config import Config
 from controlplane.objects import kinds
-from controlplane.objects.meta import Json, dig
+from controlplane.objects.meta import Json, dig, key_of
 from controlplane.objects.views import Node
 from controlplane.scheduler.catalog import WATCHED
 from controlplane.scheduler.profile import Pipeline, Profile
@@ -51,6 +52,7 @@ class Autoscaler:
         self._pipelines = {profile.name: Pipeline(profile) for profile in profiles}
         self._doorbell = Doorbell()
         self.view = View(self._doorbell.ring)
+        self._nodes, self._pods = Informer(kinds.NODE, self._on_node), Informer(kinds.POD, self._on_pod)
         self._hints = Hints(context.store, self.view)
         self._up = ScaleUp(context, config, provider, self.view)
         self._down = ScaleDown(config)
@@ -67,8 +69,8 @@ class Autoscaler:
                 nursery,
                 *(Informer(kind, functools.partial(view.set_object, kind)) for kind in WATCHED),
                 *Daemons(self._context, view).informers,
-                Informer(kinds.NODE, self._on_node),
-                Informer(kinds.POD, self._on_pod),
+                self._nodes,
+                self._pods,
             )
             for name, node in view.nodes.items():
                 if (since := marks.candidate_since(node.raw)) is not None:
@@ -80,7 +82,12 @@ class Autoscaler:
             task_status.started()
             while True:
                 began = trio.current_time()
-                deadline = await self._scan(nursery)
+                try:
+                    deadline = await self._scan(nursery)
+                except Blamed as error:
+                    self._set_aside(error)
+                    await trio.lowlevel.checkpoint()
+                    continue
                 self._context.metrics.autoscaler_scan_seconds.observe(trio.current_time() - began)
                 if not self._groups and not self._untidy:
                     break
@@ -89,6 +96,14 @@ class Autoscaler:
             nursery.cancel_scope.cancel()
         # With no groups there was only tidying to do. Do not pay to watch every pod.
         await trio.sleep_forever()
+
+    def _set_aside(self, error: Blamed) -> None:
+        """A scan works on a snapshot, so the object may have changed since, or gone."""
+        informer, handler = (
+            (self._pods, self._on_pod) if error.obj["kind"] == "Pod" else (self._nodes, self._on_node)
+        )
+        if latest := informer.objects.get(key_of(error.obj)):
+            self._context.set_aside.add(latest, handler, error)
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         uid = dig(new or old, "metadata", "uid")

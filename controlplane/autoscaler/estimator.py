@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from controlplane.actors.set_aside import blaming
 from controlplane.autoscaler.pending import Batch, is_social
 from controlplane.autoscaler.sandbox import Sandbox
 from controlplane.autoscaler.work import FILTER, MOVE, NODE, Work
@@ -27,7 +28,8 @@ def estimate(sandbox: Sandbox, group: NodeGroup, homeless: Sequence[Batch], room
     option, sweep = Option(group), []
     sandbox.imagine(group, sample := f"{group.name}-sample")
     for batch in homeless:
-        objections = option.objections[batch[0].uid] = sandbox.objections(batch[0], sample)
+        with blaming(batch[0].raw):
+            objections = option.objections[batch[0].uid] = sandbox.objections(batch[0], sample)
         if not objections or is_social(batch[0]):
             sweep.append(batch)
         yield FILTER

@@ -1,6 +1,7 @@
 """The taints and annotations that the autoscaler uses. A node carries all that undoes its marks."""
 
 from controlplane.autoscaler import machines
+from controlplane.objects.annotations import SCALE_DOWN_DISABLED
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 
 COMPONENT = "cluster-autoscaler"
@@ -8,7 +9,7 @@ CANDIDATE = "DeletionCandidateOfClusterAutoscaler"
 TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"
 REMOVAL = "controlplane.local/removal-started"  # Its value tells one attempt from the next.
 CORDONED = "controlplane.local/cordoned-for-removal"  # Without it, the cordon is somebody else's.
-DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+DISABLED = SCALE_DOWN_DISABLED
 DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 SCALE_UP_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
 # Someone else takes these taints off. Until a startup taint is off, its node has not started.

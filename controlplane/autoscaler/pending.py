@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import attrs
 
+from controlplane.actors.set_aside import blaming
 from controlplane.autoscaler import machines
 from controlplane.autoscaler.sandbox import Sandbox
 from controlplane.autoscaler.view import is_daemon, is_expendable, is_unschedulable
@@ -121,7 +122,8 @@ def seat_pending(
 def _batches(sandbox: Sandbox, pods: Iterable[Pod]) -> Work[list[Batch]]:
     batches: dict[Hashable, Batch] = {}
     for pod in pods:
-        batches.setdefault(sandbox.pipelines[pod.spec.scheduler_name].likeness(pod), deque()).append(pod)
+        with blaming(pod.raw):
+            batches.setdefault(sandbox.pipelines[pod.spec.scheduler_name].likeness(pod), deque()).append(pod)
         yield GLANCE
     return list(batches.values())
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
+from controlplane.actors.set_aside import blaming
 from controlplane.autoscaler import machines, marks
 from controlplane.autoscaler.blockers import Blocker, Budgets, blocker, needs_a_place, occupies_until
 from controlplane.autoscaler.fleet import Fleet
@@ -98,30 +99,32 @@ class ScaleDown:
         self, sandbox: Sandbox, fleet: Fleet, now: float, verdict: Verdict
     ) -> Work[list[Removal]]:
         """Half-removed nodes first, then empty ones, then those unneeded longest, so that choices hold."""
-        found = []
+        found: list[Removal] = []
         for name, instance in fleet.members.items():
             yield GLANCE
             node = sandbox.node(name)
-            if (
-                not node
-                or fleet.staying[instance.group] <= self._minimum[instance.group]
-                or marks.annotation(node.raw, marks.DISABLED) == "true"
-            ):
-                continue
-            pods, usable = sandbox.pods_on(name), is_usable(node)
-            yield len(pods)
-            if not usable:  # Pods that are stuck terminating there stop counting in time.
-                ends = {pod.uid: occupies_until(pod, usable) for pod in pods}
-                pods = [pod for pod in pods if is_daemon(pod) or now < ends[pod.uid]]
-                verdict.deadline = min([verdict.deadline, *(end for end in ends.values() if end > now)])
-            if _utilization(node, pods) > self._config.scale_down_utilization_threshold:
-                continue
-            yield GLANCE * len(pods)
-            occupants = {pod.uid: pod for pod in pods if not is_daemon(pod)}
-            if all(pod.node for pod in occupants.values()):  # Otherwise a pending pod counts on it.
-                found.append(Removal(node, occupants))
+            if node and fleet.staying[instance.group] > self._minimum[instance.group]:
+                with blaming(node.raw):
+                    if removal := (yield from self._candidate(sandbox, node, now, verdict)):
+                        found.append(removal)
         found.sort(key=lambda each: (bool(each.pods), self.unneeded_since.get(each.node.name, now)))
         return sorted(found, key=lambda each: each.node.name not in self.interrupted)
+
+    def _candidate(self, sandbox: Sandbox, node: Node, now: float, verdict: Verdict) -> Work[Removal | None]:
+        if marks.annotation(node.raw, marks.DISABLED) == "true":
+            return None
+        pods, usable = sandbox.pods_on(node.name), is_usable(node)
+        yield len(pods)
+        if not usable:  # Pods that are stuck terminating there stop counting in time.
+            ends = {pod.uid: occupies_until(pod, usable) for pod in pods}
+            pods = [pod for pod in pods if is_daemon(pod) or now < ends[pod.uid]]
+            verdict.deadline = min([verdict.deadline, *(end for end in ends.values() if end > now)])
+        if _utilization(node, pods) > self._config.scale_down_utilization_threshold:
+            return None
+        yield GLANCE * len(pods)
+        occupants = {pod.uid: pod for pod in pods if not is_daemon(pod)}
+        # A pod that is not bound yet is a pending one that counts on this node.
+        return Removal(node, occupants) if all(pod.node for pod in occupants.values()) else None
 
     def _pick(
         self,
@@ -163,7 +166,9 @@ def _try(
     moving = [pod for pod in removal.pods.values() if needs_a_place(pod)]
     for pod in moving:
         yield MOVE
-        if found := blocker(pod, budgets, config, now):
+        with blaming(pod.raw):
+            found = blocker(pod, budgets, config, now)
+        if found:
             return Blocker(f"pod {pod.key} {found.reason}", found.until)
     if stranded := (yield from _vacate(sandbox, removal.node)):
         return Blocker(f"pod {stranded.key} has no other place")

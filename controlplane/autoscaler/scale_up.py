@@ -8,6 +8,7 @@ import structlog
 import trio
 
 from controlplane.actors.context import Context
+from controlplane.actors.set_aside import blaming
 from controlplane.autoscaler import expanders, machines
 from controlplane.autoscaler.estimator import Option, estimate
 from controlplane.autoscaler.fleet import Backoff, Fleet
@@ -94,16 +95,8 @@ class ScaleUp:
         for batch in seating.homeless:
             batches.append(kept := Batch())
             for pod in batch:
-                delay_s = self._config.new_pod_scale_up_delay_s
-                try:
-                    if text := annotation(pod.raw, SCALE_UP_DELAY):
-                        delay_s = max(delay_s, parse_duration(text))
-                except ValueError as error:
-                    self._warned.add(pod.uid)
-                    if pod.uid not in warned:
-                        structlog.get_logger().warning(
-                            "scale_up_delay_ignored", pod=pod.key, error=str(error)
-                        )
+                with blaming(pod.raw):
+                    delay_s = self._delay_s(pod, warned)
                 if delay_s and now < (due := _created_at(pod) + delay_s):
                     first_at = min(first_at, due)
                 else:
@@ -111,6 +104,17 @@ class ScaleUp:
                 yield 1
         seating.homeless = [batch for batch in batches if batch]
         return first_at
+
+    def _delay_s(self, pod: Pod, warned: set[str]) -> float:
+        asked_s = 0.0
+        try:
+            if text := annotation(pod.raw, SCALE_UP_DELAY):
+                asked_s = parse_duration(text)
+        except ValueError as error:
+            self._warned.add(pod.uid)
+            if pod.uid not in warned:
+                structlog.get_logger().warning("scale_up_delay_ignored", pod=pod.key, error=str(error))
+        return max(asked_s, self._config.new_pod_scale_up_delay_s)
 
     def _obstacle(self, group: NodeGroup, fleet: Fleet) -> str:
         if fleet.sizes[group.name] >= group.max_size:

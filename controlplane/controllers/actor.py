@@ -12,6 +12,7 @@ from controlplane.controllers.catalog import CONTROLLERS
 from controlplane.controllers.client import Client, namespace_terminating
 from controlplane.controllers.frame import Controller, Frame
 from controlplane.objects.errors import ApiError, Conflict, NotFound
+from controlplane.objects.meta import Json
 
 WORKERS_MAX = 256  # Most of them only wait for a watch.
 
@@ -28,11 +29,16 @@ class Controllers:
         self._catalog = catalog
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        context, queue = self._context, WorkQueue[tuple[str, str]]()
+        context, set_aside, queue = self._context, self._context.set_aside, WorkQueue[tuple[str, str]]()
         context.metrics.work_queue_depth["controllers"].set_function(queue.__len__)
+
+        def subject(item: tuple[str, str]) -> Json | None:
+            return frames[item[0]].subject(item[1])
 
         async def sync(item: tuple[str, str]) -> None:
             name, key = item
+            if set_aside.owners and (owner := subject(item)) and owner["metadata"]["uid"] in set_aside.owners:
+                return  # With a child missing from its count, it could make others without end.
             client = Client(context.store, caches, context.random)
             try:
                 await controllers[name].sync(key, client)
@@ -42,15 +48,16 @@ class Controllers:
                     await client.settle()
                     # An object that has just gone is one more sign of a cache that lags, not a failure.
                     raise Conflict(error.message) if isinstance(error, NotFound) else error from None
+            except Exception:
+                await client.settle()  # The writes made so far must show before the next sync.
+                raise
             context.metrics.controller_syncs["done"].inc()
             await client.settle()
 
         async with trio.open_nursery() as nursery:
-            caches = Caches(context.store, nursery)
-            controllers = {
-                name: build(Frame(name, context, self._config, caches, queue))
-                for name, build in self._catalog.items()
-            }
+            caches = Caches(context.store, nursery, set_aside)
+            frames = {name: Frame(name, context, self._config, caches, queue) for name in self._catalog}
+            controllers = {name: build(frames[name]) for name, build in self._catalog.items()}
             await caches.listed()
             task_status.started()
-            await queue.run(sync, WORKERS_MAX)
+            await queue.run(set_aside.guard(sync, subject), WORKERS_MAX)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 
 import trio
 
+from controlplane.actors.set_aside import SetAside
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json, controller_of, key_of
 from controlplane.store.informer import Handler, Informer
@@ -22,7 +23,8 @@ class Index:
         """By key, in order of arrival. It is live: copy it before a loop that awaits."""
         return self._groups.get(term, EMPTY)
 
-    def move(self, key: str, old: Json | None, new: Json | None) -> None:
+    def move(self, old: Json | None, new: Json | None) -> None:
+        key = key_of(new or old or {})
         terms = dict.fromkeys(self._terms(new)) if new else {}
         if old and self._groups:
             for term in self._terms(old):
@@ -43,15 +45,15 @@ class Brood:
 
     def __init__(self, objects: Mapping[str, Json], owner_kind: str | None) -> None:
         self.listeners: list[Handler] = []
-        self.indexes: list[Index] = []
+        self.indexes: list[Handler] = []
         self._objects = objects
         self._owner_kind = owner_kind
 
     def index(self, terms: Callable[[Json], Iterable[Hashable]]) -> Index:
-        self.indexes.append(index := Index(terms))
-        for key, obj in self._objects.items():
-            if controller_of(obj).get("kind") == self._owner_kind:
-                index.move(key, None, obj)
+        index = Index(lambda obj: terms(obj) if controller_of(obj).get("kind") == self._owner_kind else ())
+        self.indexes.append(index.move)
+        for obj in self._objects.values():
+            index.move(None, obj)
         return index
 
 
@@ -61,12 +63,13 @@ class Cache:
     An index costs nothing until it is first used, so name those that you need in `__init__`.
     """
 
-    def __init__(self, kind: Kind) -> None:
+    def __init__(self, kind: Kind, set_aside: SetAside) -> None:
         self.kind = kind
+        self._set_aside = set_aside
         self.listeners: list[Handler] = []
         self.listed = False  # whether the first list has been handled
         self._informer = Informer(kind, self._handle, self._wake)
-        self._indexes: list[Index] = []
+        self._indexes: list[Handler] = []
         self._broods: dict[str | None, Brood] = {}
         self._scope = trio.CancelScope()
         self._moved: trio.Event | None = None
@@ -78,9 +81,9 @@ class Cache:
 
     def index(self, terms: Callable[[Json], Iterable[Hashable]]) -> Index:
         """A new index, kept up from now on."""
-        self._indexes.append(index := Index(terms))
-        for key, obj in self.objects.items():
-            index.move(key, None, obj)
+        self._indexes.append((index := Index(terms)).move)
+        for obj in self.objects.values():
+            index.move(None, obj)
         return index
 
     def controlled_by(self, owner_kind: Kind | None) -> Brood:
@@ -134,19 +137,14 @@ class Cache:
         self._wake()
 
     def _handle(self, old: Json | None, new: Json | None) -> None:
-        key = key_of(new or old or {})
-        for index in self._indexes:
-            index.move(key, old, new)
         left = self._broods.get(controller_of(old).get("kind")) if old else None
         joined = self._broods.get(controller_of(new).get("kind")) if new else None
-        listeners = self.listeners
+        indexes, listeners = self._indexes, self.listeners
         for brood in (joined,) if left is joined else (left, joined):
             if brood:
-                listeners = listeners + brood.listeners
-                for index in brood.indexes:
-                    index.move(key, old if brood is left else None, new if brood is joined else None)
-        for listener in listeners:
-            listener(old, new)
+                indexes, listeners = indexes + brood.indexes, listeners + brood.listeners
+        # Controllers write back what they read, so they get no placeholders.
+        self._set_aside.notify(indexes + listeners, old, new, placeholders=False)
 
     def _wake(self) -> None:
         self.listed = True
@@ -162,14 +160,15 @@ class Caches:
     asked for later, wait with `await cache.until(lambda: cache.listed)`.
     """
 
-    def __init__(self, store: Store, nursery: trio.Nursery) -> None:
+    def __init__(self, store: Store, nursery: trio.Nursery, set_aside: SetAside) -> None:
         self._store = store
+        self._set_aside = set_aside
         self._nursery = nursery
         self._caches: dict[str, Cache] = {}
 
     def __getitem__(self, kind: Kind) -> Cache:
         if (cache := self._caches.get(kind.resource)) is None:
-            cache = self._caches[kind.resource] = Cache(kind)
+            cache = self._caches[kind.resource] = Cache(kind, self._set_aside)
             self._nursery.start_soon(cache.run, self._store, name=f"cache of {kind.resource}")
         return cache
 

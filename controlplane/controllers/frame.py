@@ -12,6 +12,7 @@ from controlplane.config import Config
 from controlplane.controllers.caches import Cache, Caches
 from controlplane.controllers.client import Client
 from controlplane.objects.kind import Kind
+from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import Json, key_of
 
 ITEMS_PER_TURN = 256
@@ -34,6 +35,7 @@ class Frame:
     config: Config
     caches: Caches
     _queue: WorkQueue[tuple[str, str]]
+    _followed: list[Cache] = attrs.field(factory=list, init=False)
 
     def wake(self, key: str, delay_s: float = 0.0) -> None:
         """Have this controller sync a key. Of several delays for one key, the shortest holds."""
@@ -50,7 +52,13 @@ class Frame:
         """The kind's cache, with every change to an object waking that object's key."""
         cache = self.caches[kind]
         cache.listeners.append(lambda old, new: self.wake(key_of(new or old or {})))
+        self._followed.append(cache)
         return cache
+
+    def subject(self, key: str) -> Json | None:
+        """The object that a key names, if any: one of a kind that is followed, or else a pod or a node."""
+        caches = (*self._followed, self.caches.find(POD), self.caches.find(NODE))
+        return next((cache.objects[key] for cache in caches if cache and key in cache.objects), None)
 
     def record(self, obj: Json, reason: str, message: str, *, warning: bool = False) -> None:
         self.context.recorder.record(obj, self.name, reason, message, warning=warning)

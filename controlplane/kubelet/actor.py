@@ -51,7 +51,10 @@ class Kubelet:
             await self._context.follow(nursery, self._nodes, self._pods)
             task_status.started()
             await self._resume_all()
-            nursery.start_soon(self._node_queue.run, self._sync_node, SYNCS_MAX)
+            guard = self._context.set_aside.guard
+            nursery.start_soon(
+                self._node_queue.run, guard(self._sync_node, self._nodes.objects.get), SYNCS_MAX
+            )
             # Pods that were deleted while the actor was down must make way before any is admitted.
             async with trio.open_nursery() as removals:
                 for uid in sandboxes:
@@ -59,7 +62,7 @@ class Kubelet:
                         removals.start_soon(self._runtime.remove, uid)
             del sandboxes
             nursery.start_soon(self._runtime.run, self._reading_wanted.ring)
-            nursery.start_soon(self._pod_queue.run, self._sync_pod, SYNCS_MAX)
+            nursery.start_soon(self._pod_queue.run, guard(self._sync_pod, self._pod_of), SYNCS_MAX)
             while True:
                 await self._store_reading(self._cache.tick(), await self._runtime.changes())
                 await self._reading_wanted.wait()
@@ -121,8 +124,11 @@ class Kubelet:
         """It must end before any pod is synced, or a new one could take an old one's room or address."""
         self._listed = True
         for count, worker in enumerate(list(self._workers.values()), 1):
-            if not (worker.gone or worker.pod.terminal):
-                self._resume(worker)
+            try:
+                if not (worker.gone or worker.pod.terminal):
+                    self._resume(worker)
+            except Exception as error:
+                self._context.set_aside.add(worker.pod.raw, self._on_pod, error)
             if count % RESUMED_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
 
@@ -131,13 +137,14 @@ class Kubelet:
         pod = worker.pod
         if worker.admitted:
             return
-        if self._cache.get(pod.uid) is NO_SANDBOX:
-            if not was_admitted(pod.raw):
-                return
+        forgotten = self._cache.get(pod.uid) is NO_SANDBOX
+        if forgotten and not was_admitted(pod.raw):
+            return
+        worker.admitted, worker.rejection = True, None
+        worker.host.room.hold(pod.uid, pod.spec)  # First, so that it is charged even if the rest fails.
+        if forgotten:
             self._runtime.restore(pod.uid, sandbox_of(pod.raw, self._context.now()))
             self._await_reading(worker)
-        worker.admitted, worker.rejection = True, None
-        worker.host.room.hold(pod.uid, pod.spec)
 
     def _host(self, name: str) -> Host:
         return self.hosts.get(name) or self.hosts.setdefault(name, Host())
@@ -157,8 +164,11 @@ class Kubelet:
 
     # One pod. The queue never runs two of these for one UID.
 
+    def _pod_of(self, uid: str) -> Json | None:
+        return worker.pod.raw if (worker := self._workers.get(uid)) else None
+
     async def _sync_pod(self, uid: str) -> None:
-        if (worker := self._workers.get(uid)) is None:
+        if (worker := self._workers.get(uid)) is None or uid in self._context.set_aside:
             return
         with contextlib.suppress(NotFound):  # The watch will say what has gone.
             if worker.host.node and not (worker.gone or worker.pod.terminal):

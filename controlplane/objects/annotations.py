@@ -1,4 +1,4 @@
-"""The annotations that script a pod's containers and a node's kubelet, and kubectl's own."""
+"""The annotations that script a pod's containers and a node's kubelet, and those of other programs."""
 
 import re
 
@@ -10,6 +10,7 @@ RUN_FOR = "controlplane.local/run-for"
 EXIT_CODE = "controlplane.local/exit-code"
 STOP_DELAY = "controlplane.local/stop-delay"
 KUBELET, KUBELET_STOPPED = "controlplane.local/kubelet", "stopped"
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 

@@ -44,6 +44,7 @@ class Scheduler:
         self._context = context
         self._links = links
         self._nodes = Informer(kinds.NODE, self._on_node)
+        self._pods = Informer(kinds.POD, self._on_pod)
         self._doorbell = Doorbell()
         self._writes = WorkQueue[str]()
         self._questions: list[NodeQuestion] = []
@@ -63,12 +64,13 @@ class Scheduler:
         inherited = [request for request in self._links.open_requests if not request.closed]
         async with trio.open_nursery() as nursery:
             catalog = [Informer(kind, functools.partial(self._on_object, kind)) for kind in WATCHED]
-            await self._context.follow(nursery, *catalog, self._nodes, Informer(kinds.POD, self._on_pod))
+            await self._context.follow(nursery, *catalog, self._nodes, self._pods)
             self._waits.sort()
             for request in inherited:
                 self.core.adopt(request)
                 self.core.review(request.pod.uid, trio.current_time())
-            nursery.start_soon(self._writes.run, self._write, WRITES_IN_FLIGHT_MAX)
+            write = self._context.set_aside.guard(self._write, self._pod_of_intent)
+            nursery.start_soon(self._writes.run, write, WRITES_IN_FLIGHT_MAX)
             nursery.start_soon(self._hear_refusals)
             nursery.start_soon(self._hear_questions)
             task_status.started()
@@ -81,14 +83,26 @@ class Scheduler:
                 now = trio.current_time()
                 self._attend(now)
                 if entry := core.queue.pop(now):
-                    for _ in core.attempt(entry, now):
-                        await trio.lowlevel.checkpoint()
+                    try:
+                        for _ in core.attempt(entry, now):
+                            await trio.lowlevel.checkpoint()
+                    except Exception as error:
+                        self._give_up(entry.pod, error)
                     self._context.metrics.schedule_attempt_seconds.observe(trio.current_time() - now)
                 elif not core.outbox:
                     await self._doorbell.wait(min(core.next_deadline, self._opaque_retry_at) - now)
                 while core.outbox:
                     await self._links.bind_requests.send(core.outbox.popleft())
             await trio.lowlevel.checkpoint()
+
+    def _give_up(self, pod: Pod, error: Exception) -> None:
+        """The pod may have changed or gone during its attempt, so go by the watch."""
+        self.core.abandon(pod.uid)
+        latest = self._pods.objects.get(pod.key)
+        if latest and latest["metadata"]["uid"] == pod.uid:
+            self._context.set_aside.add(latest, self._on_pod, error)
+        else:
+            raise error
 
     def _attend(self, now: float) -> None:
         """What must happen between attempts."""
@@ -159,6 +173,9 @@ class Scheduler:
 
     def intent_changed(self, uid: str) -> None:
         self._writes.add(uid)
+
+    def _pod_of_intent(self, uid: str) -> Json | None:
+        return intent.pod.raw if (intent := self.core.intents.get(uid)) else None
 
     async def _write(self, uid: str) -> None:
         if (intent := self.core.intents.get(uid)) and (

@@ -127,6 +127,12 @@ class Core:
         else:
             self._park(entry, outcome, pipeline, now)
 
+    def abandon(self, uid: str) -> None:
+        """Undo an attempt that raised. A binding that is on its way keeps its room."""
+        self.cache.lift("")
+        if uid in self._held or uid not in self._assumptions:
+            self.remove_pod(uid)
+
     def _park(self, entry: Entry, failure: Failure, pipeline: Pipeline, now: float) -> None:
         pod, intent = entry.pod, self._intent(entry.pod)
         # A pod that was woken in vain costs nothing outside: no write, no event and no longer backoff.

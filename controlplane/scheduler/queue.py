@@ -88,12 +88,12 @@ class Queue:
             old, state = entry.pod, entry.state
             self._unfile(entry)
             entry.pod = pod
-            self._file(entry, "active" if state == "gated" and not pod.spec.gated else state)
+            self._file(entry, "active" if state == "gated" else state)
             if old.spec is not pod.spec or old.labels != pod.labels or _annotations(old) != _annotations(pod):
                 self.stir(pod.uid)
         else:
             entry = self.entries[pod.uid] = Entry(pod, next(self._turns))
-            self._file(entry, "gated" if pod.spec.gated else "active")
+            self._file(entry, "active")
 
     def remove(self, uid: str) -> Entry | None:
         if entry := self.entries.pop(uid, None):
@@ -225,7 +225,7 @@ class Queue:
         self._file(entry, state)
 
     def _file(self, entry: Entry, state: State) -> None:
-        entry.state = state
+        entry.state = state = "gated" if entry.pod.spec.gated else state
         self.depths[state] += 1
         if state in self._ranked:
             self._ranked[state].add(entry.rank)

@@ -15,6 +15,7 @@ OBJECTS_PER_TURN = 64
 RETRY_S = 1.0
 
 Handler = Callable[[Json | None, Json | None], None]
+Guard = Callable[[Sequence[Handler], Json | None, Json | None], None]  # It calls the handlers.
 
 
 class Informer:
@@ -30,6 +31,7 @@ class Informer:
         self.kind = kind
         self.objects: dict[str, Json] = {}  # already up to date when the handler runs
         self.version = 0  # The view has every change up to here.
+        self.guard: Guard | None = None
         self._handler = handler
         self._on_version = on_version  # called after each list and each change
         self._watching = trio.CancelScope()
@@ -91,4 +93,7 @@ class Informer:
         elif old:
             del self.objects[key]
         if self._handler and (old or new):
-            self._handler(old, new)
+            if self.guard:
+                self.guard((self._handler,), old, new)
+            else:
+                self._handler(old, new)

@@ -24,7 +24,7 @@ async def start(world, nursery):
 
     with capture_logs() as logs:
         yield started
-    assert not [each for each in logs if each["event"] == "actor_crashed"]
+    assert not [each for each in logs if each["event"] in ("actor_crashed", "object_set_aside")]
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,8 @@
 import pytest
 
+from controlplane.actors.set_aside import SetAside
 from controlplane.controllers.caches import Cache
+from controlplane.metrics import Metrics
 from controlplane.objects.kinds import JOB, POD, REPLICA_SET
 
 OWNERS = (None, JOB, REPLICA_SET)
@@ -14,7 +16,7 @@ def owned_by(kind):
 @pytest.mark.parametrize("before", OWNERS)
 @pytest.mark.parametrize("after", OWNERS)
 def test_a_change_reaches_the_broods_that_it_leaves_and_joins_once_and_no_other(before, after):
-    cache, heard, indexes = Cache(POD), [], {}
+    cache, heard, indexes = Cache(POD, SetAside("controllers", None, Metrics(), strict=True)), [], {}
     for kind in OWNERS:
         indexes[kind] = cache.controlled_by(kind).index(lambda _: ["term"])
         cache.controlled_by(kind).listeners.append(lambda old, new, kind=kind: heard.append(kind))

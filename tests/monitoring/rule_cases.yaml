@@ -80,6 +80,22 @@ tests:
               description: On a the actor scheduler restarted about 20 times in 10 minutes.
               runbook_url: docs/runbook.md#controlplaneactorrestarting
 
+  - name: An object that stays set aside fires. One that was soon deleted does not.
+    interval: 1m
+    input_series:
+      - {series: 'controlplane_objects_set_aside{instance="a", actor="scheduler"}', values: 2+0x3}
+      - {series: 'controlplane_objects_set_aside{instance="a", actor="kubelet"}', values: 1 0+0x2}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: ControlplaneObjectsSetAside, exp_alerts: []}
+      - eval_time: 2m
+        alertname: ControlplaneObjectsSetAside
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, actor: scheduler}
+            exp_annotations:
+              summary: An actor has failed on some objects, and leaves them alone.
+              description: On a the actor scheduler has set aside 2.
+              runbook_url: docs/runbook.md#controlplaneobjectssetaside
+
   - name: A slow journal fires. A fast one, and the idle one of attach, do not.
     interval: 1m
     input_series:

@@ -4,12 +4,14 @@ import pytest
 import trio
 
 from controlplane import binder
+from controlplane.actors.set_aside import SetAside
 from controlplane.config import Config, Faults
 from controlplane.objects import kinds
 from controlplane.objects.errors import Conflict
 from controlplane.objects.gates import Gates
 from controlplane.objects.meta import condition_of
-from controlplane.scheduler.core import RESENDS_MAX, Core
+from controlplane.scheduler.actor import Scheduler
+from controlplane.scheduler.core import RESENDS_MAX
 from tests.support.faults import FaultyStore
 from tests.support.objects import node, pod
 from tests.support.world import PAIR, World
@@ -240,15 +242,15 @@ async def test_bindings_in_flight_are_bounded(autojump_clock, world, faulty):
 
 @pytest.mark.race("failover-with-stale-cache")
 async def test_a_restarted_scheduler_keeps_the_room_of_bindings_still_in_flight(autojump_clock, monkeypatch):
-    world, set_pod = slow_world(), Core.set_pod
+    world, attend = slow_world(), Scheduler._attend
 
-    def crash_once(core, pod):
-        if pod.name == "early":
+    def crash_once(scheduler, now):
+        if world.pod("early"):
             monkeypatch.undo()
             raise RuntimeError("crash")
-        set_pod(core, pod)
+        attend(scheduler, now)
 
-    monkeypatch.setattr(Core, "set_pod", crash_once)
+    monkeypatch.setattr(Scheduler, "_attend", crash_once)
     async with world.running(*PAIR, restart=True):
         world.create(node("a"), pod("in-flight", "3"))
         await trio.sleep(1)
@@ -260,7 +262,9 @@ async def test_a_restarted_scheduler_keeps_the_room_of_bindings_still_in_flight(
     assert [world.node_of("in-flight"), world.node_of("early")] == ["a", None]
 
 
-async def test_a_restarted_binder_finishes_what_it_held(autojump_clock, world, faulty):
+async def test_a_restarted_binder_finishes_what_it_held(autojump_clock, world, faulty, monkeypatch):
+    monkeypatch.delattr(SetAside, "report")  # Without it, the failure of one binding is a crash.
+
     async def crash_once(*args):
         del faulty.bind
         raise RuntimeError("crash")

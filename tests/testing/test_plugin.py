@@ -99,7 +99,7 @@ def test_a_crash_of_the_daemon_or_its_actor_fails_the_test(run, pytester):
         @pytest.mark.controlplane(manifests={POD!r})
         def test_actor(planted, served_cluster):
             log, deadline = served_cluster.kubeconfig.parents[1] / "stderr", time.monotonic() + 60
-            while "actor_crashed" not in log.read_text() and time.monotonic() < deadline:
+            while "Traceback" not in log.read_text() and time.monotonic() < deadline:
                 time.sleep(0.05)
 
         def test_process(served_cluster, request):
@@ -109,7 +109,11 @@ def test_a_crash_of_the_daemon_or_its_actor_fails_the_test(run, pytester):
     result = run(source)
     result.assert_outcomes(failed=2)
     result.stdout.fnmatch_lines(
-        ["controlplane crashed: actor_crashed kubelet", "*RuntimeError: planted*", "*exited with status -9"]
+        [
+            "controlplane crashed: object_set_aside kubelet",
+            "*RuntimeError: planted*",
+            "*exited with status -9",
+        ]
     )
 
 

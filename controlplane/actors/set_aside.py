@@ -1,0 +1,140 @@
+"""Keep one object from stopping an actor.
+
+An exception while an actor handles one object is a bug of ours. If it ended the actor, the next life would
+meet the same object and end too. So the object is set aside instead, and the actor goes on with the rest.
+"""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator, Sequence
+from typing import TypeVar
+
+import structlog
+
+from controlplane.actors.events import Recorder
+from controlplane.metrics import Metrics
+from controlplane.objects.errors import ApiError
+from controlplane.objects.meta import Json, controller_of, key_of
+from controlplane.objects.placeholders import placeholder
+from controlplane.store.informer import Handler
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Blamed(Exception):
+    """Work on many objects failed while it was at this one. The cause is chained."""
+
+    def __init__(self, obj: Json) -> None:
+        super().__init__(f"while handling {obj['kind']} {key_of(obj)!r}")
+        self.obj = obj
+
+
+@contextlib.contextmanager
+def blaming(obj: Json) -> Iterator[None]:
+    try:
+        yield
+    except Blamed:
+        raise
+    except Exception as error:
+        raise Blamed(obj) from error
+
+
+class SetAside:
+    """The objects that one actor has set aside. With `strict`, the exception is raised instead."""
+
+    def __init__(self, actor: str, recorder: Recorder, metrics: Metrics, *, strict: bool) -> None:
+        self._actor = actor
+        self._recorder = recorder
+        self._strict = strict
+        # By UID: the handlers that failed on the object, each with the version that it last took in.
+        self._behind: dict[str, dict[Handler, Json | None]] = {}
+        self._owners: dict[str, str] = {}  # by the same UIDs: that of the object's controller
+        self._failed_syncs: set[Hashable] = set()
+        if gauge := metrics.objects_set_aside.get(actor):
+            gauge.set_function(lambda: len(self._behind) + len(self._failed_syncs))
+
+    def __contains__(self, uid: str) -> bool:
+        """Whether some handler lacks the latest version of this object."""
+        return uid in self._behind
+
+    @property
+    def owners(self) -> Collection[str]:
+        """The UIDs of those that control such an object. They may have lost count of what they own."""
+        return self._owners.values()
+
+    def clear(self) -> None:
+        """For a new life of the actor."""
+        self._behind, self._owners, self._failed_syncs = {}, {}, set()
+
+    def notify(
+        self, handlers: Sequence[Handler], old: Json | None, new: Json | None, placeholders: bool = True
+    ) -> None:
+        """Tell handlers of a change. One that raises is told of a placeholder, or else of nothing.
+
+        A deletion that raises is a crash, since no later change could put the handler right. The actor's
+        next life does not meet the object.
+        """
+        behind = None
+        if self._behind:
+            uid = (new or old or {})["metadata"]["uid"]
+            behind = self._behind.pop(uid, None)
+            self._owners.pop(uid, None)
+        for handler in dict.fromkeys([*handlers, *behind]) if behind else handlers:
+            before = behind.get(handler, old) if behind else old
+            try:
+                if before or new:
+                    handler(before, new)
+            except Exception as error:
+                if not new:
+                    raise
+                self._fall_behind(handler, before, new, error, placeholders, known=bool(behind))
+
+    def add(self, obj: Json, handler: Handler, error: Exception) -> None:
+        """Set aside an object that a handler took in, but that later work failed on."""
+        if obj["metadata"]["uid"] in self._behind:  # Its placeholder has failed too.
+            raise error
+        self._fall_behind(handler, obj, obj, error, placeholders=True, known=False)
+
+    def guard(
+        self, sync: Callable[[K], Awaitable[None]], subject: Callable[[K], Json | None]
+    ) -> Callable[[K], Awaitable[None]]:
+        """For a work queue. A key whose sync raises is tried again only when a change queues it again."""
+
+        async def guarded(key: K) -> None:
+            try:
+                await sync(key)
+            except ApiError:
+                raise
+            except Exception as error:
+                if (sync, key) not in self._failed_syncs:
+                    self.report(subject(key), error, str(key))
+                    self._failed_syncs.add((sync, key))
+            else:
+                if self._failed_syncs:
+                    self._failed_syncs.discard((sync, key))
+
+        return guarded
+
+    def _fall_behind(
+        self, handler: Handler, old: Json | None, new: Json, error: Exception, placeholders: bool, known: bool
+    ) -> None:
+        uid = new["metadata"]["uid"]
+        if not (known or uid in self._behind):
+            self.report(new, error)
+        instead = placeholder(new) if placeholders else None
+        self._behind.setdefault(uid, {})[handler] = instead or old
+        if owner := controller_of(new):
+            self._owners[uid] = owner["uid"]
+        if instead:
+            handler(old, instead)
+
+    def report(self, obj: Json | None, error: Exception, key: str = "") -> None:
+        if self._strict:
+            raise error
+        about = {"kind": obj["kind"], "key": key_of(obj)} if obj else {"key": key}
+        structlog.get_logger().error("object_set_aside", **about, exc_info=error)
+        if obj:  # The error's own text could quote a secret, and more people read events than logs.
+            message = (
+                f"The {self._actor} failed on this object with {type(error.__cause__ or error).__name__}, "
+                "and left it alone until it changes. This is a bug in controlplane, whose log has more."
+            )
+            self._recorder.record(obj, self._actor, "SetAside", message, warning=True)
