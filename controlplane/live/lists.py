@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TypeVar
 
 import trio
@@ -26,18 +26,18 @@ def page_of(items: Sequence[T], start: int, row: Callable[[T], object], total: i
     return {"rows": rows, "start": start, "size": PAGE_ROWS_MAX, "total": total}
 
 
-async def search(keys_by_kind: Mapping[str, Iterable[str]], text: str, start: int) -> Json:
+async def search(nodes: Iterable[str], pods: Iterable[str], text: str, start: int) -> Json:
     """The keys that hold the text. Whatever has just that name comes first, and then the shortest."""
-    best: list[tuple[bool, int, str, str]] = []
-    total, whole = 0, f"/{text}"
-    for kind, keys in keys_by_kind.items():
-        async for batch in in_turns(list(keys), NAMES_PER_TURN):
-            found = [
-                (key != text and not key.endswith(whole), len(key), key, kind) for key in batch if text in key
-            ]
-            total += len(found)
-            best = heapq.nsmallest(start + PAGE_ROWS_MAX, best + found)
-    return page_of(best, start, lambda match: {"kind": match[3], "name": match[2]}, total)
+    named: list[str] = []
+    shortest: list[str] = []
+    total, ending = 0, f"/{text}"
+    async for batch in in_turns([*nodes, *pods], NAMES_PER_TURN):
+        found = [key for key in batch if text in key]
+        total += len(found)
+        named += [key for key in found if key == text or key.endswith(ending)]
+        shortest = heapq.nsmallest(start + PAGE_ROWS_MAX, shortest + found, key=len)
+    best = list(dict.fromkeys(named + shortest))
+    return page_of(best, start, lambda key: {"kind": "pod" if "/" in key else "node", "name": key}, total)
 
 
 async def waiting(view: View, name: str, text: str, start: int) -> Json:

@@ -128,8 +128,8 @@ class Page:
         if question == "overview":
             return self._overview(view)
         if question == "search":
-            keys = {kind.name.lower(): tables[kind.resource].objects for kind in (kinds.NODE, kinds.POD)}
-            return {"page": await lists.search(keys, text, start)}
+            nodes, pods = (tables[kind.resource].objects for kind in (kinds.NODE, kinds.POD))
+            return {"page": await lists.search(nodes, pods, text, start)}
         if question == "waiting":
             return {"page": await lists.waiting(view, name, text, start)}
         if question == "node" and (node := view.node(name)):
