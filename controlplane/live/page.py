@@ -73,6 +73,7 @@ class Page:
         self._actors = actors
         self._health = health
         self._tokens = page_token(api_token).encode(), api_token.encode()
+        self._set_aside = metrics.objects_set_aside
         self._history = History(metrics)
         self._view: View | None = None
         self._wanted = trio.Event()
@@ -154,6 +155,12 @@ class Page:
             "unread": {"count": len(view.unread), "first": next(iter(view.unread), None)},
             **view.tiles(),
             "waiting": view.waiting.summary(),
+            "setAside": sum(
+                sample.value
+                for gauge in self._set_aside.values()
+                for family in gauge.collect()
+                for sample in family.samples
+            ),
             "rival": self._rival,
             "events": events.recent(tables[kinds.EVENT.resource]),
             "charts": self._history.charts(),

@@ -105,6 +105,15 @@ def test_a_narrow_window_does_not_scroll_sideways(tab, busy):
     assert tab.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+def test_the_headline_tells_of_objects_that_are_set_aside_or_unread(tab, busy):
+    troubles = {"setAside": 2, "unread": {"count": 3, "first": "Pod default/odd"}}
+    tab.route("**/live/overview?*", lambda route: route.fulfill(json=route.fetch().json() | troubles))
+    visit(tab, busy)
+    expect(tab.locator("#health h1")).to_have_text("2 objects are set aside: see the SetAside warnings")
+    expect(tab.locator("#health p")).to_contain_text("This page cannot read Pod default/odd and 2 more")
+    tab.unroute_all(behavior="ignoreErrors")
+
+
 def test_markup_shows_as_text(tab, serve):
     daemon = serve()
     daemon.must("POST", NODES, node("only"))

@@ -176,6 +176,15 @@ async def test_an_object_that_cannot_be_read_is_named_and_the_rest_are_shown(aut
         assert (await ask("overview"))["unread"]["count"] == 0
 
 
+async def test_the_overview_counts_what_every_actor_has_set_aside(autojump_clock):
+    world = World()
+    async with looking(world) as ask:
+        assert (await ask("overview"))["setAside"] == 0
+        world.metrics.objects_set_aside["kubelet"].set_function(lambda: 2)
+        world.metrics.objects_set_aside["controllers"].set_function(lambda: 1)
+        assert (await ask("overview"))["setAside"] == 3
+
+
 def test_charts_put_each_count_in_its_own_step_and_forget():
     metrics, clock = Metrics(), [1000.0]
     history = History(metrics, lambda: clock[0])

@@ -53,7 +53,7 @@ function drawOverview(overview) {
 }
 
 // The worst thing that is so, and then the others.
-function diagnose({ actors, nodes, pods, podsRead, unread, waiting: { states, groups }, charts }) {
+function diagnose({ actors, nodes, pods, podsRead, unread, setAside, waiting: { states, groups }, charts }) {
   const are = (n, noun) => `${plural(n, noun)} ${n === 1 ? "is" : "are"}`;
   const down = Object.keys(actors).filter((name) => actors[name] === "down");
   const unready = unreadyAmong(nodes);
@@ -62,6 +62,7 @@ function diagnose({ actors, nodes, pods, podsRead, unread, waiting: { states, gr
   const those = (state) => link("waiting", state, plural(states[state], "pod"));
   const findings = present([
     down.length > 0 && { tone: "bad", text: `Down or crashing: ${down.join(", ")}` },
+    setAside > 0 && { tone: "bad", text: `${are(setAside, "object")} set aside: see the SetAside warnings` },
     unread.count > 0 && { tone: "bad", text: `This page cannot read ${unread.first}${unread.count > 1 ? ` and ${count(unread.count - 1)} more` : ""}` },
     podsRead !== null && { tone: "info", text: `Reading the cluster: ${count(podsRead)} of ${plural(pods, "pod")}` },
     states.error && { tone: "bad", text: ["Scheduling failed for ", those("error")] },
