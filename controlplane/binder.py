@@ -7,7 +7,7 @@ from controlplane.actors.context import Context
 from controlplane.actors.messages import BindRefusal, BindRequest, Doubt, Links, PreBindFailed
 from controlplane.actors.workqueue import WorkQueue
 from controlplane.objects.errors import ApiError, Conflict, NotFound, Unknown
-from controlplane.objects.newer import ignored_fields
+from controlplane.objects.placement.newer import ignored_fields
 from controlplane.store.doorbell import Doorbell
 
 IN_FLIGHT_MAX = 128  # bindings sent and not yet answered

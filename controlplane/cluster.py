@@ -14,13 +14,13 @@ from controlplane.actors.supervisor import Supervisor
 from controlplane.autoscaler.actor import Autoscaler
 from controlplane.autoscaler.provider import Provider, SimulatedProvider
 from controlplane.binder import Binder
-from controlplane.config import Config
+from controlplane.config.settings import Config
 from controlplane.controllers.actor import Controllers
 from controlplane.kubelet.actor import Kubelet
 from controlplane.kubelet.runtime import Runtime
 from controlplane.kubelet.simulated import SimulatedRuntime
 from controlplane.metrics import ACTORS, Metrics
-from controlplane.objects.views import Views
+from controlplane.objects.placement.views import Views
 from controlplane.scheduler.actor import Scheduler
 from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.profile import Profile

@@ -13,10 +13,10 @@ import structlog
 import trio
 
 from controlplane.apiserver.credentials import load_or_create, write_kubeconfig
-from controlplane.apiserver.ports import listen, listener
+from controlplane.apiserver.http.ports import listen, listener
 from controlplane.apiserver.server import serve_api, serve_metrics
 from controlplane.cluster import Cluster
-from controlplane.config import Config
+from controlplane.config.settings import Config
 from controlplane.live.page import Page, page_token
 from controlplane.manifests.apply import apply_manifests
 from controlplane.manifests.reading import Manifest

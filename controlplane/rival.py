@@ -11,7 +11,7 @@ from controlplane.actors.events import Recorder
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import dig, is_true
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.store.protocol import Store
 
 WAITING_MAX = 1024  # Past this, the rival lets its turn go.

@@ -11,10 +11,10 @@ import click
 import pytest
 
 from controlplane.cli import main
-from controlplane.config import Config
+from controlplane.config.reader import key_for
+from controlplane.config.settings import Config
 from controlplane.metrics import Metrics
 from controlplane.objects import kinds
-from controlplane.settings import key_for
 from controlplane.soak.bugs import BUGS
 from controlplane.soak.faults.chaos import FAULTS
 from tests.support.programs import ROOT

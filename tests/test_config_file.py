@@ -4,12 +4,12 @@ import re
 import attrs
 import pytest
 
-from controlplane.config import AutoscalerConfig, Config, ControllersConfig, Faults, NodeGroup
-from controlplane.config_file import load_config
+from controlplane.config.loading import load_config
+from controlplane.config.reader import key_for
+from controlplane.config.settings import AutoscalerConfig, Config, ControllersConfig, Faults, NodeGroup
 from controlplane.objects.errors import InputError
 from controlplane.objects.gates import Gates
-from controlplane.objects.placement import Taint
-from controlplane.settings import key_for
+from controlplane.objects.placement.constraints import Taint
 from tests.support.programs import ROOT
 
 CAPACITY = {"cpu": "4", "memory": "8Gi"}

@@ -3,7 +3,7 @@ import contextlib
 import trio
 import trio.testing
 
-from controlplane.config import Config
+from controlplane.config.settings import Config
 from controlplane.daemon import Daemon
 from controlplane.manifests.reading import Manifest
 from controlplane.store.commits import Commits

@@ -8,7 +8,7 @@ import pytest
 import trio
 from structlog.testing import capture_logs
 
-from controlplane.config import AutoscalerConfig, Config, NodeGroup
+from controlplane.config.settings import AutoscalerConfig, Config, NodeGroup
 from controlplane.live.view import View
 from controlplane.metrics import ACTORS
 from controlplane.objects import kinds, schema

@@ -11,7 +11,7 @@ import trio
 import trio.testing
 
 from controlplane.actors.determinism import seeded_task_order
-from controlplane.config import AutoscalerConfig, Config, NodeGroup
+from controlplane.config.settings import AutoscalerConfig, Config, NodeGroup
 from tests.support.scenes import FIXTURES, Scenes
 from tests.support.world import World
 

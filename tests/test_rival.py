@@ -1,6 +1,6 @@
 import trio
 
-from controlplane.config import Config, Faults
+from controlplane.config.settings import Config, Faults
 from controlplane.rival import Rival
 from tests.support.objects import node, pod
 from tests.support.world import World

@@ -21,7 +21,7 @@ import click
 
 from controlplane.objects.errors import UserError
 from controlplane.objects.meta import Json, dig, version_of
-from controlplane.objects.patches import MERGE
+from controlplane.objects.patching.patches import MERGE
 from controlplane.testing.process import DaemonProcess
 
 WRITERS = 4

@@ -1,6 +1,6 @@
-"""Write controlplane/objects/schema.json, the table of every built-in type's fields.
+"""Write controlplane/objects/schema/schema.json, the table of every built-in type's fields.
 
-    python tools/generate_schema.py PATH/TO/kube-apiserver > controlplane/objects/schema.json
+    python tools/generate_schema.py PATH/TO/kube-apiserver > controlplane/objects/schema/schema.json
 
 Names, types, protobuf numbers and merge keys come from the reflection data in the binary (Linux, 64 bits).
 The list of kinds and what server-side apply needs come from `kubectl get --raw /openapi/v3`, so

@@ -11,11 +11,11 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from controlplane.config import Config
+from controlplane.config.settings import Config
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig
-from controlplane.objects.patches import MERGE
+from controlplane.objects.patching.patches import MERGE
 from controlplane.testing.simulation import Simulation
 
 NODES = 1000

@@ -14,7 +14,7 @@ import trio.testing
 
 from controlplane.objects import kinds
 from controlplane.objects.meta import Json
-from controlplane.objects.placement import HOSTNAME, REQUIRED
+from controlplane.objects.placement.constraints import HOSTNAME, REQUIRED
 from tests.support.objects import node, pod
 from tests.support.world import World
 

@@ -11,7 +11,7 @@ from controlplane.actors.events import Recorder
 from controlplane.actors.set_aside import SetAside
 from controlplane.metrics import Metrics
 from controlplane.objects.gates import Gates
-from controlplane.objects.views import Pod, Views
+from controlplane.objects.placement.views import Pod, Views
 from controlplane.store.informer import Informer
 from controlplane.store.protocol import Store
 

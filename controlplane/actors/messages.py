@@ -7,7 +7,7 @@ import attrs
 import trio
 
 from controlplane.metrics import Metrics
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.store.protocol import Store
 
 BUFFERED_MAX = 256  # in each channel. When one is full, its sender waits.

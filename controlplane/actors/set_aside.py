@@ -14,7 +14,7 @@ from controlplane.actors.events import Recorder
 from controlplane.metrics import Metrics
 from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import Json, controller_of, key_of
-from controlplane.objects.placeholders import placeholder
+from controlplane.objects.placement.placeholders import placeholder
 from controlplane.store.informer import Handler
 
 K = TypeVar("K", bound=Hashable)

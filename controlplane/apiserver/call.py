@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from controlplane.apiserver.messages import Request
+from controlplane.apiserver.http.messages import Request
 from controlplane.objects.errors import BadRequest, Cause, Invalid, printable, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import make_key

@@ -10,8 +10,8 @@ import attrs
 from controlplane import __version__
 from controlplane.apiserver import openapi
 from controlplane.apiserver.forms import accepted
-from controlplane.apiserver.messages import JSON, Reply, Request, json_reply
-from controlplane.apiserver.refusals import no_such_path
+from controlplane.apiserver.http.messages import JSON, Reply, Request, json_reply
+from controlplane.apiserver.http.refusals import no_such_path
 from controlplane.apiserver.verbs import SUBRESOURCES, verbs_of
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json

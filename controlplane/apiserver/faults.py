@@ -10,13 +10,13 @@ import msgspec
 import structlog
 import trio
 
-from controlplane.apiserver import watches
 from controlplane.apiserver.call import Call
-from controlplane.apiserver.connections import Service
-from controlplane.apiserver.messages import Producer, Reply, Request, Send
+from controlplane.apiserver.handlers import watches
+from controlplane.apiserver.http.connections import Service
+from controlplane.apiserver.http.messages import Producer, Reply, Request, Send
 from controlplane.apiserver.routes import resolve, split_target
 from controlplane.apiserver.verbs import VERBS
-from controlplane.config import ApiFault, Faults
+from controlplane.config.settings import ApiFault, Faults
 from controlplane.metrics import Metrics
 from controlplane.objects.errors import ApiError, Expired, TooManyRequests
 from controlplane.objects.kind import STALE

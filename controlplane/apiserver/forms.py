@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 import msgspec
 
 from controlplane.apiserver.call import Call
-from controlplane.apiserver.messages import JSON
-from controlplane.apiserver.refusals import NotAcceptable
-from controlplane.apiserver.stored_columns import columns_of
+from controlplane.apiserver.http.messages import JSON
+from controlplane.apiserver.http.refusals import NotAcceptable
+from controlplane.apiserver.tables.stored_columns import columns_of
 from controlplane.objects.errors import BadRequest, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json

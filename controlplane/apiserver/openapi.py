@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from controlplane import __version__
-from controlplane.apiserver.messages import Reply, Request, json_reply
+from controlplane.apiserver.http.messages import Reply, Request, json_reply
 from controlplane.objects import schema
-from controlplane.objects.custom.shape import HEAD
+from controlplane.objects.custom.pruning import HEAD
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
-from controlplane.objects.patches import MERGE
+from controlplane.objects.patching.patches import MERGE
 
 INFO = {"title": "controlplane", "version": __version__}
 GVK = "x-kubernetes-group-version-kind"

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from controlplane.apiserver.refusals import UnsupportedMediaType
+from controlplane.apiserver.http.refusals import UnsupportedMediaType
 from controlplane.objects import schema
 from controlplane.objects.errors import BadRequest
 from controlplane.objects.meta import Json

@@ -3,10 +3,11 @@
 import re
 from urllib.parse import parse_qsl, unquote
 
-from controlplane.apiserver import discovery, reviews, watches
+from controlplane.apiserver import discovery
 from controlplane.apiserver.call import Call
-from controlplane.apiserver.messages import Reply, Request, refusal_reply
-from controlplane.apiserver.refusals import no_such_method, no_such_path
+from controlplane.apiserver.handlers import reviews, watches
+from controlplane.apiserver.http.messages import Reply, Request, refusal_reply
+from controlplane.apiserver.http.refusals import no_such_method, no_such_path
 from controlplane.apiserver.verbs import Handler, handler_of
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError, BadRequest, Invalid, Unclassified, without_values

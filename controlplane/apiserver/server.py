@@ -9,13 +9,13 @@ import attrs
 import trio
 from prometheus_client import Metric, ProcessCollector, generate_latest
 
-from controlplane.apiserver.connections import Service, serve_http
 from controlplane.apiserver.credentials import Credentials
 from controlplane.apiserver.faults import with_faults
-from controlplane.apiserver.messages import Producer, Reply, Request, Send
-from controlplane.apiserver.refusals import Unauthorized, no_such_method, no_such_path
+from controlplane.apiserver.http.connections import Service, serve_http
+from controlplane.apiserver.http.messages import Producer, Reply, Request, Send
+from controlplane.apiserver.http.refusals import Unauthorized, no_such_method, no_such_path
 from controlplane.apiserver.routes import route, split_target
-from controlplane.config import Faults
+from controlplane.config.settings import Faults
 from controlplane.metrics import Metrics
 from controlplane.objects.errors import ApiError
 from controlplane.store.memory import MemoryStore

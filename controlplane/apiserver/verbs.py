@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable, Mapping
 
 import attrs
 
-from controlplane.apiserver import applies, deletes, reads, reviews, scales, watches, writes
 from controlplane.apiserver.bodies import APPLY, is_apply
 from controlplane.apiserver.call import Call
-from controlplane.apiserver.messages import Reply
-from controlplane.apiserver.refusals import (
+from controlplane.apiserver.handlers import applies, deletes, reads, reviews, scales, watches, writes
+from controlplane.apiserver.http.messages import Reply
+from controlplane.apiserver.http.refusals import (
     MethodNotAllowed,
     UnsupportedMediaType,
     no_such_method,
@@ -16,7 +16,7 @@ from controlplane.apiserver.refusals import (
 )
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
-from controlplane.objects.patches import JSON_PATCH, MERGE, STRATEGIC
+from controlplane.objects.patching.patches import JSON_PATCH, MERGE, STRATEGIC
 
 Handler = Callable[[Call], Awaitable[Reply]]
 VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}

@@ -18,7 +18,7 @@ from controlplane.attach import election, permissions
 from controlplane.attach.contact import AWAY, Contact
 from controlplane.attach.crew import Crew
 from controlplane.attach.term import WRITES_IN_FLIGHT_MAX, Term
-from controlplane.config import Config
+from controlplane.config.settings import Config
 from controlplane.metrics import Metrics
 from controlplane.objects import names
 from controlplane.objects.errors import ApiError, UserError

@@ -14,7 +14,7 @@ from controlplane.attach.heartbeats import Heartbeats
 from controlplane.attach.simulated import Confined, disowned, hidden
 from controlplane.autoscaler.provider import SimulatedProvider
 from controlplane.cluster import Cluster
-from controlplane.config import Config
+from controlplane.config.settings import Config
 from controlplane.metrics import Metrics
 from controlplane.scheduler.profile import Profile
 from controlplane.store.informer import Informer

@@ -9,7 +9,7 @@ from controlplane.attach import election, heartbeats
 from controlplane.objects import kinds
 from controlplane.objects.errors import BadRequest, quote
 from controlplane.objects.kind import Kind
-from controlplane.scheduler.catalog import WATCHED
+from controlplane.scheduler.state.catalog import WATCHED
 from controlplane.store.remote.client import Client, Request
 
 REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"

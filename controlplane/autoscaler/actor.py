@@ -22,12 +22,12 @@ from controlplane.autoscaler.scale_down import ScaleDown
 from controlplane.autoscaler.scale_up import ScaleUp
 from controlplane.autoscaler.view import View
 from controlplane.autoscaler.work import GLANCE, NODE, Work, finish
-from controlplane.config import Config
+from controlplane.config.settings import Config
 from controlplane.objects import kinds
 from controlplane.objects.meta import Json, dig, key_of
-from controlplane.objects.views import Node
-from controlplane.scheduler.catalog import WATCHED
+from controlplane.objects.placement.views import Node
 from controlplane.scheduler.profile import Pipeline, Profile
+from controlplane.scheduler.state.catalog import WATCHED
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.informer import Informer
 

@@ -8,13 +8,13 @@ import attrs
 
 from controlplane.autoscaler.marks import annotation
 from controlplane.autoscaler.view import is_daemon, is_expendable
-from controlplane.config import AutoscalerConfig
+from controlplane.config.settings import AutoscalerConfig
 from controlplane.objects import kinds
 from controlplane.objects.errors import quote
 from controlplane.objects.meta import Json, controller_of, dig, key_of
+from controlplane.objects.placement.views import Pod
 from controlplane.objects.times import parse_timestamp
-from controlplane.objects.views import Pod
-from controlplane.scheduler.catalog import Catalog
+from controlplane.scheduler.state.catalog import Catalog
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"

@@ -5,14 +5,14 @@ from collections.abc import Hashable, Iterable
 from controlplane.actors.context import Context
 from controlplane.autoscaler.view import View
 from controlplane.objects import kinds
-from controlplane.objects.conform import Findings, conform
-from controlplane.objects.daemonsets import daemon_pod_spec
 from controlplane.objects.errors import ApiError
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Write
 from controlplane.objects.meta import Json, dig
+from controlplane.objects.placement.views import Pod
 from controlplane.objects.rules.pod_admission import amended
-from controlplane.objects.views import Pod
+from controlplane.objects.schema.conform import Findings, conform
+from controlplane.objects.workloads.daemonsets import daemon_pod_spec
 from controlplane.store.informer import Informer
 
 

@@ -8,9 +8,9 @@ from controlplane.actors.set_aside import blaming
 from controlplane.autoscaler.pending import Batch, is_social
 from controlplane.autoscaler.sandbox import Sandbox
 from controlplane.autoscaler.work import FILTER, MOVE, NODE, Work
-from controlplane.config import NodeGroup
-from controlplane.objects.resources import Resources, parse_resources
-from controlplane.objects.views import Pod
+from controlplane.config.settings import NodeGroup
+from controlplane.objects.placement.resources import Resources, parse_resources
+from controlplane.objects.placement.views import Pod
 
 NODES_MAX = 1000  # in one estimate
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 from random import Random
 
 from controlplane.autoscaler.estimator import Option
-from controlplane.objects.resources import parse_resources
+from controlplane.objects.placement.resources import parse_resources
 
 
 def _waste(option: Option) -> Fraction:

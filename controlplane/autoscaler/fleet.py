@@ -7,7 +7,7 @@ import attrs
 
 from controlplane.autoscaler.provider import Instance
 from controlplane.autoscaler.view import View, is_usable
-from controlplane.config import AutoscalerConfig
+from controlplane.config.settings import AutoscalerConfig
 from controlplane.objects.meta import condition_of
 
 UNREADY_COUNT_MAX = 3

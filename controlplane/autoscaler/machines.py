@@ -4,12 +4,12 @@ import hashlib
 import re
 from random import Random
 
-from controlplane.config import NodeGroup
+from controlplane.config.settings import NodeGroup
 from controlplane.objects.meta import Json, dig
 from controlplane.objects.names import NAME_LETTERS
 from controlplane.objects.nodes import HEALTHY
-from controlplane.objects.placement import HOSTNAME
-from controlplane.objects.resources import Resources
+from controlplane.objects.placement.constraints import HOSTNAME
+from controlplane.objects.placement.resources import Resources
 
 GROUP_LABEL = "controlplane.local/node-group"
 KUBELET_VERSION = "v1.34.3"

@@ -10,7 +10,7 @@ from controlplane.autoscaler import machines
 from controlplane.autoscaler.sandbox import Sandbox
 from controlplane.autoscaler.view import is_daemon, is_expendable, is_unschedulable
 from controlplane.autoscaler.work import FILTER, GLANCE, MOVE, Work
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 
 Batch = deque[Pod]  # pods that the filters cannot tell apart
 

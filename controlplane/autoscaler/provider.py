@@ -12,7 +12,7 @@ import trio
 
 from controlplane.actors.workqueue import WorkQueue
 from controlplane.autoscaler import machines
-from controlplane.config import NodeGroup
+from controlplane.config.settings import NodeGroup
 from controlplane.objects import kinds
 from controlplane.objects.errors import AlreadyExists, ApiError, NotFound, quote
 from controlplane.objects.meta import Json, dig

@@ -18,7 +18,7 @@ from controlplane.autoscaler.work import GLANCE, Work, finish
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError, Conflict, NotFound
 from controlplane.objects.meta import Json, dig, version_of
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.store.doorbell import Doorbell
 
 TAINT_DELAY_S = 5  # for a scheduler that cannot be asked to see the taint

@@ -7,15 +7,15 @@ import numpy as np
 
 from controlplane.autoscaler import machines
 from controlplane.autoscaler.marks import STARTUP_PREFIXES, STATUS_PREFIX
-from controlplane.config import NodeGroup
+from controlplane.config.settings import NodeGroup
 from controlplane.objects.meta import controller_of
-from controlplane.objects.placement import untolerated
-from controlplane.objects.views import Node, Pod
+from controlplane.objects.placement.constraints import untolerated
+from controlplane.objects.placement.views import Node, Pod
 from controlplane.scheduler.diagnosis import diagnose
 from controlplane.scheduler.plugin import PluginError
 from controlplane.scheduler.plugins.taints import REPELLING
 from controlplane.scheduler.profile import Pipeline
-from controlplane.scheduler.table import Table
+from controlplane.scheduler.state.table import Table
 
 
 class Sandbox:

@@ -12,8 +12,8 @@ from controlplane.autoscaler.fleet import Fleet
 from controlplane.autoscaler.sandbox import Sandbox
 from controlplane.autoscaler.view import is_daemon, is_expendable, is_usable
 from controlplane.autoscaler.work import FILTER, GLANCE, MOVE, NODE, Work
-from controlplane.config import AutoscalerConfig, Config
-from controlplane.objects.views import Node, Pod
+from controlplane.config.settings import AutoscalerConfig, Config
+from controlplane.objects.placement.views import Node, Pod
 
 REMOVALS_MAX = 10  # at once
 DRAINS_PLANNED_MAX = 100  # Each is simulated again at every scan. Others wait their turn.

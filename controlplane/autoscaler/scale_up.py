@@ -18,9 +18,9 @@ from controlplane.autoscaler.provider import Provider, ProviderError
 from controlplane.autoscaler.sandbox import Sandbox
 from controlplane.autoscaler.view import View
 from controlplane.autoscaler.work import GLANCE, MOVE, NODE, Work, finish
-from controlplane.config import Config, NodeGroup
+from controlplane.config.settings import Config, NodeGroup
+from controlplane.objects.placement.views import Pod
 from controlplane.objects.times import parse_duration, parse_timestamp
-from controlplane.objects.views import Pod
 
 NEW_POD_S = 2
 NEW_GPU_POD_S = 30

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from controlplane.autoscaler.marks import DAEMON_POD, STARTUP_PREFIXES, annotation
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, condition_of, controller_of, dig
-from controlplane.objects.placement import UNREADY_TAINTS
-from controlplane.objects.views import Node, Pod
-from controlplane.scheduler.cache import Cache
+from controlplane.objects.placement.constraints import UNREADY_TAINTS
+from controlplane.objects.placement.views import Node, Pod
+from controlplane.scheduler.state.cache import Cache
 
 EXPENDABLE_BELOW = -10
 NOT_READY_TAINTS = tuple(UNREADY_TAINTS.values())

@@ -50,7 +50,7 @@ def attach(
     """Schedule pods in a real cluster. Run several, and one leads."""
     import trio
 
-    from controlplane.apiserver.ports import listen, listener
+    from controlplane.apiserver.http.ports import listen, listener
     from controlplane.apiserver.server import serve_metrics
     from controlplane.attach.attachment import Attachment
     from controlplane.cli import flags, process

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import attrs
 
-from controlplane.config import Config
-from controlplane.config_file import BUILT_IN, load_config
+from controlplane.config.loading import BUILT_IN, load_config
+from controlplane.config.reader import key_for
+from controlplane.config.settings import Config
 from controlplane.metrics import ACTORS
 from controlplane.objects.errors import InputError, nearest, quote
 from controlplane.objects.gates import Gates
-from controlplane.settings import key_for
 
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 

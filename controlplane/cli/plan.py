@@ -40,8 +40,8 @@ def plan(
     if (dumps + manifests).count("-") > 1:
         raise click.UsageError("Standard input can be read only once.")
     gc.disable()  # Loading makes many objects and no cycles.
-    from controlplane.config import Config
-    from controlplane.config_file import load_config
+    from controlplane.config.loading import load_config
+    from controlplane.config.settings import Config
     from controlplane.manifests.reading import read_manifests
     from controlplane.plan import outcome, text
     from controlplane.plan.simulation import Question

@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from controlplane.config import Config, NodeGroup
-from controlplane.config_file import load_config
+from controlplane.config.loading import load_config
+from controlplane.config.settings import Config, NodeGroup
 from controlplane.objects.errors import InputError, nearest, quote
 from controlplane.objects.times import parse_duration
 from controlplane.soak.bugs import BUGS

@@ -2,8 +2,8 @@
 
 import contextlib
 
-from controlplane.controllers.client import Client
-from controlplane.controllers.frame import Frame
+from controlplane.controllers.framework.client import Client
+from controlplane.controllers.framework.context import Frame
 from controlplane.objects.errors import AlreadyExists, Forbidden
 from controlplane.objects.kinds import NAMESPACE, SERVICE_ACCOUNT
 from controlplane.objects.meta import Json, make_key

@@ -6,11 +6,11 @@ import trio
 
 from controlplane.actors.context import Context
 from controlplane.actors.workqueue import WorkQueue
-from controlplane.config import Config
-from controlplane.controllers.caches import Caches
+from controlplane.config.settings import Config
 from controlplane.controllers.catalog import CONTROLLERS
-from controlplane.controllers.client import Client, namespace_terminating
-from controlplane.controllers.frame import Controller, Frame
+from controlplane.controllers.framework.caches import Caches
+from controlplane.controllers.framework.client import Client, namespace_terminating
+from controlplane.controllers.framework.context import Controller, Frame
 from controlplane.objects.errors import ApiError, Conflict, NotFound
 from controlplane.objects.meta import Json
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterator
 
 import attrs
 
-from controlplane.controllers.caches import Cache, Index
-from controlplane.controllers.frame import each_in_turns
-from controlplane.controllers.pods import ready
+from controlplane.controllers.framework.caches import Cache, Index
+from controlplane.controllers.framework.context import each_in_turns
+from controlplane.controllers.workloads.pods import ready
 from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of
 from controlplane.objects.selectors import Requirement, Selector, label_selector
 

@@ -3,25 +3,25 @@
 from collections.abc import Callable, Mapping
 
 from controlplane.controllers.accounts import DefaultAccounts
-from controlplane.controllers.claims import ClaimProtection, EphemeralClaims
-from controlplane.controllers.cronjobs import CronJobs
-from controlplane.controllers.daemonsets import DaemonSets
-from controlplane.controllers.deployments import Deployments
+from controlplane.controllers.batch.cronjobs import CronJobs
+from controlplane.controllers.batch.job_cleanup import FinishedJobs, JobFinalizers
+from controlplane.controllers.batch.jobs import Jobs
+from controlplane.controllers.cleanup.garbage import GarbageCollector
+from controlplane.controllers.cleanup.namespaces import NamespaceDeletion
+from controlplane.controllers.cleanup.pod_gc import PodGc
 from controlplane.controllers.disruption import Disruption
-from controlplane.controllers.frame import Controller, Frame
-from controlplane.controllers.garbage import GarbageCollector
-from controlplane.controllers.job_cleanup import FinishedJobs, JobFinalizers
-from controlplane.controllers.jobs import Jobs
-from controlplane.controllers.namespaces import NamespaceDeletion
-from controlplane.controllers.node_health import NodeHealth
-from controlplane.controllers.node_taints import NodeTaints
-from controlplane.controllers.node_zones import NodeZones
-from controlplane.controllers.pod_gc import PodGc
-from controlplane.controllers.provisioner import DefaultClass
-from controlplane.controllers.replicasets import ReplicaSets, replication_controllers
-from controlplane.controllers.statefulsets import StatefulSets
-from controlplane.controllers.taint_eviction import TaintEviction
-from controlplane.controllers.volumes import Volumes
+from controlplane.controllers.framework.context import Controller, Frame
+from controlplane.controllers.nodes.health import NodeHealth
+from controlplane.controllers.nodes.taint_eviction import TaintEviction
+from controlplane.controllers.nodes.taints import NodeTaints
+from controlplane.controllers.nodes.zones import NodeZones
+from controlplane.controllers.storage.claims import ClaimProtection, EphemeralClaims
+from controlplane.controllers.storage.provisioner import DefaultClass
+from controlplane.controllers.storage.volumes import Volumes
+from controlplane.controllers.workloads.daemonsets import DaemonSets
+from controlplane.controllers.workloads.deployments import Deployments
+from controlplane.controllers.workloads.replicasets import ReplicaSets, replication_controllers
+from controlplane.controllers.workloads.statefulsets import StatefulSets
 
 CONTROLLERS: Mapping[str, Callable[[Frame], Controller]] = {
     "replicaset-controller": ReplicaSets,

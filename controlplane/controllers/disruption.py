@@ -1,16 +1,16 @@
 """Keep each disruption budget's status: how many of its pods are healthy, and how many may be evicted."""
 
 from controlplane.controllers.budget_members import BudgetMembers, Members, Owner
-from controlplane.controllers.client import Client
-from controlplane.controllers.frame import Frame
-from controlplane.controllers.served import Served, owner_key
+from controlplane.controllers.framework.client import Client
+from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.framework.served import Served, owner_key
 from controlplane.objects import kinds
 from controlplane.objects.errors import quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json, dig, key_of, replace_in
 from controlplane.objects.rules.eviction import with_verdict
 from controlplane.objects.times import parse_timestamp, timestamp
-from controlplane.objects.workloads import portion
+from controlplane.objects.workloads.templates import portion
 
 DELETION_TIMEOUT_S = 120.0  # An evicted pod that is still not being deleted after this counts again.
 SCALED = (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.REPLICATION_CONTROLLER, kinds.STATEFUL_SET)

@@ -20,8 +20,8 @@ from controlplane.objects.annotations import is_stopped
 from controlplane.objects.errors import Conflict, NotFound
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import Json, dig, version_of
+from controlplane.objects.placement.views import TERMINAL_PHASES, Node
 from controlplane.objects.times import timestamp
-from controlplane.objects.views import TERMINAL_PHASES, Node
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.informer import Informer
 

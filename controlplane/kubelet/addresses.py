@@ -4,9 +4,9 @@ import zlib
 from collections import deque
 from ipaddress import IPv4Network
 
-from controlplane.objects.checks.faults import is_ip
 from controlplane.objects.meta import Json, dig
 from controlplane.objects.nodes import NODE_NETWORK
+from controlplane.objects.validation.causes import is_ip
 
 POD_NETWORK = IPv4Network("10.128.0.0/9")  # far more addresses than there is memory for pods
 

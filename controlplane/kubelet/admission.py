@@ -5,9 +5,9 @@ from collections import Counter
 import attrs
 
 from controlplane.objects.meta import dig
-from controlplane.objects.placement import HostPort, untolerated
-from controlplane.objects.resources import is_extended
-from controlplane.objects.views import Node, Pod, PodSpec
+from controlplane.objects.placement.constraints import HostPort, untolerated
+from controlplane.objects.placement.resources import is_extended
+from controlplane.objects.placement.views import Node, Pod, PodSpec
 
 CHECKED_FIRST = ("pods", "cpu", "memory", "ephemeral-storage")
 OS_LABEL = "kubernetes.io/os"

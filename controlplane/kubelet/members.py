@@ -9,7 +9,7 @@ import attrs
 from controlplane.kubelet.runtime import Container, Script
 from controlplane.objects.annotations import EXIT_CODE, RUN_FOR, START_DELAY, STOP_DELAY, parse_exit_code
 from controlplane.objects.meta import EMPTY, Json
-from controlplane.objects.resources import is_sidecar
+from controlplane.objects.placement.resources import is_sidecar
 from controlplane.objects.times import parse_duration
 
 # The wait before a restart, by the number of restarts in a row before it, and as a status words it.

@@ -3,7 +3,7 @@
 import attrs
 
 from controlplane.kubelet.admission import Rejection, Room
-from controlplane.objects.views import Node, Pod
+from controlplane.objects.placement.views import Node, Pod
 
 
 @attrs.define(eq=False, weakref_slot=False)

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 
 import attrs
 
-from controlplane.apiserver import pod_summary
+from controlplane.apiserver.tables import pod_summary
 from controlplane.live.lists import in_turns, page_of
 from controlplane.live.view import View, state_of
 from controlplane.live.waiting import cause_of, cut, message_of
 from controlplane.objects.meta import Json
-from controlplane.objects.views import Node, Pod
+from controlplane.objects.placement.views import Node, Pod
 from controlplane.scheduler.explain import Verdict, verdicts
 from controlplane.scheduler.plugin import PluginError
 

@@ -10,7 +10,7 @@ import trio
 from controlplane.live.view import View
 from controlplane.live.waiting import Cause
 from controlplane.objects.meta import Json
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 
 PAGE_ROWS_MAX = 200
 NAMES_PER_TURN = 5000

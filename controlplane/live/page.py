@@ -11,11 +11,11 @@ import structlog
 import trio
 
 from controlplane import rival
-from controlplane.apiserver.messages import Reply, Request, json_reply
-from controlplane.apiserver.refusals import Unauthorized, no_such_path
+from controlplane.apiserver.http.messages import Reply, Request, json_reply
+from controlplane.apiserver.http.refusals import Unauthorized, no_such_path
 from controlplane.apiserver.routes import split_target
 from controlplane.apiserver.server import Health, bears
-from controlplane.config import Faults
+from controlplane.config.settings import Faults
 from controlplane.live import details, events, lists
 from controlplane.live.assets import read_asset
 from controlplane.live.history import History

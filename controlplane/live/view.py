@@ -13,13 +13,13 @@ from controlplane.live.waiting import Waiting
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig, key_of
-from controlplane.objects.placement import ZONE
-from controlplane.objects.views import Node, Views
-from controlplane.scheduler.cache import Cache
-from controlplane.scheduler.catalog import WATCHED
-from controlplane.scheduler.index import ANY_POD
+from controlplane.objects.placement.constraints import ZONE
+from controlplane.objects.placement.views import Node, Views
 from controlplane.scheduler.profile import Pipeline, Profile
-from controlplane.scheduler.vectors import Vector
+from controlplane.scheduler.state.cache import Cache
+from controlplane.scheduler.state.catalog import WATCHED
+from controlplane.scheduler.state.index import ANY_POD
+from controlplane.scheduler.state.vectors import Vector
 from controlplane.store.informer import Handler
 from controlplane.store.memory import MemoryStore
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from controlplane.objects.meta import Json, condition_of, dig
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 
 GROUPS_SHOWN_MAX = 30
 PODS_SHOWN_MAX = 12  # of each group

@@ -5,13 +5,13 @@ from typing import Any
 
 import msgspec
 
+from controlplane.config.reader import TYPE_NAMES
 from controlplane.manifests.reading import Manifest
 from controlplane.objects import kinds, schema
 from controlplane.objects.annotations import LAST_APPLIED
 from controlplane.objects.errors import ApiError, BadRequest, InputError, nearest, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig, key_of, replace, replace_in
-from controlplane.settings import TYPE_NAMES
 from controlplane.store.database import Database, Options
 
 # In this order, before the rest. The admission of other objects reads them.

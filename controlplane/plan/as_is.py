@@ -7,13 +7,19 @@ from typing import Any
 
 from controlplane.autoscaler import machines
 from controlplane.autoscaler.marks import SCALE_UP_DELAY
-from controlplane.controllers.children import annotations_of, by_age, labels_of, reference_to, terminating
-from controlplane.controllers.daemonsets import GENERATION
-from controlplane.controllers.deployments import HASH
-from controlplane.controllers.job_tally import TRACKING
-from controlplane.controllers.pods import active, ready
-from controlplane.controllers.revisions import REVISION_HASH, template_of
-from controlplane.controllers.rollout import REVISION, noted
+from controlplane.controllers.batch.job_tally import TRACKING
+from controlplane.controllers.workloads.children import (
+    annotations_of,
+    by_age,
+    labels_of,
+    reference_to,
+    terminating,
+)
+from controlplane.controllers.workloads.daemonsets import GENERATION
+from controlplane.controllers.workloads.deployments import HASH
+from controlplane.controllers.workloads.pods import active, ready
+from controlplane.controllers.workloads.revisions import REVISION_HASH, template_of
+from controlplane.controllers.workloads.rollout import REVISION, noted
 from controlplane.objects import kinds, quantity
 from controlplane.objects.annotations import (
     EXIT_CODE,
@@ -23,7 +29,6 @@ from controlplane.objects.annotations import (
     START_DELAY,
     STOP_DELAY,
 )
-from controlplane.objects.conform import Findings, conform
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import (
@@ -37,13 +42,14 @@ from controlplane.objects.meta import (
     replace,
     replace_in,
 )
-from controlplane.objects.placement import UNREADY_TAINTS
+from controlplane.objects.placement.constraints import UNREADY_TAINTS
+from controlplane.objects.placement.storage import BIND_COMPLETED
 from controlplane.objects.rules.cluster import NAME_LABEL
 from controlplane.objects.rules.pod_admission import WITH_SELECTORS, label_key_faults, with_label_keys
 from controlplane.objects.rules.workloads import CONTROLLER_UID, TEMPLATE_GENERATION
-from controlplane.objects.storage import BIND_COMPLETED
+from controlplane.objects.schema.conform import Findings, conform
 from controlplane.objects.times import parse_timestamp
-from controlplane.objects.workloads import selector_of
+from controlplane.objects.workloads.templates import selector_of
 from controlplane.plan.by_label import ByLabel
 from controlplane.plan.dump import STORED, WORKLOADS, Dump, kind_of
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Collection, Mapping
 import attrs
 
 from controlplane.controllers.catalog import CONTROLLERS
-from controlplane.controllers.client import Client
-from controlplane.controllers.frame import Controller, Frame
-from controlplane.controllers.pods import active
+from controlplane.controllers.framework.client import Client
+from controlplane.controllers.framework.context import Controller, Frame
+from controlplane.controllers.workloads.pods import active
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, dig, key_of
-from controlplane.objects.storage import SELECTED_NODE
+from controlplane.objects.placement.storage import SELECTED_NODE
 from controlplane.plan.as_is import Snapshot, observed
 from controlplane.plan.dump import WORKLOADS
 from controlplane.store.protocol import Change

@@ -11,14 +11,14 @@ import msgspec
 
 from controlplane.manifests.reading import objects_in
 from controlplane.objects import kinds, schema
-from controlplane.objects.checks.workloads import MISMATCH
-from controlplane.objects.conform import Findings, conform
 from controlplane.objects.errors import ApiError, Cause, InputError, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, dig, key_of, replace, replace_in
-from controlplane.objects.newer import unknown_constraint
+from controlplane.objects.placement.newer import unknown_constraint
+from controlplane.objects.schema.conform import Findings, conform
+from controlplane.objects.validation.workloads import MISMATCH
 from controlplane.plan.files import ITEMS_PER_REPORT, Item
-from controlplane.scheduler.catalog import WATCHED
+from controlplane.scheduler.state.catalog import WATCHED
 
 WORKLOADS = (
     kinds.DEPLOYMENT,

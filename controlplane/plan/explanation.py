@@ -10,19 +10,19 @@ from controlplane.objects import kinds
 from controlplane.objects.errors import InputError, nearest, quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.meta import Json
-from controlplane.objects.views import Pod, Views
+from controlplane.objects.placement.views import Pod, Views
 from controlplane.plan.as_is import Snapshot
 from controlplane.plan.doubts import Doubts
 from controlplane.plan.remedies import Remedy, remedy
 from controlplane.plan.stores import PlanDatabase
-from controlplane.scheduler.cache import Cache
-from controlplane.scheduler.catalog import WATCHED
 from controlplane.scheduler.decision import Failure, decide
 from controlplane.scheduler.explain import Verdict, explain
 from controlplane.scheduler.plugin import PluginError
 from controlplane.scheduler.preemption import Candidate
 from controlplane.scheduler.profile import Pipeline, Profile
-from controlplane.scheduler.table import Table
+from controlplane.scheduler.state.cache import Cache
+from controlplane.scheduler.state.catalog import WATCHED
+from controlplane.scheduler.state.table import Table
 
 NODES_TRIED_MAX = 30
 

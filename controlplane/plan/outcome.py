@@ -7,14 +7,14 @@ import attrs
 
 from controlplane.autoscaler import machines
 from controlplane.autoscaler.view import is_daemon
-from controlplane.controllers.pods import active, ready, terminal
+from controlplane.controllers.workloads.pods import active, ready, terminal
 from controlplane.objects import kinds
 from controlplane.objects.errors import Forbidden
 from controlplane.objects.meta import Json, condition_of, controller_of, dig, is_true, key_of, make_key
-from controlplane.objects.resources import parse_resources
+from controlplane.objects.placement.resources import parse_resources
+from controlplane.objects.placement.views import Pod, Views
 from controlplane.objects.rules.pod_admission import GATED
 from controlplane.objects.selectors import label_selector
-from controlplane.objects.views import Pod, Views
 from controlplane.plan.as_is import Snapshot
 from controlplane.plan.by_label import ByLabel
 from controlplane.plan.doubts import Doubts, missing_owner, missing_priority

@@ -6,13 +6,13 @@ from typing import Any
 import attrs
 
 from controlplane.autoscaler.view import NOT_READY_TAINTS, is_daemon
-from controlplane.objects.placement import Toleration, untolerated
+from controlplane.objects.placement.constraints import Toleration, untolerated
+from controlplane.objects.placement.views import Node, Pod, PodSpec
 from controlplane.objects.selectors import Selector
-from controlplane.objects.views import Node, Pod, PodSpec
 from controlplane.scheduler.plugins.fit import human
 from controlplane.scheduler.plugins.taints import CORDON, REPELLING
 from controlplane.scheduler.profile import Pipeline
-from controlplane.scheduler.table import Table
+from controlplane.scheduler.state.table import Table
 
 NEIGHBOURS_MAX = 500
 

@@ -11,10 +11,10 @@ from controlplane.actors.context import Actor, Builder, Context
 from controlplane.actors.determinism import seeded_task_order
 from controlplane.actors.events import Recorder
 from controlplane.cluster import Cluster
-from controlplane.config import Config, Faults
+from controlplane.config.settings import Config, Faults
 from controlplane.controllers.actor import Controllers
-from controlplane.controllers.children import labels_of, terminating
-from controlplane.controllers.pods import terminal
+from controlplane.controllers.workloads.children import labels_of, terminating
+from controlplane.controllers.workloads.pods import terminal
 from controlplane.manifests.reading import Manifest
 from controlplane.metrics import Metrics
 from controlplane.objects import kinds

@@ -5,13 +5,13 @@ from random import Random
 from typing import Any, NoReturn
 
 from controlplane.autoscaler import marks
-from controlplane.controllers.children import annotations_of, terminating
+from controlplane.controllers.workloads.children import annotations_of, terminating
 from controlplane.objects import kinds
 from controlplane.objects.errors import AlreadyExists, ApiError
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, condition_of, controller_of, dig, key_of, make_key, replace_in
-from controlplane.objects.patches import MERGE
+from controlplane.objects.patching.patches import MERGE
 from controlplane.plan.as_is import Snapshot, is_starting, untimed_pod
 from controlplane.plan.dump import STORED
 from controlplane.store.database import PLAIN, Database, Options

@@ -16,13 +16,13 @@ from controlplane.objects import kinds
 from controlplane.objects.errors import Conflict, NotFound
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig
+from controlplane.objects.placement.views import Pod
 from controlplane.objects.times import timestamp
-from controlplane.objects.views import Pod
 from controlplane.scheduler import topics
-from controlplane.scheduler.catalog import WATCHED
 from controlplane.scheduler.core import Core
 from controlplane.scheduler.preemption import PREEMPTED
 from controlplane.scheduler.profile import Profile
+from controlplane.scheduler.state.catalog import WATCHED
 from controlplane.scheduler.waits import Waits
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.informer import Informer

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 import attrs
 
 from controlplane.actors.messages import BindRequest, PreBindFailed
-from controlplane.objects.placement import PodQuery
+from controlplane.objects.placement.constraints import PodQuery
 from controlplane.objects.selectors import Selector, equal_to
 from controlplane.scheduler.infos import Pod
-from controlplane.scheduler.ledger import Census
 from controlplane.scheduler.plugin import FAULTS, WAIT_MAX_S, PluginError, Rejection, Step, Wait, as_rejection
 from controlplane.scheduler.profile import Pipeline
-from controlplane.scheduler.table import Table
+from controlplane.scheduler.state.ledger import Census
+from controlplane.scheduler.state.table import Table
 from controlplane.scheduler.topics import Topic
 from controlplane.store.protocol import Store
 

@@ -8,14 +8,14 @@ import attrs
 import structlog
 from attrs.validators import ge, le
 
-from controlplane import settings
+from controlplane.config import reader
+from controlplane.config.reader import BadValue
 from controlplane.objects.documents import read_documents
 from controlplane.objects.errors import InputError, nearest, quote
 from controlplane.objects.meta import Json
 from controlplane.scheduler import registry
 from controlplane.scheduler.plugin import FAULTS, Plugin
 from controlplane.scheduler.profile import Profile
-from controlplane.settings import BadValue
 
 DEFAULT_NAME = "default-scheduler"
 # Points where upstream's plugins prepare or tidy up. Ours have no separate step for that.
@@ -81,7 +81,7 @@ def load_profiles(path: Path, default_name: str = DEFAULT_NAME) -> tuple[Profile
         raise InputError(
             f"{path}: expected one KubeSchedulerConfiguration, and found {len(documents)} documents"
         )
-    file = settings.read(_File, documents[0].value, str(path))
+    file = reader.read(_File, documents[0].value, str(path))
     try:
         profiles = tuple(_profiles(file, default_name, path.parent))
     except BadValue as error:
@@ -179,7 +179,7 @@ def _builder(name: str, cls: type[Plugin], path: str, args: Json) -> Callable[[]
     checked: bool = attrs.has(cls)
 
     def build() -> Plugin:
-        return settings.convert(cls, args) if checked else cls(**args)
+        return reader.convert(cls, args) if checked else cls(**args)
 
     try:
         build()
@@ -201,7 +201,7 @@ def _no_repeats(names: list[str], path: str) -> None:
 def _ignored(file: _File) -> Iterator[str]:
     for field in attrs.fields(_File):
         if field.type is Any and getattr(file, field.name) is not None:
-            yield settings.key_for(field)
+            yield reader.key_for(field)
     for index, profile in enumerate(file.profiles):
         if profile.percentage_of_nodes_to_score is not None:
             yield f"profiles[{index}].percentageOfNodesToScore"

@@ -10,9 +10,8 @@ from typing import Protocol
 from controlplane.actors.context import Observer
 from controlplane.actors.messages import BindRefusal, BindRequest
 from controlplane.objects.gates import Gates
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.assumption import Assumption, Desk
-from controlplane.scheduler.cache import Cache
 from controlplane.scheduler.decision import Failure, decide
 from controlplane.scheduler.explain import Verdict, explain
 from controlplane.scheduler.intent import Intent
@@ -20,6 +19,7 @@ from controlplane.scheduler.plugin import PluginError
 from controlplane.scheduler.preemption import Candidate
 from controlplane.scheduler.profile import Pipeline, Profile
 from controlplane.scheduler.queue import Entry, Queue
+from controlplane.scheduler.state.cache import Cache
 
 RESENDS_MAX = 3  # of a binding that got no answer, before its pod gives the room up
 

@@ -6,12 +6,12 @@ from random import Random
 import attrs
 import numpy as np
 
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler import preemption, topics
 from controlplane.scheduler.diagnosis import Diagnosis, diagnose
 from controlplane.scheduler.preemption import Candidate, DefaultPreemption
 from controlplane.scheduler.profile import Pipeline, Refusals, plain_likeness
-from controlplane.scheduler.table import Table
+from controlplane.scheduler.state.table import Table
 
 
 @attrs.frozen

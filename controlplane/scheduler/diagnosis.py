@@ -7,8 +7,8 @@ import attrs
 import numpy as np
 
 from controlplane.scheduler.profile import Pipeline, Refusals
+from controlplane.scheduler.state.vectors import Mask
 from controlplane.scheduler.topics import NodeNeed, Topic
-from controlplane.scheduler.vectors import Mask
 
 NO_NODES = "no nodes available to schedule pods"
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.profile import Pipeline
-from controlplane.scheduler.table import Table
+from controlplane.scheduler.state.table import Table
 
 
 @attrs.frozen

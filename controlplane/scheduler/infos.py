@@ -6,9 +6,9 @@ from types import MappingProxyType
 import attrs
 import msgspec
 
-from controlplane.objects import views
 from controlplane.objects.meta import Json
-from controlplane.objects.resources import Resources
+from controlplane.objects.placement import views
+from controlplane.objects.placement.resources import Resources
 
 
 @attrs.frozen

@@ -3,7 +3,7 @@
 import attrs
 
 from controlplane.objects.meta import Json, condition_of
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 
 
 @attrs.define

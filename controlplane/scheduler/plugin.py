@@ -12,13 +12,13 @@ import numpy as np
 import trio
 
 from controlplane.objects.errors import quote
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler import infos, topics
-from controlplane.scheduler.catalog import WATCHED
-from controlplane.scheduler.index import ANY_POD
 from controlplane.scheduler.infos import NodeInfo
-from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask, Vector
+from controlplane.scheduler.state.catalog import WATCHED
+from controlplane.scheduler.state.index import ANY_POD
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask, Vector
 from controlplane.store.protocol import Store
 
 SCORE_MAX = 100

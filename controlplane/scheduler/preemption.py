@@ -10,14 +10,14 @@ import numpy as np
 
 from controlplane.objects import kinds
 from controlplane.objects.meta import condition_of, dig, key_of
+from controlplane.objects.placement.views import Pod
 from controlplane.objects.times import parse_timestamp
-from controlplane.objects.views import Pod
 from controlplane.scheduler.diagnosis import Diagnosis, diagnose
 from controlplane.scheduler.plugin import Plugin
 from controlplane.scheduler.profile import Pipeline
-from controlplane.scheduler.table import Table
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask
 from controlplane.scheduler.topics import Topic
-from controlplane.scheduler.vectors import Mask
 
 PREEMPTED = "PreemptionByScheduler"
 NEVER = "not eligible due to preemptionPolicy=Never."

@@ -6,10 +6,10 @@ import attrs
 import numpy as np
 
 from controlplane.objects.meta import controller_of
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.plugin import FAULTS, Plugin, PluginError, Refusal
-from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask, Vector
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask, Vector
 
 Refusals = list[tuple[str, Refusal]]  # each with its plugin's name, in the order of the filters
 

@@ -11,7 +11,7 @@ import attrs
 from sortedcontainers import SortedList
 
 from controlplane.objects.meta import dig
-from controlplane.objects.views import Node, Pod
+from controlplane.objects.placement.views import Node, Pod
 from controlplane.scheduler.topics import NODES, NodeNeed, Room, Topic, broadly
 
 CHANGED_NODES_MAX = 32  # Past this many at once, an attempt is cheaper than a look at each.

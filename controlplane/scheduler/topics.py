@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable
 
 import attrs
 
-from controlplane.objects.placement import NodeAffinity
-from controlplane.objects.views import Node
-from controlplane.scheduler.index import ANY_POD
+from controlplane.objects.placement.constraints import NodeAffinity
+from controlplane.objects.placement.views import Node
+from controlplane.scheduler.state.index import ANY_POD
 
 Topic = Hashable
 

@@ -2,8 +2,8 @@
 
 from collections import OrderedDict
 
+from controlplane.objects.placement.views import Pod
 from controlplane.objects.times import parse_timestamp
-from controlplane.objects.views import Pod
 
 
 class Waits:

@@ -13,16 +13,16 @@ from controlplane.autoscaler import marks
 from controlplane.autoscaler.removal import Remover
 from controlplane.autoscaler.view import View
 from controlplane.binder import Binder
-from controlplane.controllers.pod_gc import PodGc
+from controlplane.controllers.cleanup.pod_gc import PodGc
 from controlplane.kubelet.actor import Kubelet
 from controlplane.kubelet.cache import PodCache
 from controlplane.objects.errors import Unknown
 from controlplane.objects.meta import condition_of, dig
 from controlplane.objects.rules import pods
 from controlplane.scheduler.actor import Scheduler
-from controlplane.scheduler.cache import Cache
 from controlplane.scheduler.core import Core
 from controlplane.scheduler.queue import Queue
+from controlplane.scheduler.state.cache import Cache
 from controlplane.store.informer import Informer
 from controlplane.store.memory import MemoryStore
 

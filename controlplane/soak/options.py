@@ -5,7 +5,7 @@ from random import Random
 
 import attrs
 
-from controlplane.config import Config
+from controlplane.config.settings import Config
 from controlplane.objects.errors import nearest, quote
 from controlplane.scheduler.profile import Profile
 from controlplane.soak.faults.chaos import FAULTS, seeded_faults, seeded_rate

@@ -5,10 +5,10 @@ from random import Random
 
 import attrs
 
-from controlplane.config import AutoscalerConfig, Config, ControllersConfig, NodeGroup
+from controlplane.config.settings import AutoscalerConfig, Config, ControllersConfig, NodeGroup
 from controlplane.objects import quantity
 from controlplane.objects.meta import Json
-from controlplane.objects.placement import HOSTNAME, ZONE
+from controlplane.objects.placement.constraints import HOSTNAME, ZONE
 
 ZONES = ("a", "b")
 SMALL_NODES = 10

@@ -12,8 +12,8 @@ from controlplane.objects.annotations import EXIT_CODE, RUN_FOR, STOP_DELAY
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, key_of
-from controlplane.objects.patches import STRATEGIC
-from controlplane.objects.placement import HOSTNAME, PREFERRED, REQUIRED, ZONE
+from controlplane.objects.patching.patches import STRATEGIC
+from controlplane.objects.placement.constraints import HOSTNAME, PREFERRED, REQUIRED, ZONE
 from controlplane.soak.faults.chaos import Chaos
 from controlplane.soak.invariants.stored import Truth
 from controlplane.soak.scenario import ZONES, Scenario

@@ -7,8 +7,7 @@ from typing import Any
 import attrs
 import msgspec
 
-from controlplane.objects import kinds, ownership
-from controlplane.objects.conform import Findings, conform
+from controlplane.objects import kinds
 from controlplane.objects.errors import NotFound, TooLarge, Unclassified, quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind, Write
@@ -24,8 +23,10 @@ from controlplane.objects.meta import (
     with_condition,
 )
 from controlplane.objects.names import generated_name
-from controlplane.objects.patches import apply_patch
+from controlplane.objects.patching import ownership
+from controlplane.objects.patching.patches import apply_patch
 from controlplane.objects.rules import eviction, lifecycle, pods
+from controlplane.objects.schema.conform import Findings, conform
 from controlplane.objects.times import timestamp
 from controlplane.store import definitions
 from controlplane.store.dependents import Dependents

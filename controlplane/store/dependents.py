@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from controlplane.objects import kinds
-from controlplane.objects.checks.metadata import ORPHAN
 from controlplane.objects.custom.rows import served_versions
 from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import Json, replace_in
 from controlplane.objects.rules.lifecycle import policy_of
+from controlplane.objects.validation.metadata import ORPHAN
 
 if TYPE_CHECKING:
     from controlplane.store.database import Database

@@ -9,7 +9,7 @@ from controlplane.objects.errors import Expired
 from controlplane.objects.kind import Kind
 from controlplane.objects.kinds import CUSTOM_RESOURCE_DEFINITION
 from controlplane.objects.meta import Json, key_of
-from controlplane.objects.patches import STRATEGIC
+from controlplane.objects.patching.patches import STRATEGIC
 from controlplane.store.batches import Batches
 from controlplane.store.commits import Commits
 from controlplane.store.database import OWN, Database

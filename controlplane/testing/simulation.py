@@ -10,7 +10,7 @@ import trio.testing
 
 from controlplane.actors.determinism import EPOCH, seeded_task_order
 from controlplane.cluster import Cluster
-from controlplane.config import Config
+from controlplane.config.settings import Config
 from controlplane.metrics import Metrics
 from controlplane.objects import kinds
 from controlplane.store.database import Database

@@ -12,8 +12,8 @@ import msgspec
 import trio
 import trio.testing
 
-from controlplane.config import Config, names_of
-from controlplane.config_file import BUILT_IN, config_from, load_config
+from controlplane.config.loading import BUILT_IN, config_from, load_config
+from controlplane.config.settings import Config, names_of
 from controlplane.manifests.apply import apply_manifests
 from controlplane.manifests.reading import Manifest, objects_in, read_manifests
 from controlplane.metrics import ACTORS
@@ -23,7 +23,7 @@ from controlplane.objects.documents import numbered_documents
 from controlplane.objects.errors import ApiError, BadRequest, InputError, NotFound, nearest, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json, condition_of, dig, key_of, make_key
-from controlplane.objects.patches import STRATEGIC
+from controlplane.objects.patching.patches import STRATEGIC
 from controlplane.objects.selector_syntax import parse_label_selector
 from controlplane.rival import Rival
 from controlplane.scheduler.config import load_profiles

@@ -5,15 +5,15 @@ import trio
 from structlog.testing import capture_logs
 
 from controlplane.autoscaler import scale_down
-from controlplane.config import AutoscalerConfig, Config, NodeGroup
-from controlplane.controllers.children import Children
-from controlplane.controllers.deployments import Deployments
+from controlplane.config.settings import AutoscalerConfig, Config, NodeGroup
+from controlplane.controllers.workloads.children import Children
+from controlplane.controllers.workloads.deployments import Deployments
 from controlplane.kubelet import actor as kubelet
 from controlplane.metrics import ACTORS
 from controlplane.objects import kinds
 from controlplane.objects.errors import Conflict
-from controlplane.objects.placeholders import placeholder
-from controlplane.objects.views import Node, PodSpec, Views
+from controlplane.objects.placement.placeholders import placeholder
+from controlplane.objects.placement.views import Node, PodSpec, Views
 from controlplane.scheduler import core
 from controlplane.scheduler.assumption import Assumption
 from tests.support.objects import node, pod

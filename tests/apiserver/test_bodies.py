@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from controlplane.objects.patches import JSON_PATCH, MERGE, STRATEGIC
+from controlplane.objects.patching.patches import JSON_PATCH, MERGE, STRATEGIC
 from tests.support.daemon import PODS
 from tests.support.objects import pod
 from tests.support.wire import bare_pod, connected, refusal

@@ -2,10 +2,10 @@
 
 import pytest
 
-from controlplane.apiserver.cells import duration
-from controlplane.apiserver.stored_columns import columns_of
+from controlplane.apiserver.tables.cells import duration
+from controlplane.apiserver.tables.stored_columns import columns_of
 from controlplane.objects import kinds
-from controlplane.objects.conform import Findings, conform
+from controlplane.objects.schema.conform import Findings, conform
 from controlplane.objects.times import timestamp
 
 NOW = 1_800_000_000

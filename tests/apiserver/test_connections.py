@@ -12,8 +12,8 @@ import pytest
 import trio
 from structlog.testing import capture_logs
 
-from controlplane.apiserver.connections import serve_http
-from controlplane.apiserver.messages import Reply
+from controlplane.apiserver.http.connections import serve_http
+from controlplane.apiserver.http.messages import Reply
 from tests.support.daemon import PODS
 from tests.support.wire import Client, bare_pod, connected, refusal, request
 from tests.support.world import World

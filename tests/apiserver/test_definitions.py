@@ -12,7 +12,7 @@ import yaml
 from controlplane.objects import kinds
 from controlplane.objects.errors import Forbidden
 from controlplane.objects.meta import replace_in
-from controlplane.objects.patches import MERGE
+from controlplane.objects.patching.patches import MERGE
 from controlplane.store import definitions
 from controlplane.store.database import OBJECT_BYTES_MAX
 from tests.support.daemon import wait_for

@@ -8,10 +8,10 @@ import pytest
 import trio
 
 from controlplane.apiserver.faults import with_faults
-from controlplane.apiserver.messages import Request, refusal_reply
+from controlplane.apiserver.http.messages import Request, refusal_reply
 from controlplane.apiserver.server import ApiService, MetricsService
-from controlplane.config import API_FAULTS
-from controlplane.config_file import config_from
+from controlplane.config.loading import config_from
+from controlplane.config.settings import API_FAULTS
 from controlplane.objects.documents import numbered_documents
 from controlplane.objects.errors import ApiError, InputError
 from controlplane.objects.kind import Kind

@@ -3,7 +3,7 @@ from urllib.parse import quote_plus
 import pytest
 import trio
 
-from controlplane.apiserver.reads import Cursor
+from controlplane.apiserver.handlers.reads import Cursor
 from controlplane.objects import kinds
 from controlplane.objects.meta import replace_in
 from tests.support.daemon import PODS

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controlplane.objects.patches import JSON_PATCH, MERGE, STRATEGIC
+from controlplane.objects.patching.patches import JSON_PATCH, MERGE, STRATEGIC
 from tests.support.wire import bare_pod, names, refusal
 
 BAD = (400, "BadRequest")

@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from controlplane.attach.attachment import Attachment
-from controlplane.config import Config
+from controlplane.config.settings import Config
 from controlplane.objects import kinds
 from controlplane.objects.errors import Unknown
 from controlplane.scheduler.config import default_profiles

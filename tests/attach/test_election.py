@@ -7,7 +7,7 @@ import trio
 
 from controlplane.attach.attachment import EVENT_WRITERS, FLUSH_S, lease_name
 from controlplane.attach.election import LEASE_S, LOOK_S, RENEW_S
-from controlplane.config import Config, Faults
+from controlplane.config.settings import Config, Faults
 from controlplane.objects import kinds, names
 from tests.attach.replicas import LEASE
 from tests.support import objects

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from controlplane.attach.simulated import SIMULATED
-from controlplane.config_file import load_config
+from controlplane.config.loading import load_config
 from controlplane.objects import kinds
 from controlplane.objects.annotations import KUBELET, KUBELET_STOPPED
 from controlplane.objects.meta import replace_in

@@ -3,7 +3,7 @@
 import trio
 
 from controlplane.autoscaler import machines
-from controlplane.config import AutoscalerConfig, Config, NodeGroup
+from controlplane.config.settings import AutoscalerConfig, Config, NodeGroup
 from controlplane.objects import kinds
 from controlplane.objects.meta import dig
 from controlplane.objects.times import timestamp

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from controlplane.objects import kinds
-from controlplane.objects.placement import ZONE
+from controlplane.objects.placement.constraints import ZONE
 from tests.autoscaler.helpers import (
     ACTORS,
     group,

@@ -12,7 +12,7 @@ from controlplane.autoscaler.provider import SimulatedProvider
 from controlplane.autoscaler.view import is_usable
 from controlplane.objects import kinds
 from controlplane.objects.meta import dig
-from controlplane.objects.placement import HOSTNAME, REQUIRED, ZONE
+from controlplane.objects.placement.constraints import HOSTNAME, REQUIRED, ZONE
 from tests.autoscaler.helpers import ACTORS, group, names, owned, spread, unbound, world_of
 from tests.support.faults import FaultyStore
 from tests.support.objects import pod

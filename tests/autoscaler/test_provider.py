@@ -9,7 +9,7 @@ from controlplane.autoscaler import machines
 from controlplane.autoscaler.provider import SimulatedProvider
 from controlplane.objects import kinds
 from controlplane.objects.meta import condition_of
-from controlplane.objects.placement import ZONE, Taint
+from controlplane.objects.placement.constraints import ZONE, Taint
 from tests.autoscaler.helpers import ACTORS, group, names, plant, sizes, taints, world_of
 from tests.support.faults import FaultyStore
 

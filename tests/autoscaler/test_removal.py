@@ -6,7 +6,7 @@ import trio
 
 from controlplane.autoscaler import marks
 from controlplane.autoscaler.marks import CANDIDATE, TO_BE_DELETED
-from controlplane.config import Faults
+from controlplane.config.settings import Faults
 from controlplane.objects import kinds
 from tests.autoscaler.helpers import ACTORS, budget, group, names, on, plant, taints, told, until, world_of
 from tests.support.faults import FaultyStore

@@ -11,10 +11,10 @@ from controlplane.autoscaler import machines
 from controlplane.autoscaler.expanders import COSTS
 from controlplane.autoscaler.fleet import Backoff
 from controlplane.autoscaler.marks import DAEMON_POD, SCALE_UP_DELAY
-from controlplane.config import EXPANDERS, AutoscalerConfig
+from controlplane.config.settings import EXPANDERS, AutoscalerConfig
 from controlplane.objects import kinds
 from controlplane.objects.meta import dig
-from controlplane.objects.placement import HOSTNAME, REQUIRED, ZONE, Taint
+from controlplane.objects.placement.constraints import HOSTNAME, REQUIRED, ZONE, Taint
 from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.plugin import Plugin
 from tests.autoscaler.helpers import (

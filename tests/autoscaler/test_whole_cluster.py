@@ -4,7 +4,7 @@ import trio
 
 from controlplane.objects import kinds
 from controlplane.objects.meta import condition_of
-from controlplane.objects.placement import ZONE
+from controlplane.objects.placement.constraints import ZONE
 from tests.autoscaler.helpers import budget, group, names, sizes, world_of
 from tests.support.objects import pod
 

@@ -1,7 +1,7 @@
 import pytest
 
 from controlplane.actors.set_aside import SetAside
-from controlplane.controllers.caches import Cache
+from controlplane.controllers.framework.caches import Cache
 from controlplane.metrics import Metrics
 from controlplane.objects.kinds import JOB, POD, REPLICA_SET
 

@@ -1,8 +1,8 @@
 import pytest
 import trio
 
-from controlplane.controllers.children import annotations_of
-from controlplane.controllers.rollout import REVISION
+from controlplane.controllers.workloads.children import annotations_of
+from controlplane.controllers.workloads.rollout import REVISION
 from controlplane.objects import kinds
 from tests.support.workloads import NEVER_STARTS, Workload, image_of, is_ready, template, workload
 

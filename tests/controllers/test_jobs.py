@@ -3,9 +3,9 @@ import itertools
 import pytest
 import trio
 
-from controlplane.controllers.children import annotations_of
-from controlplane.controllers.job_tally import INDEX, TRACKING
-from controlplane.controllers.pods import active, seconds_of
+from controlplane.controllers.batch.job_tally import INDEX, TRACKING
+from controlplane.controllers.workloads.children import annotations_of
+from controlplane.controllers.workloads.pods import active, seconds_of
 from controlplane.objects import kinds
 from tests.support.workloads import Workload, template
 

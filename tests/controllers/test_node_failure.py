@@ -5,7 +5,7 @@ from random import Random
 import pytest
 import trio
 
-from controlplane.config import Config, ControllersConfig
+from controlplane.config.settings import Config, ControllersConfig
 from controlplane.objects import kinds
 from controlplane.objects.meta import condition_of
 from tests.support.faults import FaultyStore

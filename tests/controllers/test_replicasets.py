@@ -3,11 +3,11 @@ from collections import Counter
 import pytest
 import trio
 
-from controlplane.controllers import pods as pods_module
+from controlplane.controllers.workloads import pods as pods_module
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import condition_of, controller_of
-from controlplane.objects.patches import MERGE
+from controlplane.objects.patching.patches import MERGE
 from controlplane.objects.selectors import Selector
 from tests.support.objects import node, pod
 from tests.support.workloads import NEVER_STARTS, Workload, template, workload

@@ -5,8 +5,13 @@ import trio
 
 from controlplane.objects import kinds
 from controlplane.objects.meta import controller_of, dig
-from controlplane.objects.placement import ZONE
-from controlplane.objects.storage import BIND_COMPLETED, BOUND_BY_CONTROLLER, IS_DEFAULT_CLASS, SELECTED_NODE
+from controlplane.objects.placement.constraints import ZONE
+from controlplane.objects.placement.storage import (
+    BIND_COMPLETED,
+    BOUND_BY_CONTROLLER,
+    IS_DEFAULT_CLASS,
+    SELECTED_NODE,
+)
 from tests.support.faults import FaultyStore
 from tests.support.objects import node
 from tests.support.volumes import DRIVER, claim, ephemeral, storage_class, user, volume

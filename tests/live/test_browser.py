@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from controlplane.live.page import page_token
-from controlplane.objects.placement import ZONE
+from controlplane.objects.placement.constraints import ZONE
 from tests.support.browser import MARKUP, assert_no_markup
 from tests.support.daemon import NODES, PODS, Daemon
 from tests.support.objects import node, pod

@@ -11,7 +11,7 @@ import attrs
 import pytest
 
 import controlplane.soak
-from controlplane.config import Config, Faults
+from controlplane.config.settings import Config, Faults
 from controlplane.soak.bugs import BUGS
 from controlplane.soak.options import Options
 from controlplane.soak.report import timeline

@@ -4,7 +4,7 @@ import pytest
 
 from controlplane.objects import kinds
 from controlplane.objects.errors import Invalid
-from controlplane.objects.placement import PREFERRED, REQUIRED
+from controlplane.objects.placement.constraints import PREFERRED, REQUIRED
 from tests.support.writes import Writes, bare_pod, blamed
 
 C = "spec.containers[0]"

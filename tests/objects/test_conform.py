@@ -5,10 +5,10 @@ import re
 import pytest
 
 from controlplane.objects import kinds
-from controlplane.objects.conform import FINDINGS_MAX, Findings, conform
 from controlplane.objects.errors import BadRequest, Invalid
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import dig, replace_in
+from controlplane.objects.schema.conform import FINDINGS_MAX, Findings, conform
 from tests.support.writes import bare_pod
 
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")

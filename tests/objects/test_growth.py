@@ -5,10 +5,10 @@ from random import Random
 
 import pytest
 
-from controlplane.controllers.caches import Index
-from controlplane.objects.custom.shape import Shaping
+from controlplane.controllers.framework.caches import Index
+from controlplane.objects.custom.pruning import Shaping
 from controlplane.objects.custom.validation import Checker
-from controlplane.objects.placement import Taint, Toleration, first_tolerations, untolerated
+from controlplane.objects.placement.constraints import Taint, Toleration, first_tolerations, untolerated
 
 TEXT = {"type": "string"}
 

@@ -4,7 +4,7 @@ import pytest
 
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
-from controlplane.objects.patches import JSON_PATCH, MERGE, OPERATIONS_MAX, STRATEGIC, apply_patch
+from controlplane.objects.patching.patches import JSON_PATCH, MERGE, OPERATIONS_MAX, STRATEGIC, apply_patch
 
 
 def named(names, **fields):

@@ -1,6 +1,6 @@
 from controlplane.objects import kinds, schema
-from controlplane.objects.checks import CHECKS
-from controlplane.objects.defaults import DEFAULTS, FILLS
+from controlplane.objects.schema.defaults import DEFAULTS, FILLS
+from controlplane.objects.validation import CHECKS
 
 
 def test_kinds_of_one_name_are_told_apart_by_their_group():

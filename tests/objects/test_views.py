@@ -1,6 +1,6 @@
 import weakref
 
-from controlplane.objects.views import Views
+from controlplane.objects.placement.views import Views
 
 
 def pod(node):

@@ -4,7 +4,7 @@ import copy
 import json
 import zlib
 
-from controlplane.config import Config, NodeGroup
+from controlplane.config.settings import Config, NodeGroup
 from controlplane.manifests.reading import Manifest
 from controlplane.plan import outcome
 from controlplane.plan.as_is import Snapshot

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 
 from controlplane.objects import kinds
-from controlplane.objects.placement import HOSTNAME, ZONE, Spread, Taint, untolerated
+from controlplane.objects.placement.constraints import HOSTNAME, ZONE, Spread, Taint, untolerated
+from controlplane.objects.placement.views import Node, Views
 from controlplane.objects.selectors import Selector, equal_to
-from controlplane.objects.views import Node, Views
 
 SPREAD = "node(s) didn't match pod topology spread constraints"
 MIB = 2**20

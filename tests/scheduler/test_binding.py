@@ -5,7 +5,7 @@ import trio
 
 from controlplane import binder
 from controlplane.actors.set_aside import SetAside
-from controlplane.config import Config, Faults
+from controlplane.config.settings import Config, Faults
 from controlplane.objects import kinds
 from controlplane.objects.errors import Conflict
 from controlplane.objects.gates import Gates

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from controlplane.objects.views import Views
-from controlplane.scheduler.cache import Cache
+from controlplane.objects.placement.views import Views
+from controlplane.scheduler.state.cache import Cache
 from tests.support import objects
 
 TRANSCRIPTS = sorted(Path(__file__).parent.glob("testdata/*.txt"))

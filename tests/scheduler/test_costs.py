@@ -7,10 +7,11 @@ import pytest
 import trio
 
 from controlplane.objects import kinds
-from controlplane.objects.placement import HOSTNAME, REQUIRED
+from controlplane.objects.placement.constraints import HOSTNAME, REQUIRED
 from controlplane.objects.selectors import Selector
-from controlplane.scheduler import preemption, table
+from controlplane.scheduler import preemption
 from controlplane.scheduler.actor import Scheduler
+from controlplane.scheduler.state import table
 from tests.support.objects import node, pod
 from tests.support.world import PAIR
 

@@ -1,8 +1,8 @@
-from controlplane.objects.views import Views
-from controlplane.scheduler.cache import Cache
+from controlplane.objects.placement.views import Views
 from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.explain import explain
 from controlplane.scheduler.profile import Pipeline
+from controlplane.scheduler.state.cache import Cache
 from tests.support.objects import node, pod
 
 

@@ -11,13 +11,13 @@ from controlplane.actors.context import Observer
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import key_of
-from controlplane.objects.views import Views
-from controlplane.scheduler import ledger
-from controlplane.scheduler.cache import Cache
-from controlplane.scheduler.catalog import WATCHED
+from controlplane.objects.placement.views import Views
 from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.explain import explain
 from controlplane.scheduler.profile import Pipeline
+from controlplane.scheduler.state import ledger
+from controlplane.scheduler.state.cache import Cache
+from controlplane.scheduler.state.catalog import WATCHED
 from controlplane.store.database import Options
 from tests.scheduler.oracle import Oracle
 from tests.support.faults import FaultyStore

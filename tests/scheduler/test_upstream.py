@@ -9,11 +9,11 @@ import trio
 import trio.testing
 
 from controlplane import cluster
-from controlplane.config import Config
+from controlplane.config.settings import Config
 from controlplane.objects import kinds
 from controlplane.objects.meta import condition_of, dig
-from controlplane.objects.storage import SELECTED_NODE
-from controlplane.objects.views import Views
+from controlplane.objects.placement.storage import SELECTED_NODE
+from controlplane.objects.placement.views import Views
 from controlplane.scheduler.actor import Scheduler
 from tests.scheduler.upstream_cases import CASES, PROFILES
 from tests.support import scenes

@@ -8,13 +8,13 @@ import trio
 
 from controlplane.objects import kinds
 from controlplane.objects.meta import condition_of, dig
-from controlplane.objects.placement import ZONE
-from controlplane.objects.storage import BIND_COMPLETED, SELECTED_NODE
-from controlplane.objects.views import Views
-from controlplane.scheduler import storage
-from controlplane.scheduler.cache import Cache
+from controlplane.objects.placement.constraints import ZONE
+from controlplane.objects.placement.storage import BIND_COMPLETED, SELECTED_NODE
+from controlplane.objects.placement.views import Views
 from controlplane.scheduler.plugins.volumes.limits import NodeVolumeLimits
 from controlplane.scheduler.plugins.volumes.matching import match_everywhere, match_on
+from controlplane.scheduler.state import storage
+from controlplane.scheduler.state.cache import Cache
 from tests.support.objects import node
 from tests.support.volumes import DRIVER, bound, claim, csi_node, storage_class, user, volume
 

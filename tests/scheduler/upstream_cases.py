@@ -6,8 +6,8 @@ If it is nominated it stays, as do its victims, for no kubelet runs.
 
 from random import Random
 
-from controlplane.objects.placement import HOSTNAME, PREFERRED, REQUIRED, ZONE
-from controlplane.objects.storage import BIND_COMPLETED, SELECTED_NODE
+from controlplane.objects.placement.constraints import HOSTNAME, PREFERRED, REQUIRED, ZONE
+from controlplane.objects.placement.storage import BIND_COMPLETED, SELECTED_NODE
 from tests.support.objects import node, pod
 from tests.support.scenes import Scenes
 from tests.support.volumes import DRIVER, bound, claim, csi_node, ephemeral, storage_class, user, volume

@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 
-from controlplane.config import Config
+from controlplane.config.settings import Config
 from controlplane.objects.gates import Gates
 from controlplane.soak import Invariant, soak
 from controlplane.soak.invariants import convergence

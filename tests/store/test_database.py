@@ -6,7 +6,7 @@ import pytest
 from controlplane.objects.errors import AlreadyExists, BadRequest, Conflict, NotFound, TooLarge, Unclassified
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import replace_in, version_of
-from controlplane.objects.patches import MERGE
+from controlplane.objects.patching.patches import MERGE
 from controlplane.store.database import Options
 from tests.support.writes import NOW, Writes, bare_pod, blamed
 

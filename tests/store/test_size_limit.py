@@ -6,7 +6,7 @@ import trio
 
 from controlplane.objects import kinds
 from controlplane.objects.errors import Invalid, TooLarge
-from controlplane.objects.patches import MERGE
+from controlplane.objects.patching.patches import MERGE
 from controlplane.store import database as module
 from controlplane.store.database import Options
 from tests.support.objects import budget, node, pod

@@ -1,6 +1,6 @@
 """Seeded random nodes and pods, which use every placement rule."""
 
-from controlplane.objects.placement import HOSTNAME, PREFERRED, REQUIRED, ZONE
+from controlplane.objects.placement.constraints import HOSTNAME, PREFERRED, REQUIRED, ZONE
 
 APPS, ZONES, SPACES = ["web", "db", "cache"], ["a", "b", "c"], ["default", "team"]
 IMAGES = {"web:1": 400_000_000, "trainer:2": 2_500_000_000, "tiny:latest": 5_000_000}

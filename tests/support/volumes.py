@@ -1,6 +1,6 @@
 """Small manifests of storage."""
 
-from controlplane.objects.storage import BIND_COMPLETED, NO_PROVISIONER
+from controlplane.objects.placement.storage import BIND_COMPLETED, NO_PROVISIONER
 from tests.support.objects import pod
 
 DRIVER = "disks.example.com"

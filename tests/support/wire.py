@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import trio
 import trio.testing
 
-from controlplane.apiserver.connections import Connection
-from controlplane.apiserver.link import Link
+from controlplane.apiserver.http.connections import Connection
+from controlplane.apiserver.http.link import Link
 from controlplane.apiserver.server import ApiService, MetricsService
 
 TOKEN = "a-token-for-tests"

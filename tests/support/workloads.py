@@ -4,10 +4,10 @@ from collections import Counter
 
 import trio
 
-from controlplane.controllers.children import reference_to
+from controlplane.controllers.workloads.children import reference_to
 from controlplane.objects import kinds
 from controlplane.objects.meta import condition_of, controller_of, dig
-from controlplane.objects.patches import MERGE
+from controlplane.objects.patching.patches import MERGE
 from tests.support.objects import node
 from tests.support.world import World
 

@@ -1,10 +1,10 @@
 """A cluster in the test's own trio loop. Use it with the `autojump_clock` fixture."""
 
 from controlplane.actors.determinism import EPOCH as EPOCH
-from controlplane.config import Config
+from controlplane.config.settings import Config
 from controlplane.metrics import ACTORS
 from controlplane.objects import kinds
-from controlplane.objects.patches import STRATEGIC
+from controlplane.objects.patching.patches import STRATEGIC
 from controlplane.testing.simulation import Simulation, now
 
 PAIR = ("scheduler", "binder")

@@ -8,7 +8,7 @@ from controlplane.actors.determinism import EPOCH
 from controlplane.objects import kinds
 from controlplane.objects.errors import Invalid
 from controlplane.objects.gates import Gates
-from controlplane.objects.patches import STRATEGIC
+from controlplane.objects.patching.patches import STRATEGIC
 from controlplane.store.database import Database
 
 NOW = "2026-01-01T00:00:00Z"

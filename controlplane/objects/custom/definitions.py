@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from controlplane.objects.checks.faults import Faults, indexed, invalid
 from controlplane.objects.errors import quote
 from controlplane.objects.kind import Kind, Rules, Write
 from controlplane.objects.meta import EMPTY, Json, dig, is_true, replace_in, with_condition
 from controlplane.objects.rules.changes import immutable
 from controlplane.objects.times import timestamp
+from controlplane.objects.validation.causes import Faults, indexed, invalid
 
 DEFINITIONS = "customresourcedefinitions.apiextensions.k8s.io"
 CLEANUP = "customresourcecleanup.apiextensions.k8s.io"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import date, datetime
 
-from controlplane.objects.checks.faults import CIDR
+from controlplane.objects.validation.causes import CIDR
 
 _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _HEX = "[0-9a-f]"

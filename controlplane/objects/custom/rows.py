@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import attrs
 import msgspec
 
-from controlplane.objects.checks.faults import Faults
 from controlplane.objects.custom import scaling
 from controlplane.objects.custom.definitions import DEFINITIONS, is_established
-from controlplane.objects.custom.shape import Schema, Shaping
+from controlplane.objects.custom.pruning import Schema, Shaping
 from controlplane.objects.kind import Custom, Kind, Rules, Write
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in, version_of
+from controlplane.objects.validation.causes import Faults
 
 if TYPE_CHECKING:
     from controlplane.objects.custom.validation import Checker

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from controlplane.objects.checks.faults import Faults, invalid
 from controlplane.objects.custom.paths import first
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
+from controlplane.objects.validation.causes import Faults, invalid
 
 REPLICAS_MAX = 2**31 - 1
 

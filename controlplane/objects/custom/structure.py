@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from controlplane.objects.checks.faults import (
+from controlplane.objects.custom.pruning import EMBEDDED, INT_OR_STRING, PRESERVE, Schema, Shaping
+from controlplane.objects.meta import EMPTY, dig
+from controlplane.objects.validation.causes import (
     Faults,
     forbidden,
     indexed,
@@ -12,8 +14,6 @@ from controlplane.objects.checks.faults import (
     required,
     under,
 )
-from controlplane.objects.custom.shape import EMBEDDED, INT_OR_STRING, PRESERVE, Schema, Shaping
-from controlplane.objects.meta import EMPTY, dig
 
 _TYPE = one_of("array", "boolean", "integer", "number", "object", "string")
 _UNSUPPORTED = ("id", "$ref", "additionalItems", "patternProperties", "definitions", "dependencies")

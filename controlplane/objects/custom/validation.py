@@ -13,11 +13,11 @@ import msgspec
 import re2
 from jsonschema import Draft4Validator, ValidationError
 
-from controlplane.objects.checks.faults import Faults, duplicate, invalid, join, required, unsupported
 from controlplane.objects.custom import formats
-from controlplane.objects.custom.shape import EMBEDDED, INT_OR_STRING, Schema
+from controlplane.objects.custom.pruning import EMBEDDED, INT_OR_STRING, Schema
 from controlplane.objects.errors import QUOTE_CHARS_MAX, Cause, quote
 from controlplane.objects.meta import EMPTY, Json
+from controlplane.objects.validation.causes import Faults, duplicate, invalid, join, required, unsupported
 
 LIST_TYPE, LIST_KEYS = "x-kubernetes-list-type", "x-kubernetes-list-map-keys"
 ERRORS_MAX = 10_000  # that are looked at, to find those that an update is to blame for

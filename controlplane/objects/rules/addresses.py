@@ -5,10 +5,10 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from ipaddress import IPv4Address, IPv4Network, ip_address
 from typing import Any
 
-from controlplane.objects.checks.faults import IP, Faults, indexed, invalid, repeats, required, under
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Write
 from controlplane.objects.meta import EMPTY, Json, key_of, replace
+from controlplane.objects.validation.causes import IP, Faults, indexed, invalid, repeats, required, under
 
 NETWORK = IPv4Network("10.96.0.0/12")
 API_SERVICE, API_ADDRESS = "default/kubernetes", str(NETWORK[1])

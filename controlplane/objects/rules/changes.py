@@ -1,8 +1,8 @@
 """Comparing an object with the one that it replaces."""
 
-from controlplane.objects.checks.faults import Faults, invalid
 from controlplane.objects.kind import Write
 from controlplane.objects.meta import Json, dig
+from controlplane.objects.validation.causes import Faults, invalid
 
 
 def changed(obj: Json, write: Write, *path: str) -> bool:

@@ -1,11 +1,11 @@
 """The rules of nodes, namespaces, priority classes and events."""
 
-from controlplane.objects.checks import placement
-from controlplane.objects.checks.faults import Faults, forbidden, invalid, required, under
 from controlplane.objects.errors import quote
 from controlplane.objects.kind import Rules, Write
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.rules.changes import changed, immutable
+from controlplane.objects.validation import placement
+from controlplane.objects.validation.causes import Faults, forbidden, invalid, required, under
 
 NAMESPACES = ("default", "kube-public", "kube-system", "kube-node-lease")
 PERMANENT_NAMESPACES = NAMESPACES[:3]

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from controlplane.objects import names
-from controlplane.objects.checks.faults import Faults, forbidden, invalid, malformed, required
-from controlplane.objects.checks.metadata import FOREGROUND, ORPHAN
 from controlplane.objects.errors import Cause, Conflict, quote
 from controlplane.objects.kind import Kind, Write
 from controlplane.objects.meta import Json, replace_in
 from controlplane.objects.times import DURATION_MAX_S, parse_timestamp, timestamp
+from controlplane.objects.validation.causes import Faults, forbidden, invalid, malformed, required
+from controlplane.objects.validation.metadata import FOREGROUND, ORPHAN
 
 NAME_CHARS_MAX = 10_000  # Escaped, a name must fit in a request line, beside a continue token that holds it.
 

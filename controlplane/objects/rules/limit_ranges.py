@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from controlplane.objects import quantity
-from controlplane.objects.defaults import containers_request
 from controlplane.objects.kind import Write
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
+from controlplane.objects.schema.defaults import containers_request
 
 LIMIT_RANGES = "limitranges"
 ANNOTATION = "kubernetes.io/limit-ranger"

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from controlplane.objects import quantity
-from controlplane.objects.checks.faults import Faults, invalid
-from controlplane.objects.conform import Findings, conform
 from controlplane.objects.kind import Write
 from controlplane.objects.meta import EMPTY, Json, replace, with_condition
 from controlplane.objects.rules import limit_ranges, runtime_classes
 from controlplane.objects.rules.cluster import PRIORITY_CLASSES, default_priority_class
+from controlplane.objects.schema.conform import Findings, conform
 from controlplane.objects.times import timestamp
+from controlplane.objects.validation.causes import Faults, invalid
 
 DEFAULT_TOLERATIONS: list[Json] = [
     {

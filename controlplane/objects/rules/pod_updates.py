@@ -1,8 +1,8 @@
 """Which parts of a pod's spec may change once it exists."""
 
-from controlplane.objects.checks.faults import Faults, forbidden, indexed, invalid
 from controlplane.objects.meta import EMPTY, Json, dig, replace
-from controlplane.objects.placement import REQUIRED
+from controlplane.objects.placement.constraints import REQUIRED
+from controlplane.objects.validation.causes import Faults, forbidden, indexed, invalid
 
 _CONTAINERS = ("containers", "initContainers")
 _TERMS = ("affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms")

@@ -5,7 +5,13 @@ from collections.abc import Callable, Mapping
 
 from controlplane.objects import names
 from controlplane.objects.annotations import EXIT_CODE, RUN_FOR, START_DELAY, STOP_DELAY, parse_exit_code
-from controlplane.objects.checks.faults import (
+from controlplane.objects.errors import BadRequest, Conflict, quote
+from controlplane.objects.kind import Rules, Write
+from controlplane.objects.meta import EMPTY, Json, dig, replace_in, with_condition
+from controlplane.objects.rules import limit_ranges, pod_admission, pod_updates, runtime_classes
+from controlplane.objects.rules.changes import changed
+from controlplane.objects.times import parse_duration, timestamp
+from controlplane.objects.validation.causes import (
     Faults,
     forbidden,
     invalid,
@@ -14,12 +20,6 @@ from controlplane.objects.checks.faults import (
     required,
     unsupported,
 )
-from controlplane.objects.errors import BadRequest, Conflict, quote
-from controlplane.objects.kind import Rules, Write
-from controlplane.objects.meta import EMPTY, Json, dig, replace_in, with_condition
-from controlplane.objects.rules import limit_ranges, pod_admission, pod_updates, runtime_classes
-from controlplane.objects.rules.changes import changed
-from controlplane.objects.times import parse_duration, timestamp
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 A_DURATION = parse_duration, 'must be a duration such as "500ms", "30s" or "1h30m"'

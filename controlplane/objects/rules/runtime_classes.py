@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from controlplane.objects import quantity
-from controlplane.objects.checks.faults import Faults
 from controlplane.objects.errors import quote
 from controlplane.objects.kind import Rules, Write
 from controlplane.objects.meta import EMPTY, Json, dig, replace_in
 from controlplane.objects.rules.changes import immutable
+from controlplane.objects.validation.causes import Faults
 
 RUNTIME_CLASSES = "runtimeclasses.node.k8s.io"
 TOLERATIONS_MERGED_MAX = 300  # Merging compares each with every other.

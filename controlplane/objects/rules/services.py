@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable, Iterable
 
-from controlplane.objects.checks.faults import Faults, forbidden, indexed, invalid
 from controlplane.objects.kind import Rules, Write
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.rules import addresses
 from controlplane.objects.rules.changes import changed
+from controlplane.objects.validation.causes import Faults, forbidden, indexed, invalid
 
 _INSIDE = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy")  # An ExternalName has none.
 _BALANCED = ("allocateLoadBalancerNodePorts", "loadBalancerClass")

@@ -1,10 +1,10 @@
 """The rules of kinds that are only stored: mostly, what an update may not change."""
 
-from controlplane.objects.checks.faults import Faults, forbidden, invalid
 from controlplane.objects.kind import Kind, Rules, Write
 from controlplane.objects.meta import EMPTY, Json, replace, replace_in
+from controlplane.objects.placement.storage import default_class
 from controlplane.objects.rules.changes import changed, immutable
-from controlplane.objects.storage import default_class
+from controlplane.objects.validation.causes import Faults, forbidden, invalid
 
 USER = {"username": "admin", "groups": ["system:masters", "system:authenticated"]}  # the only one
 OLD_INGRESS_CLASS = "kubernetes.io/ingress.class"

@@ -1,13 +1,13 @@
 """The rules of persistent volumes, their claims and their classes."""
 
 from controlplane.objects import quantity, schema
-from controlplane.objects.checks.faults import Faults, forbidden, invalid
 from controlplane.objects.kind import Rules, Write
 from controlplane.objects.meta import Json, dig, replace, replace_in
+from controlplane.objects.placement.storage import with_default_class
 from controlplane.objects.rules import limit_ranges
 from controlplane.objects.rules.changes import changed, immutable
-from controlplane.objects.storage import with_default_class
 from controlplane.objects.times import timestamp
+from controlplane.objects.validation.causes import Faults, forbidden, invalid
 
 
 class StorageClassRules(Rules):

@@ -1,13 +1,13 @@
 """The rules of the kinds that run pods from a template."""
 
 from controlplane.objects import names
-from controlplane.objects.checks.faults import Faults, forbidden, invalid, required, under
-from controlplane.objects.checks.workloads import selects_template
 from controlplane.objects.errors import quote
 from controlplane.objects.kind import Rules, Write
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.rules import lifecycle
 from controlplane.objects.rules.changes import changed, immutable
+from controlplane.objects.validation.causes import Faults, forbidden, invalid, required, under
+from controlplane.objects.validation.workloads import selects_template
 
 TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
 CONTROLLER_UID = "batch.kubernetes.io/controller-uid"

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from controlplane.objects.conform import Findings, conform
 from controlplane.objects.errors import BadRequest, quote
 from controlplane.objects.kinds import POD
+from controlplane.objects.schema.conform import Findings, conform
 
 
 def valid_as(*path: str) -> Callable[[object, object, Any], None]:

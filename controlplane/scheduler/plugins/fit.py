@@ -9,13 +9,13 @@ import attrs
 import numpy as np
 from attrs.validators import ge, le
 
-from controlplane.objects.resources import Resources
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.resources import Resources
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler import topics
-from controlplane.scheduler.index import ANY_POD
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin, Refusal
-from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import AMOUNT_MAX, Mask, Vector
+from controlplane.scheduler.state.index import ANY_POD
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import AMOUNT_MAX, Mask, Vector
 
 ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")  # Others count only for pods that ask for them.
 LOWEST_PRIORITY = -(2**31)

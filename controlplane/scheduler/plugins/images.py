@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin
-from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask, Vector, level
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask, Vector, level
 
 LOW_BYTES = 23 * 2**20
 HIGH_BYTES = 1000 * 2**20  # for each container

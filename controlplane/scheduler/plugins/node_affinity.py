@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from controlplane.objects import placement
 from controlplane.objects.meta import EMPTY, Json
+from controlplane.objects.placement import constraints
+from controlplane.objects.placement.views import Node, Pod
 from controlplane.objects.selectors import NodeTerm, Requirement
-from controlplane.objects.views import Node, Pod
 from controlplane.scheduler.plugin import Plugin, Refusal
 from controlplane.scheduler.plugins.arguments import valid_as
-from controlplane.scheduler.table import Table
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask, Vector, share_of_max
 from controlplane.scheduler.topics import MatchingNode
-from controlplane.scheduler.vectors import Mask, Vector, share_of_max
 
 
 @attrs.define(slots=False)
@@ -23,7 +23,7 @@ class NodeAffinity(Plugin):
     added_affinity: Json = attrs.field(factory=dict, validator=valid_as("affinity", "nodeAffinity"))
 
     def __attrs_post_init__(self) -> None:
-        self._added = placement.NodeAffinity.parse(EMPTY, self.added_affinity)
+        self._added = constraints.NodeAffinity.parse(EMPTY, self.added_affinity)
 
     def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
         own = pod.spec.node_affinity
@@ -46,7 +46,7 @@ class NodeAffinity(Plugin):
         return share_of_max(raw, among)
 
 
-def allowed(table: Table, affinity: placement.NodeAffinity) -> Mask:
+def allowed(table: Table, affinity: constraints.NodeAffinity) -> Mask:
     def compute() -> Mask:
         mask = table.selected(affinity.selector)
         return mask if affinity.required is None else mask & table.matching(affinity.required)
@@ -54,7 +54,7 @@ def allowed(table: Table, affinity: placement.NodeAffinity) -> Mask:
     return table.memo(affinity, compute)
 
 
-def _refusal(table: Table, affinity: placement.NodeAffinity, reason: str) -> Refusal:
+def _refusal(table: Table, affinity: constraints.NodeAffinity, reason: str) -> Refusal:
     return Refusal(
         ~allowed(table, affinity),
         reason,
@@ -74,7 +74,7 @@ def _named(terms: tuple[NodeTerm, ...]) -> tuple[str, ...] | None:
     return tuple(sorted(names))
 
 
-def _unmet(affinity: placement.NodeAffinity, node: Node) -> str:
+def _unmet(affinity: constraints.NodeAffinity, node: Node) -> str:
     wanted = list(affinity.selector.requirements)
     if not any(term.matches(node.name, node.labels) for term in affinity.required or ()):
         for term in affinity.required or ():

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from controlplane.objects.placement import PodTerm
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.constraints import PodTerm
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler import topics
-from controlplane.scheduler.index import anchors
-from controlplane.scheduler.ledger import Census
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin, Refusal
-from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask, Vector
+from controlplane.scheduler.state.index import anchors
+from controlplane.scheduler.state.ledger import Census
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask, Vector
 
 NO_FRIEND = "node(s) didn't match pod affinity rules"
 OWN_RIVAL = "node(s) didn't match pod anti-affinity rules"

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Iterator
 import attrs
 import numpy as np
 
-from controlplane.objects.placement import ANY_ADDRESS, HostPort
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.constraints import ANY_ADDRESS, HostPort
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler import topics
 from controlplane.scheduler.plugin import Plugin, Refusal
-from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask
 
 REASON = "node(s) didn't have free ports for the requested pod ports"
 

@@ -8,21 +8,22 @@ from typing import Literal
 import attrs
 import numpy as np
 
-from controlplane.objects import kinds, workloads
+from controlplane.objects import kinds
 from controlplane.objects.meta import Json
-from controlplane.objects.placement import HOSTNAME, ZONE, PodQuery, Spread
+from controlplane.objects.placement.constraints import HOSTNAME, ZONE, PodQuery, Spread
+from controlplane.objects.placement.views import Pod
 from controlplane.objects.selectors import NOTHING, Requirement, Selector, equal_to
-from controlplane.objects.views import Pod
+from controlplane.objects.workloads import templates
 from controlplane.scheduler import topics
-from controlplane.scheduler.catalog import OWNERS, selector_of
-from controlplane.scheduler.index import anchors
-from controlplane.scheduler.ledger import Census, Ledger
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin, Refusal
 from controlplane.scheduler.plugins.arguments import valid_as
 from controlplane.scheduler.plugins.node_affinity import allowed
 from controlplane.scheduler.plugins.taints import REPELLING, count_untolerated
-from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask, Vector
+from controlplane.scheduler.state.catalog import OWNERS, selector_of
+from controlplane.scheduler.state.index import anchors
+from controlplane.scheduler.state.ledger import Census, Ledger
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask, Vector
 
 REASON = "node(s) didn't match pod topology spread constraints"
 SYSTEM_DEFAULTS = (Spread(NOTHING, HOSTNAME, 3, hard=False), Spread(NOTHING, ZONE, 5, hard=False))
@@ -119,7 +120,7 @@ def _default_selector(pod: Pod, table: Table) -> Selector | None:
     for service in table.catalog.selecting(kinds.SERVICE, pod):
         requirements += selector_of(kinds.SERVICE, service).requirements
     if owner := table.catalog.owner_of(pod):
-        requirements += workloads.selector_of(owner).requirements
+        requirements += templates.selector_of(owner).requirements
     return Selector.of(requirements) if requirements else None
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from controlplane.objects.newer import EFFECTS
-from controlplane.objects.placement import Taint, Toleration, untolerated
-from controlplane.objects.views import Node, Pod
+from controlplane.objects.placement.constraints import Taint, Toleration, untolerated
+from controlplane.objects.placement.newer import EFFECTS
+from controlplane.objects.placement.views import Node, Pod
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin, Refusal
-from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask, Vector, level, share_of_max
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask, Vector, level, share_of_max
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 REPELLING = ("NoSchedule", "NoExecute")

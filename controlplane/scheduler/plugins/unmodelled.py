@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import attrs
 
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.plugin import Plugin, Refusal
-from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask
 
 
 @attrs.frozen

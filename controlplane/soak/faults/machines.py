@@ -8,10 +8,10 @@ import trio
 
 from controlplane.autoscaler.provider import Instance, Provider
 from controlplane.kubelet.runtime import Runtime, Sandbox, Script
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.plugin import Plugin, Step
 from controlplane.scheduler.profile import Profile
-from controlplane.scheduler.table import Table
+from controlplane.scheduler.state.table import Table
 from controlplane.soak.faults.chaos import Chaos
 from controlplane.soak.invariants.running import KubeletWitness
 from controlplane.soak.invariants.scaling import AutoscalerWitness

@@ -11,7 +11,7 @@ from controlplane.objects.annotations import KUBELET, KUBELET_STOPPED
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, dig, key_of, replace_in
-from controlplane.objects.patches import STRATEGIC
+from controlplane.objects.patching.patches import STRATEGIC
 from controlplane.soak.faults.chaos import Chaos, log_uniform
 from controlplane.soak.faults.lives import Lives
 from controlplane.soak.faults.store import READY, unready

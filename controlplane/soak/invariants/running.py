@@ -8,7 +8,7 @@ from controlplane.kubelet.simulated import SimulatedRuntime
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig, key_of
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.soak.invariants.model import Tenant, shortage
 from controlplane.soak.invariants.witness import Witness
 from controlplane.soak.trace import Trace

@@ -6,7 +6,7 @@ import trio
 
 from controlplane.actors.context import Actor
 from controlplane.autoscaler.provider import Instance
-from controlplane.config import NodeGroup
+from controlplane.config.settings import NodeGroup
 from controlplane.objects.meta import Json, condition_of
 from controlplane.soak.invariants.model import Tenant, repelling_taints, tolerates
 from controlplane.soak.invariants.scheduling import SchedulerWitness

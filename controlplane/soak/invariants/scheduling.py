@@ -9,7 +9,7 @@ import trio
 
 from controlplane.actors.context import Actor
 from controlplane.objects.meta import EMPTY, Json
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.actor import Scheduler
 from controlplane.soak.invariants.model import Tenant, open_node, shortage
 from controlplane.soak.invariants.stored import Truth

@@ -3,8 +3,8 @@ import pytest
 from controlplane.objects.errors import Conflict, Forbidden
 from controlplane.objects.kinds import POD, PRIORITY_CLASS
 from controlplane.objects.meta import replace_in
-from controlplane.objects.patches import MERGE
-from controlplane.objects.placement import REQUIRED
+from controlplane.objects.patching.patches import MERGE
+from controlplane.objects.placement.constraints import REQUIRED
 from tests.support.writes import NOW, Writes, bare_pod, blamed
 
 GATE_OFF = {"clearing_nominated_node_name_after_binding": False}

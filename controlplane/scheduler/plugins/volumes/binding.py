@@ -8,7 +8,7 @@ import numpy as np
 
 from controlplane.objects import kinds
 from controlplane.objects.meta import controller_of, dig, split_key
-from controlplane.objects.storage import (
+from controlplane.objects.placement.storage import (
     NO_PROVISIONER,
     SELECTED_NODE,
     Claim,
@@ -16,15 +16,15 @@ from controlplane.objects.storage import (
     annotated,
     waits_for_consumer,
 )
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.plugin import Plugin, Refusal, Step
 from controlplane.scheduler.plugins.volumes.matching import match_everywhere, match_on, selected_by_any
 from controlplane.scheduler.plugins.volumes.prebind import Plan
 from controlplane.scheduler.plugins.volumes.restrictions import missing_claim
-from controlplane.scheduler.storage import CLAIM, CLASS, VOLUME, Storage, claims_of, freed
-from controlplane.scheduler.table import Table
+from controlplane.scheduler.state.storage import CLAIM, CLASS, VOLUME, Storage, claims_of, freed
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask
 from controlplane.scheduler.topics import Topic
-from controlplane.scheduler.vectors import Mask
 
 UNBOUND = "pod has unbound immediate PersistentVolumeClaims"
 OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"

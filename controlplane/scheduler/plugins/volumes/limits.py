@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from controlplane.objects import kinds
-from controlplane.objects.storage import Attachment
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.storage import Attachment
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler import topics
-from controlplane.scheduler.ledger import MOUNTS
 from controlplane.scheduler.plugin import Plugin, Refusal
-from controlplane.scheduler.storage import CLAIM, CLASS, REATTACHED, VOLUME, claims_of
-from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask, Vector
+from controlplane.scheduler.state.ledger import MOUNTS
+from controlplane.scheduler.state.storage import CLAIM, CLASS, REATTACHED, VOLUME, claims_of
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask, Vector
 
 REASON = "node(s) exceed max volume count"
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from controlplane.objects.placement.storage import Claim, Shape, Volume
 from controlplane.objects.selectors import Selector
-from controlplane.objects.storage import Claim, Shape, Volume
-from controlplane.scheduler.storage import Storage
-from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask, Vector
+from controlplane.scheduler.state.storage import Storage
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask, Vector
 
 Sort = tuple[Shape, tuple[tuple[str, str], ...]]  # all that a pod's claims can tell of a volume
 

@@ -6,13 +6,13 @@ from collections.abc import Hashable, Iterable, Iterator
 import numpy as np
 
 from controlplane.objects.meta import split_key
-from controlplane.objects.storage import Disk
-from controlplane.objects.views import Pod
+from controlplane.objects.placement.storage import Disk
+from controlplane.objects.placement.views import Pod
 from controlplane.scheduler import topics
 from controlplane.scheduler.plugin import Plugin, Refusal
-from controlplane.scheduler.storage import CLAIM, claims_of
-from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask
+from controlplane.scheduler.state.storage import CLAIM, claims_of
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask
 
 DISK_TAKEN = "node(s) had no available disk"
 CLAIM_TAKEN = (

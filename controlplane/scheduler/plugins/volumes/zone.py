@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Iterable, Iterator
 
-from controlplane.objects.views import Node, Pod
+from controlplane.objects.placement.views import Node, Pod
 from controlplane.scheduler.plugin import Plugin, Refusal
-from controlplane.scheduler.storage import CLAIM, VOLUME, claims_of
-from controlplane.scheduler.table import Table
-from controlplane.scheduler.vectors import Mask
+from controlplane.scheduler.state.storage import CLAIM, VOLUME, claims_of
+from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.vectors import Mask
 
 REASON = "node(s) had no available volume zone"
 # Each label of a volume, and the label that stands in for it on a node that lacks it.

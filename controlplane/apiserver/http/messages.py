@@ -1,0 +1,160 @@
+"""HTTP requests and replies as values, and the parser that cuts requests out of a stream of bytes."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import attrs
+import httptools
+import msgspec
+
+from controlplane.apiserver.http.refusals import HeadTooLarge
+from controlplane.objects.errors import ApiError, BadRequest, TooLarge
+
+HEAD_BYTES_MAX = 256 * 2**10
+BODY_BYTES_MAX = 3 * 2**20
+READ_BYTES_MAX = 4 * 2**20  # A refused body is read this far, since most clients write before they read.
+
+JSON = "application/json"
+_FRAMING = (b"content-length", b"transfer-encoding")
+
+Send = Callable[[bytes], Awaitable[None]]  # always yields
+Producer = Callable[[Send], Awaitable[None]]
+
+
+@attrs.define
+class Request:
+    method: str = ""
+    target: bytes = b""  # the path and the query, as sent
+    headers: dict[bytes, bytes] = attrs.Factory(dict)  # by lower-case name
+    body: bytearray = attrs.Factory(bytearray)
+    keep_alive: bool = False
+    takes_chunks: bool = True
+    refusal: ApiError | None = None  # Once it is set, the body is no longer kept.
+
+    def header(self, name: bytes) -> str:
+        return self.headers.get(name, b"").decode("latin-1")
+
+
+@attrs.define
+class Reply:
+    code: int
+    body: bytes | Producer  # A producer is cancelled if the client goes away.
+    content_type: str = JSON
+    headers: Sequence[str] = ()  # each `Name: value`, with no control character
+    reflects: int | None = None  # the last version that it tells of, if that is not the store's newest
+
+
+def json_reply(value: Any, code: int = 200) -> Reply:
+    return Reply(code, msgspec.json.encode(value) + b"\n")
+
+
+def refusal_reply(error: ApiError) -> Reply:
+    reply = json_reply(error.status(), error.code)
+    if retry_s := error.details.get("retryAfterSeconds"):
+        reply.headers = [f"Retry-After: {retry_s}"]
+    return reply
+
+
+class RequestParser:
+    """Feed it bytes and take requests from `ready`. Feed nothing after one that is not `keep_alive`.
+
+    `screen` sees each request before its body, and may refuse it by raising an ApiError.
+    """
+
+    def __init__(self, screen: Callable[[Request], None]) -> None:
+        self.ready: deque[Request] = deque()
+        self.owes_continue = False  # The client waits for a `100 Continue`.
+        self._screen = screen
+        self._parser = httptools.HttpRequestParser(self)
+        self._request = Request()
+        self._in_body = False
+        self._fed_bytes = 0  # since the last request ended, to within one read
+
+    @property
+    def between_requests(self) -> bool:
+        return not (self._request.target or self._fed_bytes)
+
+    def feed(self, data: bytes) -> None:
+        self._fed_bytes += len(data)
+        try:
+            while data:
+                data = self._parse(data)
+        except httptools.HttpParserCallbackError:
+            raise
+        except httptools.HttpParserError as error:
+            self._give_up(BadRequest(f"malformed HTTP request: {error}"))
+        if not self._in_body and self._fed_bytes > HEAD_BYTES_MAX:
+            self._give_up(HeadTooLarge(f"the request line and headers are over {HEAD_BYTES_MAX} bytes"))
+        elif self._fed_bytes > READ_BYTES_MAX or (self.owes_continue and self._request.refusal):
+            self._give_up(self._request.refusal or _too_large())
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what is still to be parsed.
+
+        httptools stops at the end of a head that offers another protocol, and skips the body. We decline
+        every offer. So a new parser reads on, after a head that says only how that body is framed.
+        """
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as offer:
+            request, self._parser = self._request, httptools.HttpRequestParser(self)
+            if request.headers.get(b"upgrade") != b"h2c":  # Such a client may already be sending frames.
+                request.keep_alive = False
+            framing = (b"%b: %b\r\n" % each for each in request.headers.items() if each[0] in _FRAMING)
+            return b"POST / HTTP/1.1\r\n%b\r\n%b" % (b"".join(framing), data[offer.args[0] :])
+        return b""
+
+    def close(self) -> None:
+        """httptools refers back to us, and the daemon may never collect an old cycle."""
+        del self._parser
+
+    def _give_up(self, refusal: ApiError) -> None:
+        self.ready.append(Request(self._request.method, refusal=refusal))
+
+    # The rest is called by httptools.
+
+    def on_url(self, part: bytes) -> None:
+        if not self._in_body:
+            self._request.target += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._in_body:  # Trailers are ignored.
+            self._request.headers.setdefault(name.lower(), value)
+
+    def on_headers_complete(self) -> None:
+        if self._in_body:  # This is the head that `_parse` made.
+            return
+        request, self._in_body = self._request, True
+        request.method = self._parser.get_method().decode()
+        request.takes_chunks = self._parser.get_http_version() == "1.1"
+        request.keep_alive = request.takes_chunks and self._parser.should_keep_alive()
+        self.owes_continue = request.headers.get(b"expect", b"").lower() == b"100-continue"
+        try:
+            self._screen(request)
+        except ApiError as error:
+            request.refusal = error
+        if self.owes_continue and _announces_too_much(request):
+            request.refusal = request.refusal or _too_large()
+
+    def on_body(self, part: bytes) -> None:
+        request = self._request
+        if not request.refusal:
+            request.body += part
+            if len(request.body) > BODY_BYTES_MAX:
+                request.refusal = _too_large()
+
+    def on_message_complete(self) -> None:
+        if self._parser.should_upgrade():  # Its body is still to come.
+            return
+        self.ready.append(self._request)
+        self._request, self._fed_bytes = Request(), 0
+        self._in_body = self.owes_continue = False
+
+
+def _announces_too_much(request: Request) -> bool:
+    return float(request.headers.get(b"content-length", 0)) > BODY_BYTES_MAX
+
+
+def _too_large() -> TooLarge:
+    return TooLarge(f"Request entity too large: limit is {BODY_BYTES_MAX}")

@@ -1,0 +1,155 @@
+"""Read and check the file of `--config`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+
+import attrs
+
+from controlplane.config import reader
+from controlplane.config.reader import BadValue
+from controlplane.config.settings import API_FAULTS, VERBS, ApiFault, Config, NodeGroup, names_of
+from controlplane.objects import kinds, quantity
+from controlplane.objects.documents import Document, read_documents
+from controlplane.objects.errors import InputError, Invalid, nearest, quote
+from controlplane.objects.gates import Gates
+from controlplane.objects.names import dns_label, dns_subdomain
+from controlplane.objects.placement.constraints import ZONE
+from controlplane.store.database import Database, Options
+
+NODES_MAX = 100_000  # in one group
+GROUP_NAME_CHARS_MAX = 50  # A node's name adds a suffix, and must fit in a label's 63 characters.
+RESOURCES = ("cpu", "memory", "pods", "ephemeral-storage")
+API_FAULTS_MAX = 100
+API_DELAY_S_MAX = 3600
+
+BUILT_IN = Config(
+    node_groups=(
+        NodeGroup("general", {"cpu": "4", "memory": "16Gi"}, min_size=3, max_size=10, labels={ZONE: "a"}),
+    )
+)
+
+
+def load_config(path: Path) -> Config:
+    """Raises InputError, naming the file, the field and the value. An empty file has no node groups."""
+    return config_from(read_documents(path), str(path))
+
+
+def config_from(documents: Sequence[Document], path: str) -> Config:
+    if len(documents) > 1:
+        raise InputError(f"{path}: {documents[1].place}: a config is one document")
+    config = reader.read(Config, documents[0].value if documents else {}, path)
+    if not config.autoscaler.scan_interval_s:
+        raise InputError(f'{path}: autoscaler.scanInterval: must be longer than "0s"')
+    names: set[str] = set()
+    for index, group in enumerate(config.node_groups):
+        try:
+            if group.name in names:
+                raise BadValue("name", f"another group is named {quote(group.name)}")
+            names.add(group.name)
+            _check_group(group)
+            _check_capacity(group)
+            _check_as_node(group)
+        except BadValue as error:
+            raise InputError(f"{path}: nodeGroups[{index}].{error}") from None
+    if len(config.faults.api) > API_FAULTS_MAX:
+        raise InputError(f"{path}: faults.api: {len(config.faults.api)} rules are more than {API_FAULTS_MAX}")
+    for index, rule in enumerate(config.faults.api):
+        try:
+            _check_rule(rule)
+        except BadValue as error:
+            raise InputError(f"{path}: faults.api[{index}].{error}") from None
+    return config
+
+
+def _check_group(group: NodeGroup) -> None:
+    if len(group.name) > GROUP_NAME_CHARS_MAX or dns_label(group.name):
+        raise BadValue(
+            "name",
+            f"{quote(group.name)} cannot begin a node's name: use up to {GROUP_NAME_CHARS_MAX} lower-case"
+            " letters and digits, with dashes between them",
+        )
+    for key, size in (("minSize", group.min_size), ("maxSize", group.max_size)):
+        if not 0 <= size <= NODES_MAX:
+            raise BadValue(key, f"{quote(size)} is not between 0 and {NODES_MAX}")
+    if group.min_size > group.max_size:
+        raise BadValue("minSize", f"{group.min_size} is more than maxSize, which is {group.max_size}")
+
+
+def _check_capacity(group: NodeGroup) -> None:
+    for name, amount in group.capacity.items():
+        if name not in RESOURCES and "/" not in name and not name.startswith("hugepages-"):
+            raise BadValue("capacity", f"unknown resource {quote(name)}{nearest(name, RESOURCES)}")
+        try:
+            negative = quantity.nano(quantity.canonical(amount)) < 0
+        except ValueError:
+            problem = f'{quote(amount)} is not a quantity such as "4", "500m" or "8Gi"'
+            raise BadValue(f"capacity[{quote(name)}]", problem) from None
+        if negative:
+            raise BadValue(f"capacity[{quote(name)}]", f"{quote(amount)} is negative")
+    for name in ("cpu", "memory"):
+        if name not in group.capacity:
+            raise BadValue(f"capacity[{quote(name)}]", "is required")
+
+
+def _check_as_node(group: NodeGroup) -> None:
+    """Let the store judge a node of this group now, so that it refuses none later."""
+    node = {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": group.name, "labels": dict(group.labels)},
+        "spec": {"taints": [attrs.asdict(taint) for taint in group.taints]},
+        "status": {"capacity": dict(group.capacity)},
+    }
+    try:
+        Database(lambda: 0.0, Random(0), Gates()).create(kinds.NODE, node, Options(dry_run=True))
+    except Invalid as error:
+        cause = error.causes[0]
+        raise BadValue(cause.field.partition(".")[2], cause.message) from None
+
+
+def _check_rule(rule: ApiFault) -> None:
+    if rule.fault not in API_FAULTS:
+        raise BadValue("fault", f"unknown fault {quote(rule.fault)}{nearest(rule.fault, API_FAULTS)}")
+    if not 0 <= rule.rate <= 1:
+        raise BadValue("rate", f"{quote(rule.rate)} is not between 0 and 1")
+    for key, names in (("verbs", rule.verbs), ("kinds", rule.kinds)):
+        if names == ():
+            raise BadValue(key, "[] would match nothing; leave the key out to match all")
+    for index, verb in enumerate(rule.verbs or ()):
+        if verb not in VERBS:
+            raise BadValue(f"verbs[{index}]", f"unknown verb {quote(verb)}{nearest(verb.lower(), VERBS)}")
+        if verb not in (struck := API_FAULTS[rule.fault]):
+            problem = f"{quote(rule.fault)} cannot strike {quote(verb)}, only {', '.join(map(quote, struck))}"
+            raise BadValue(f"verbs[{index}]", problem)
+    for index, name in enumerate(rule.kinds or ()):
+        if problem := _kind_problem(name):
+            raise BadValue(f"kinds[{index}]", problem)
+    delay = quote(f"{rule.wait_s:g}s")
+    if rule.delay_s is not None and rule.fault in ("error", "conflict", "lost-reply"):
+        raise BadValue("delay", f'{quote(rule.fault)} takes none; for {delay}, add a "latency" rule')
+    if rule.wait_s > API_DELAY_S_MAX:
+        raise BadValue("delay", f'{delay} is longer than "{API_DELAY_S_MAX}s"')
+    if rule.fault == "throttle" and (rule.wait_s < 1 or rule.wait_s % 1):
+        raise BadValue("delay", f'{delay} cannot be a Retry-After: use whole seconds, from "1s"')
+
+
+def _kind_problem(written: str) -> str:
+    """A custom kind may be defined at any time, so only the form of its name can be checked."""
+    name, slash, subresource = written.partition("/")
+    built_in = {each: kind for kind in kinds.BUILT_IN for each in names_of(kind)}
+    group = name.partition(".")[2]
+    if name in built_in:
+        subresources = built_in[name].subresources
+    elif "." in group and not dns_subdomain(name.lower()) and group.islower() and not _is_built_in(group):
+        subresources = ("scale", "status")
+    else:
+        hint = '. A custom kind needs its group, as in "widgets.example.com"'
+        return f"unknown kind {quote(name)}{nearest(name, built_in)}{hint}"
+    if slash and subresource not in subresources:
+        return f"{quote(name)} has no subresource {quote(subresource)}{nearest(subresource, subresources)}"
+    return ""
+
+
+def _is_built_in(group: str) -> bool:
+    return any(kind.group == group for kind in kinds.BUILT_IN)

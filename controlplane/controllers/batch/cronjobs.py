@@ -1,0 +1,174 @@
+"""CronJobs: a Job at each scheduled time."""
+
+from collections.abc import Container
+from datetime import UTC, datetime
+
+from controlplane.controllers.batch.job_tally import ending_of
+from controlplane.controllers.framework.client import Client, namespace_terminating
+from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.workloads.children import annotations_of, labels_of, new_child, terminating
+from controlplane.controllers.workloads.pods import seconds_of
+from controlplane.objects.errors import AlreadyExists, ApiError, quote
+from controlplane.objects.kinds import CRON_JOB, JOB
+from controlplane.objects.meta import Json, controller_of, dig, is_true, key_of, make_key
+from controlplane.objects.times import timestamp, wrapped_s
+from controlplane.objects.workloads.cron import Calendar, Every, parse_schedule, time_zone
+
+SCHEDULED_AT = "batch.kubernetes.io/cronjob-scheduled-timestamp"
+MANY_MISSED = 100
+
+
+class CronJobs:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._cron_jobs = frame.follow(CRON_JOB)
+        self._families = frame.caches[JOB].by_controller
+        frame.caches[JOB].listeners.append(self._job_changed)
+
+    async def sync(self, key: str, client: Client) -> None:
+        if not (owner := self._cron_jobs.objects.get(key)):
+            return
+        jobs = list(self._families[owner["metadata"]["uid"]].values())
+        status = dict(owner["status"])
+        successes = (
+            dig(job, "status", "completionTime", default="") for job in jobs if is_true(job, "Complete")
+        )
+        status["lastSuccessfulTime"] = max([status.get("lastSuccessfulTime", ""), *successes]) or None
+        listed = {each.get("uid"): each for each in status.get("active", ())}
+        running = self._running(owner, jobs, listed)
+        if (schedule := self._schedule(owner)) and (due := self._due(owner, schedule)):
+            running = await self._start(owner, due, running, status, client)
+        status["active"] = [listed.get(job["metadata"]["uid"]) or _reference(job) for job in running]
+        await client.set_status(CRON_JOB, owner, status)
+        for job in jobs:
+            if job["metadata"]["uid"] in listed and (ending := ending_of(job)):
+                message = f"Saw completed job: {job['metadata']['name']}, condition: {ending['type']}"
+                self._frame.record(owner, "SawCompletedJob", message)
+        present = {job["metadata"]["uid"] for job in jobs}
+        for uid, reference in listed.items():
+            if uid not in present:
+                self._frame.record(owner, "MissingJob", f"Active job went missing: {reference.get('name')}")
+        await self._prune(owner, jobs, client)
+
+    def _running(self, owner: Json, jobs: list[Json], listed: Container[str]) -> list[Json]:
+        """Not those of `kubectl create job --from`, which no concurrency policy concerns."""
+        running = []
+        for job in (job for job in jobs if not ending_of(job)):
+            if job["metadata"]["uid"] in listed or SCHEDULED_AT in annotations_of(job):
+                running.append(job)
+            else:
+                message = f"Saw a job that the controller did not create or forgot: {job['metadata']['name']}"
+                self._warn(owner, "UnexpectedJob", message)
+        return running
+
+    def _schedule(self, owner: Json) -> Every | Calendar | None:
+        """None if it is to start no Jobs. Only one that was loaded, not created, can be unreadable."""
+        spec, name = owner["spec"], owner["spec"].get("timeZone")
+        if terminating(owner):
+            return None
+        try:
+            zone = time_zone(name) if name else UTC
+        except ValueError as error:
+            self._warn(owner, "UnknownTimeZone", f"invalid timeZone: {quote(name)}: {error}")
+            return None
+        try:
+            return None if spec["suspend"] else parse_schedule(spec["schedule"], zone)
+        except ValueError as error:
+            message = f"unparseable schedule: {quote(spec['schedule'])} : {error}"
+            self._warn(owner, "UnparseableSchedule", message)
+            return None
+
+    def _due(self, owner: Json, schedule: Every | Calendar) -> int | None:
+        """The latest scheduled time that has not been served and still may be. Wakes the key for the next."""
+        spec, now = owner["spec"], self._frame.context.now()
+        after = served = int(
+            seconds_of(dig(owner, "status", "lastScheduleTime") or owner["metadata"]["creationTimestamp"])
+        )
+        if "startingDeadlineSeconds" in spec:
+            after = max(served, int(now - wrapped_s(spec["startingDeadlineSeconds"])))
+        if (first := schedule.first(after)) is None:
+            why = "time difference between two schedules is less than 1 second"  # Upstream's words.
+            self._warn(owner, "InvalidSchedule", f"invalid schedule: {spec['schedule']} : {why}")
+            return None
+        if following := schedule.first(schedule.last(served, int(now)) or served):
+            self._frame.wake_at(key_of(owner), following)
+        # As upstream does, estimate how many were missed from the gap between the first two.
+        if (
+            first < now
+            and (second := schedule.first(first))
+            and now - first >= MANY_MISSED * (second - first)
+        ):
+            advice = "Set or decrease .spec.startingDeadlineSeconds or check clock skew"
+            self._warn(owner, "TooManyMissedTimes", f"too many missed start times. {advice}")
+        return schedule.last(after, int(now))
+
+    def _warn(self, owner: Json, reason: str, message: str) -> None:
+        self._frame.record(owner, reason, message, warning=True)
+
+    async def _start(
+        self, owner: Json, due: int, running: list[Json], status: Json, client: Client
+    ) -> list[Json]:
+        """Returns the Jobs that are running afterwards."""
+        policy, job = owner["spec"]["concurrencyPolicy"], _job(owner, due)
+        name = job["metadata"]["name"]
+        if name not in (
+            each["metadata"]["name"] for each in self._families[owner["metadata"]["uid"]].values()
+        ):
+            if running and policy == "Forbid":
+                message = (
+                    "Not starting job because prior execution is running and concurrency policy is Forbid"
+                )
+                self._frame.record(owner, "JobAlreadyActive", message)
+                return running
+            while running and policy == "Replace":
+                await self._delete(owner, running.pop(), client)
+            try:
+                running.append(await client.create(JOB, job))
+                self._frame.record(owner, "SuccessfulCreate", f"Created job {name}")
+            except AlreadyExists:
+                pass  # Someone else's Job has the name, and takes this turn.
+            except ApiError as error:
+                if not namespace_terminating(error):
+                    self._warn(owner, "FailedCreate", f"Error creating job: {error.message}")
+                raise
+        status["lastScheduleTime"] = timestamp(due)
+        return running
+
+    async def _prune(self, owner: Json, jobs: list[Json], client: Client) -> None:
+        for ending, limit in (
+            ("Complete", "successfulJobsHistoryLimit"),
+            ("Failed", "failedJobsHistoryLimit"),
+        ):
+            ended = [job for job in jobs if is_true(job, ending) and not terminating(job)]
+            # One that never started sorts after every time.
+            ended.sort(key=lambda job: (dig(job, "status", "startTime", default="never"), key_of(job)))
+            for job in ended[: max(len(ended) - owner["spec"][limit], 0)]:
+                await self._delete(owner, job, client)
+
+    async def _delete(self, owner: Json, job: Json, client: Client) -> None:
+        await client.delete(JOB, job, propagationPolicy="Background")
+        self._frame.record(owner, "SuccessfulDelete", f"Deleted job {job['metadata']['name']}")
+
+    def _job_changed(self, old: Json | None, new: Json | None) -> None:
+        if old and new and (ending_of(old), controller_of(old)) == (ending_of(new), controller_of(new)):
+            return
+        for job in filter(None, (old, new)):
+            if (owner := controller_of(job)).get("kind") == CRON_JOB.name:
+                self._frame.wake(make_key(job["metadata"]["namespace"], owner["name"]))
+
+
+def _reference(job: Json) -> Json:
+    named = {field: job["metadata"][field] for field in ("namespace", "name", "uid", "resourceVersion")}
+    return {"apiVersion": JOB.api_version, "kind": JOB.name, **named}
+
+
+def _job(owner: Json, due: int) -> Json:
+    """Its name holds the scheduled minute, so that no time is served twice."""
+    template, zone = owner["spec"]["jobTemplate"], owner["spec"].get("timeZone")
+    when = datetime.fromtimestamp(due, time_zone(zone) if zone else UTC).isoformat().replace("+00:00", "Z")
+    metadata = {
+        "name": f"{owner['metadata']['name']}-{due // 60}",
+        "labels": dict(labels_of(template)),
+        "annotations": {**annotations_of(template), SCHEDULED_AT: when},
+    }
+    return new_child(JOB, owner, metadata, spec=template["spec"])

@@ -1,0 +1,78 @@
+"""What Jobs leave behind: finalizers that nobody will count, and Jobs past their time to live."""
+
+from controlplane.controllers.batch.job_tally import TRACKING, ending_of, tracked
+from controlplane.controllers.framework.client import Client
+from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.workloads.children import terminating
+from controlplane.controllers.workloads.pods import seconds_of
+from controlplane.objects.kinds import JOB, POD
+from controlplane.objects.meta import Json, controller_of, key_of, make_key
+
+BUILT_IN_MANAGER = "kubernetes.io/job-controller"
+
+
+def ours(job: Json) -> bool:
+    return bool(job["spec"].get("managedBy", BUILT_IN_MANAGER) == BUILT_IN_MANAGER)
+
+
+async def untrack(pod: Json, client: Client, **preconditions: str) -> None:
+    if tracked(pod):
+        await client.patch(
+            POD, pod, {"metadata": {"$deleteFromPrimitiveList/finalizers": [TRACKING], **preconditions}}
+        )
+
+
+class JobFinalizers:
+    """Frees the pods of a Job that has finished, has gone, or has let them go."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._jobs, self._pods = frame.caches[JOB], frame.caches[POD]
+        self._families = self._pods.by_controller
+        self._pods.listeners.append(lambda old, new: self._consider(new))
+        self._jobs.listeners.append(self._job_changed)
+
+    async def sync(self, key: str, client: Client) -> None:
+        if (pod := self._pods.objects.get(key)) and self._abandoned(pod):
+            await untrack(pod, client)
+
+    def _abandoned(self, pod: Json) -> bool:
+        if not tracked(pod):
+            return False
+        owner = controller_of(pod)
+        if owner.get("kind", JOB.name) != JOB.name:
+            return False
+        job = self._jobs.objects.get(make_key(pod["metadata"]["namespace"], owner.get("name", "")))
+        if not job or job["metadata"]["uid"] != owner["uid"]:
+            return True
+        return ours(job) and (terminating(job) or bool(ending_of(job)))
+
+    def _consider(self, pod: Json | None) -> None:
+        if pod and self._abandoned(pod):
+            self._frame.wake(key_of(pod))
+
+    def _job_changed(self, old: Json | None, new: Json | None) -> None:
+        if not new or terminating(new) or ending_of(new):
+            for pod in self._families[(new or old or {})["metadata"]["uid"]].values():
+                self._consider(pod)
+
+
+class FinishedJobs:
+    """Deletes a Job `ttlSecondsAfterFinished` after it has finished."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._jobs = frame.follow(JOB)
+
+    async def sync(self, key: str, client: Client) -> None:
+        job = self._jobs.objects.get(key)
+        if not job or terminating(job) or "ttlSecondsAfterFinished" not in job["spec"]:
+            return
+        if not (finished_at := ending_of(job).get("lastTransitionTime")):
+            return
+        due = seconds_of(finished_at) + job["spec"]["ttlSecondsAfterFinished"]
+        if due > self._frame.context.now():
+            self._frame.wake_at(key, due)
+        else:  # The precondition catches a time to live that has just been lengthened.
+            unchanged = {"resourceVersion": job["metadata"]["resourceVersion"]}
+            await client.delete(JOB, job, propagationPolicy="Foreground", preconditions=unchanged)

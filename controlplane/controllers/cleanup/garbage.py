@@ -1,0 +1,241 @@
+"""Delete objects whose owners are gone, and finish deletions that orphan or wait for dependents.
+
+A cache can say that an owner exists. Only its deletion, or a fresh read, can say that it does not.
+"""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from controlplane.controllers.framework.caches import Cache
+from controlplane.controllers.framework.client import Client
+from controlplane.controllers.framework.context import Frame, each_in_turns
+from controlplane.controllers.framework.served import Served, address_of, owner_key, row_of, served_now
+from controlplane.objects.custom.rows import served_versions
+from controlplane.objects.errors import ApiError, NotFound
+from controlplane.objects.kind import Kind
+from controlplane.objects.kinds import CUSTOM_RESOURCE_DEFINITION, EVENT
+from controlplane.objects.meta import EMPTY, Json, key_of, replace_in
+from controlplane.objects.rules.lifecycle import policy_of
+from controlplane.objects.validation.metadata import FOREGROUND, ORPHAN
+
+RECHECK_S = 1.0  # for what a fresh read showed and a cache may never show
+
+Verdict = Literal["present", "waiting", "absent", "unresolvable"]
+
+
+class GarbageCollector:
+    """A key is an item, `resource key`, or else a namespace with owners that may be ready to go."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._served = Served()
+        self._caches: dict[str, Cache] = {}  # by resource
+        self._dependents: dict[str, dict[str, bool]] = {}  # by owner's UID and item: whether it blocks
+        # By UID, while it has dependents: the API versions, the kind and the key that it is absent from.
+        self._absent: dict[str, tuple[frozenset[str], str, str]] = {}
+        self._finishing: dict[str, str] = {}  # by UID: the item of an owner that has our finalizer
+        self._releasable: dict[str, dict[str, None]] = {}  # by namespace: items
+        self._strangers: dict[tuple[str, str], dict[str, None]] = {}  # by an unresolvable owner's kind: items
+        for kind in self._served.all():
+            self._follow(kind)
+        frame.caches[CUSTOM_RESOURCE_DEFINITION].listeners.append(self._defined)
+
+    def _defined(self, old: Json | None, new: Json | None) -> None:
+        before, after = old and row_of(old), new and row_of(new)
+        same_cache = before and after and before.api_version == after.api_version
+        if before and not same_cache:
+            # With its definition gone, so is each object, whatever the cache has seen.
+            for obj in self._caches.pop(before.resource).objects.values():
+                if after:
+                    self._relink(before, obj, _owners(obj), ())
+                    self._finishing.pop(obj["metadata"]["uid"], None)
+                else:
+                    self._changed(before, obj, None)
+            self._served.remove(before)
+            self._frame.caches.stop(before)
+        if new and after:
+            self._served.add(after, served_versions(new))
+            if not same_cache:
+                self._follow(after)
+            for item in self._strangers.pop((after.group, after.name), EMPTY):
+                self._frame.wake(item)
+
+    def _follow(self, kind: Kind) -> None:
+        if kind is not EVENT:  # As upstream, events neither own nor are collected.
+            cache = self._caches[kind.resource] = self._frame.caches[kind]
+            cache.listeners.append(functools.partial(self._changed, kind))
+
+    def _changed(self, kind: Kind, old: Json | None, new: Json | None) -> None:
+        if (before := _owners(old)) != (after := _owners(new)):
+            self._relink(kind, new or old or {}, before, after)
+        if new and "deletionTimestamp" not in new["metadata"]:
+            return
+        obj = new or old or {}
+        uid, duty = obj["metadata"]["uid"], _duty(new)
+        if duty:
+            self._finishing[uid] = item = f"{kind.resource} {key_of(obj)}"
+            self._frame.wake(item)
+        else:
+            self._finishing.pop(uid, None)
+        if uid in self._dependents and (not new or duty == FOREGROUND != _duty(old)):
+            if not new:
+                self._absent[uid] = self._served.versions_of(kind), kind.name, key_of(obj)
+            for item in self._dependents[uid]:
+                self._frame.wake(item)
+
+    def _relink(self, kind: Kind, obj: Json, before: Sequence[Json], after: Sequence[Json]) -> None:
+        item, namespace = f"{kind.resource} {key_of(obj)}", obj["metadata"].get("namespace", "")
+        blocking = {owner["uid"] for owner in after if owner.get("blockOwnerDeletion")}
+        for owner in before if self._strangers else ():
+            if (waiting := self._strangers.get(address_of(owner))) is not None:
+                waiting.pop(item, None)
+                if not waiting:
+                    del self._strangers[address_of(owner)]
+        for owner in after:
+            self._dependents.setdefault(owner["uid"], {})[item] = owner["uid"] in blocking
+            if self._known(owner, namespace) != "present":
+                self._frame.wake(item)
+        kept = {owner["uid"] for owner in after}
+        for uid in dict.fromkeys(owner["uid"] for owner in before):
+            if uid not in kept:
+                del self._dependents[uid][item]
+                if not self._dependents[uid]:
+                    del self._dependents[uid]
+                    self._absent.pop(uid, None)
+            if uid in self._finishing:
+                self._frame.wake(self._finishing[uid])
+
+    async def sync(self, key: str, client: Client) -> None:
+        if " " not in key:
+            await self._release(key, client)
+            return
+        if not (found := self._find(key)):
+            return
+        kind, obj = found
+        meta = obj["metadata"]
+        if "deletionTimestamp" not in meta:
+            await self._collect(kind, obj, key, client)
+        elif (duty := _duty(obj)) and (duty == ORPHAN or not self._blocked(meta["uid"], key)):
+            self._releasable.setdefault(meta.get("namespace", ""), {})[key] = None
+            self._frame.wake(meta.get("namespace", ""))
+
+    def _find(self, item: str) -> tuple[Kind, Json] | None:
+        resource, _, key = item.partition(" ")
+        cache = self._caches.get(resource)
+        return (cache.kind, obj) if cache and (obj := cache.objects.get(key)) else None
+
+    def _blocked(self, uid: str, item: str) -> bool:
+        return any(blocks and each != item for each, blocks in self._dependents.get(uid, EMPTY).items())
+
+    def _known(self, owner: Json, namespace: str) -> Verdict | None:
+        """What can be said of an owner without a read."""
+        if absent := self._absent.get(owner["uid"]):
+            versions, kind_name, key = absent
+            named = key in (owner["name"], f"{namespace}/{owner['name']}")
+            if named and owner["apiVersion"] in versions and owner["kind"] == kind_name:
+                return "absent"
+        kind = self._served.kind_of(owner)
+        if not kind or owner["apiVersion"] not in self._served.versions_of(kind):
+            return "unresolvable"
+        if kind.namespaced and not namespace:
+            return "unresolvable"
+        if kind.resource not in self._caches:
+            return "present"
+        verdict = _verdict(self._caches[kind.resource].objects.get(owner_key(kind, owner, namespace)), owner)
+        return None if verdict == "absent" else verdict
+
+    async def _look_up(self, owner: Json, namespace: str, item: str, client: Client) -> Verdict:
+        if known := self._known(owner, namespace):
+            if known == "unresolvable":
+                self._strangers.setdefault(address_of(owner), {})[item] = None
+            return known
+        kind = self._served.kind_of(owner)
+        assert kind, f"an owner of the unserved kind {owner['kind']!r} needs no read"
+        key = owner_key(kind, owner, namespace)
+        if (verdict := _verdict(await client.get(kind, key), owner)) != "absent":
+            self._frame.wake(item, RECHECK_S)
+        elif owner["uid"] in self._dependents:
+            self._absent[owner["uid"]] = self._served.versions_of(kind), kind.name, key
+        return verdict
+
+    async def _collect(self, kind: Kind, obj: Json, item: str, client: Client) -> None:
+        """Each write names the version that was judged, so a dependent that was just orphaned is safe."""
+        meta, owners = obj["metadata"], _owners(obj)
+        verdicts = [await self._look_up(owner, meta.get("namespace", ""), item, client) for owner in owners]
+        kept = [owner for owner, verdict in zip(owners, verdicts, strict=True) if verdict == "present"]
+        # As upstream, one owner that cannot be looked up leaves the whole dependent as it is.
+        if len(kept) == len(owners) or "unresolvable" in verdicts:
+            return
+        if kept:
+            await client.update(kind, replace_in(obj, "metadata", ownerReferences=kept))
+            return
+        policy = policy_of(obj)
+        if "waiting" in verdicts and (dependents := self._dependents.get(meta["uid"])):
+            policy = "Foreground"
+            if any((found := self._find(each)) and _duty(found[1]) == FOREGROUND for each in dependents):
+                # It may be waiting for us in turn. Letting our owners go first breaks any cycle.
+                unblocked = [{**owner, "blockOwnerDeletion": False} for owner in owners]
+                obj = await client.update(kind, replace_in(obj, "metadata", ownerReferences=unblocked))
+        judged = {"resourceVersion": obj["metadata"]["resourceVersion"]}
+        await client.delete(kind, obj, propagationPolicy=policy, preconditions=judged)
+
+    async def _release(self, namespace: str, client: Client) -> None:
+        """Take our finalizer off owners, after fresh lists: a dependent that a cache lacks counts too.
+
+        All the owners that are ready in one namespace share the lists.
+        """
+        items = self._releasable.pop(namespace, EMPTY)
+        found = {item: each for item in items if (each := self._find(item)) and _duty(each[1])}
+        duties = {obj["metadata"]["uid"]: _duty(obj) for _, obj in found.values()}
+        try:
+            blocked = await self._settle_dependents(namespace, duties, client) if duties else set()
+            for item, (kind, obj) in found.items():
+                meta = obj["metadata"]
+                if meta["uid"] in blocked:
+                    self._frame.wake(item, RECHECK_S)
+                    continue
+                others = [name for name in meta["finalizers"] if name != duties[meta["uid"]]]
+                with contextlib.suppress(NotFound):
+                    await client.update(kind, replace_in(obj, "metadata", finalizers=others or None))
+        except ApiError:
+            self._releasable.setdefault(namespace, {}).update(items)
+            raise
+
+    async def _settle_dependents(self, namespace: str, duties: Mapping[str, str], client: Client) -> set[str]:
+        """Orphan those of the owners that orphan. Returns the UIDs of the others that must still wait."""
+        blocked = set()
+        for kind in await served_now(client):
+            if kind is EVENT or (namespace and not kind.namespaced):
+                continue
+            objects = await client.list_in(kind, namespace)
+            concerned = await each_in_turns(
+                objects, lambda obj: any(o["uid"] in duties for o in _owners(obj))
+            )
+            for obj in itertools.compress(objects, concerned):
+                kept = [owner for owner in _owners(obj) if duties.get(owner["uid"]) != ORPHAN]
+                if len(kept) < len(_owners(obj)):
+                    await client.update(kind, replace_in(obj, "metadata", ownerReferences=kept or None))
+                blocking = {owner["uid"] for owner in kept if owner.get("blockOwnerDeletion")}
+                blocked |= blocking - {obj["metadata"]["uid"]}
+        return blocked
+
+
+def _owners(obj: Json | None) -> Sequence[Json]:
+    owners: Sequence[Json] = obj["metadata"].get("ownerReferences", ()) if obj else ()
+    return owners
+
+
+def _duty(obj: Json | None) -> str:
+    """The finalizer that asks something of us, on an object that is being deleted."""
+    if not obj or "deletionTimestamp" not in obj["metadata"]:
+        return ""
+    return next((name for name in (ORPHAN, FOREGROUND) if name in obj["metadata"].get("finalizers", ())), "")
+
+
+def _verdict(found: Json | None, owner: Json) -> Verdict:
+    if not found or found["metadata"]["uid"] != owner["uid"]:
+        return "absent"
+    return "waiting" if _duty(found) == FOREGROUND else "present"

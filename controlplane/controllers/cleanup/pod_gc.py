@@ -1,0 +1,123 @@
+"""Remove the pods that no kubelet will: on a missing or out-of-service node, or finished and too many."""
+
+from controlplane.controllers.framework.client import Client
+from controlplane.controllers.framework.context import Frame, each_in_turns
+from controlplane.controllers.workloads.pods import ready
+from controlplane.objects.kinds import NODE, POD
+from controlplane.objects.meta import Json, dig, key_of, replace_in, with_condition
+from controlplane.objects.placement.views import TERMINAL_PHASES
+from controlplane.objects.times import timestamp
+
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
+PERIOD_S = 20.0  # the least time between two passes over the same pods
+SURPLUS = "/"  # A key is this, a node's name, or the key of a pod that is being deleted.
+NODE_GONE = {
+    "type": "DisruptionTarget",
+    "status": "True",
+    "reason": "DeletionByPodGC",
+    "message": "PodGC: node no longer exists",
+}
+
+
+class PodGc:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._config = frame.config.controllers
+        self._nodes, self._pods = frame.caches[NODE], frame.caches[POD]
+        self._pods_by_node = self._pods.by_node
+        self._finished: dict[str, Json] = {}
+        self._missing_since: dict[str, float] = {}
+        self._nodes.listeners.append(self._node_changed)
+        self._pods.listeners.append(self._pod_changed)
+
+    def _node_changed(self, old: Json | None, new: Json | None) -> None:
+        name = (new or old or {})["metadata"]["name"]
+        if not new:
+            self._frame.wake(name)
+            return
+        self._missing_since.pop(name, None)
+        if _out_of_service(new):
+            for key in self._pods_by_node[name]:
+                self._frame.wake(key)
+
+    def _pod_changed(self, old: Json | None, new: Json | None) -> None:
+        if old and self._finished:
+            self._finished.pop(key_of(old), None)
+        if not new:
+            return
+        if (node := new["spec"].get("nodeName")) and node not in self._nodes.objects:
+            self._frame.wake(node)
+        if "deletionTimestamp" in new["metadata"]:
+            if self._abandoned(new):
+                self._frame.wake(key_of(new))
+        elif dig(new, "status", "phase") in TERMINAL_PHASES:
+            self._finished[key_of(new)] = new
+            if self._surplus() > 0:
+                self._frame.wake(SURPLUS, PERIOD_S)
+
+    async def sync(self, key: str, client: Client) -> None:
+        if key == SURPLUS:
+            await self._trim(client)
+        elif "/" not in key:
+            await self._sweep(key, client)
+        elif (pod := self._pods.objects.get(key)) and self._abandoned(pod):
+            await self._remove(pod, client)
+
+    def _abandoned(self, pod: Json) -> bool:
+        """Whether it is being deleted, with no kubelet to see that through."""
+        name = pod["spec"].get("nodeName")
+        node = self._nodes.objects.get(name)
+        return "deletionTimestamp" in pod["metadata"] and (_out_of_service(node) if node else not name)
+
+    def _surplus(self) -> int:
+        threshold = self._config.terminated_pod_threshold
+        return len(self._finished) - threshold if threshold else 0
+
+    async def _trim(self, client: Client) -> None:
+        surplus, finished = self._surplus(), dict(self._finished)
+        for *_, key in sorted(await each_in_turns(finished.values(), _rank))[: max(surplus, 0)]:
+            await self._remove(finished[key], client)
+
+    async def _sweep(self, node: str, client: Client) -> None:
+        pods = [pod for pod in self._pods_by_node[node].values() if not _removed(pod)]
+        if node in self._nodes.objects or not pods:
+            self._missing_since.pop(node, None)
+            return
+        now = self._frame.context.now()
+        if now < (
+            due := self._missing_since.setdefault(node, now) + self._config.missing_node_grace_period_s
+        ):
+            self._frame.wake_at(node, due)
+            return
+        if await client.get(NODE, node):  # The cache lags. Start again, in case it never shows the node.
+            self._frame.wake(node, PERIOD_S)
+        else:
+            for pod in pods:
+                await self._remove(pod, client, NODE_GONE)
+        self._missing_since.pop(node, None)
+
+    async def _remove(self, pod: Json, client: Client, condition: Json | None = None) -> None:
+        if dig(pod, "status", "phase") not in TERMINAL_PHASES:
+            failed = replace_in(pod, "status", phase="Failed")
+            if condition:
+                condition = {**condition, "observedGeneration": pod["metadata"].get("generation")}
+                failed = with_condition(failed, condition, timestamp(self._frame.context.now()))
+            await client.update(POD, failed, "status")
+        if pod["metadata"].get("deletionGracePeriodSeconds") != 0:
+            await client.delete(POD, pod, gracePeriodSeconds=0)
+
+
+def _out_of_service(node: Json) -> bool:
+    tainted = any(taint["key"] == OUT_OF_SERVICE for taint in dig(node, "spec", "taints", default=()))
+    return tainted and not ready(node)
+
+
+def _removed(pod: Json) -> bool:
+    """Whether only its finalizers keep it."""
+    finished = dig(pod, "status", "phase") in TERMINAL_PHASES
+    return finished and pod["metadata"].get("deletionGracePeriodSeconds") == 0
+
+
+def _rank(pod: Json) -> tuple[bool, str, str]:
+    """Evicted pods go first, then the oldest."""
+    return pod["status"].get("reason") != "Evicted", pod["metadata"]["creationTimestamp"], key_of(pod)

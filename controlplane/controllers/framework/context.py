@@ -1,0 +1,75 @@
+"""What a controller is, and all that it is given."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol, TypeVar
+
+import attrs
+import trio
+
+from controlplane.actors.context import Context
+from controlplane.actors.workqueue import WorkQueue
+from controlplane.config.settings import Config
+from controlplane.controllers.framework.caches import Cache, Caches
+from controlplane.controllers.framework.client import Client
+from controlplane.objects.kind import Kind
+from controlplane.objects.kinds import NODE, POD
+from controlplane.objects.meta import Json, key_of
+
+ITEMS_PER_TURN = 256
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Controller(Protocol):
+    """Built from a Frame. As it is built it asks for its caches and listens to them, to wake keys."""
+
+    async def sync(self, key: str, client: Client) -> None:
+        """Bring one key up to date. After an ApiError it is tried again, with a growing delay."""
+
+
+@attrs.frozen
+class Frame:
+    name: str  # the controller's row in the catalog, and the source of its events
+    context: Context
+    config: Config
+    caches: Caches
+    _queue: WorkQueue[tuple[str, str]]
+    _followed: list[Cache] = attrs.field(factory=list, init=False)
+
+    def wake(self, key: str, delay_s: float = 0.0) -> None:
+        """Have this controller sync a key. Of several delays for one key, the shortest holds."""
+        if delay_s > 0:
+            self._queue.add_after((self.name, key), delay_s)
+        else:
+            self._queue.add((self.name, key))
+
+    def wake_at(self, key: str, when: float) -> None:
+        """At a Unix time, and never a rounding error before it."""
+        self.wake(key, max(when - self.context.now(), 0) + 0.001)
+
+    def follow(self, kind: Kind) -> Cache:
+        """The kind's cache, with every change to an object waking that object's key."""
+        cache = self.caches[kind]
+        cache.listeners.append(lambda old, new: self.wake(key_of(new or old or {})))
+        self._followed.append(cache)
+        return cache
+
+    def subject(self, key: str) -> Json | None:
+        """The object that a key names, if any: one of a kind that is followed, or else a pod or a node."""
+        caches = (*self._followed, self.caches.find(POD), self.caches.find(NODE))
+        return next((cache.objects[key] for cache in caches if cache and key in cache.objects), None)
+
+    def record(self, obj: Json, reason: str, message: str, *, warning: bool = False) -> None:
+        self.context.recorder.record(obj, self.name, reason, message, warning=warning)
+
+
+async def each_in_turns(items: Iterable[T], function: Callable[[T], R]) -> list[R]:
+    """`map` over a snapshot of the items, letting other tasks run now and then."""
+    snapshot = list(items)
+    results: list[R] = []
+    for start in range(0, len(snapshot), ITEMS_PER_TURN):
+        if start:
+            await trio.lowlevel.checkpoint()
+        results += map(function, snapshot[start : start + ITEMS_PER_TURN])
+    return results

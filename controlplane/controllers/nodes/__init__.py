@@ -1,0 +1,1 @@
+"""The controllers that react to the state of nodes."""

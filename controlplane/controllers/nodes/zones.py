@@ -1,0 +1,119 @@
+"""The NoExecute taints of unready nodes, given out no faster than the health of their zone allows."""
+
+import math
+from collections import Counter
+
+import attrs
+
+from controlplane.controllers.framework.client import Client
+from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.nodes.taints import taints_of, with_taints
+from controlplane.objects.kinds import NODE
+from controlplane.objects.meta import EMPTY, Json, condition_of
+from controlplane.objects.placement.constraints import UNREADY_TAINTS
+
+UNCOUNTED = "node.kubernetes.io/exclude-disruption"
+UNHEALTHY_SHARE = 0.55
+UNHEALTHY_NODES_MIN = 3
+SMALL_ZONE_NODES_MAX = 50
+UNHEALTHY_SLOWDOWN = 10
+EVERY_ZONE = ""  # The only key: what one zone may do depends on the others.
+
+Zone = tuple[str, ...]
+
+
+@attrs.frozen
+class _Standing:
+    """All that matters here about one node."""
+
+    zone: Zone
+    counted: bool
+    ready: bool
+    wanted: list[str]  # the keys of the NoExecute taints that its readiness calls for,
+    held: list[str]  # and of those that it has
+
+    @classmethod
+    def of(cls, node: Json) -> "_Standing":
+        labels, status = node["metadata"].get("labels", EMPTY), condition_of(node, "Ready").get("status")
+        zone = tuple(
+            labels.get(f"failure-domain.beta.kubernetes.io/{part}")
+            or labels.get(f"topology.kubernetes.io/{part}", "")
+            for part in ("region", "zone")
+        )
+        held = [
+            each["key"] for each in taints_of(node, "NoExecute") if each["key"] in UNREADY_TAINTS.values()
+        ]
+        wanted = [UNREADY_TAINTS[status]] if status in UNREADY_TAINTS else []
+        return cls(zone, UNCOUNTED not in labels, status == "True", wanted, held)
+
+
+class NodeZones:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._config = frame.config.controllers
+        self._nodes = frame.caches[NODE]
+        self._sizes = Counter[Zone]()
+        self._unready = Counter[Zone]()
+        self._waiting: dict[Zone, dict[str, float]] = {}  # for a taint, and since when, oldest first
+        self._tainted: dict[str, _Standing] = {}
+        self._last_tainted: dict[Zone, float] = {}
+        self._nodes.listeners.append(self._node_changed)
+
+    def _node_changed(self, old: Json | None, new: Json | None) -> None:
+        name = (new or old or {})["metadata"]["name"]
+        before, after = (_Standing.of(node) if node else None for node in (old, new))
+        if before == after:
+            return
+        for standing, step in ((before, -1), (after, 1)):
+            if standing and standing.counted:
+                self._sizes[standing.zone] += step
+                self._unready[standing.zone] += 0 if standing.ready else step
+        self._tainted.pop(name, None)
+        if before and (queue := self._waiting.get(before.zone)):
+            queue.pop(name, None)
+            if not queue:
+                del self._waiting[before.zone]
+        if after and after.held:
+            self._tainted[name] = after
+        elif after and after.wanted:
+            self._waiting.setdefault(after.zone, {})[name] = self._frame.context.now()
+        if self._waiting or self._tainted:
+            self._frame.wake(EVERY_ZONE)
+
+    async def sync(self, key: str, client: Client) -> None:
+        # With no node ready, the fault is more likely ours than theirs, and pods have nowhere to go.
+        blackout = self._sizes.total() == self._unready.total() > 0
+        nodes = self._nodes.objects
+        wrong = [
+            (nodes[n], each) for n, each in self._tainted.items() if blackout or each.held != each.wanted
+        ]
+        for node, standing in wrong:
+            await self._taint(node, [] if blackout else standing.wanted, client)
+        for zone in () if blackout else list(self._waiting):
+            await self._taint_next(zone, client)
+
+    async def _taint_next(self, zone: Zone, client: Client) -> None:
+        if zone not in self._waiting or (interval_s := self._interval_s(zone)) == math.inf:
+            return
+        name, since = next(iter(self._waiting[zone].items()))
+        # Upstream acts one look after it saw the node fail, so nodes that fail together are judged together.
+        due = max(
+            since + self._config.node_monitor_period_s, self._last_tainted.get(zone, -math.inf) + interval_s
+        )
+        if (now := self._frame.context.now()) < due:
+            self._frame.wake_at(EVERY_ZONE, due)
+        else:
+            node = self._nodes.objects[name]
+            await self._taint(node, _Standing.of(node).wanted, client)
+            self._last_tainted[zone] = now
+
+    def _interval_s(self, zone: Zone) -> float:
+        size, unready = self._sizes[zone], self._unready[zone]
+        interval_s = self._config.node_eviction_interval_s
+        if UNHEALTHY_NODES_MIN <= unready < size and unready / size >= UNHEALTHY_SHARE:
+            return interval_s * UNHEALTHY_SLOWDOWN if size > SMALL_ZONE_NODES_MAX else math.inf
+        return interval_s
+
+    async def _taint(self, node: Json, keys: list[str], client: Client) -> None:
+        now = self._frame.context.now()
+        await client.update(NODE, with_taints(node, "NoExecute", UNREADY_TAINTS.values(), keys, now))

@@ -1,0 +1,108 @@
+"""Claims and the pods that use them: make those of ephemeral volumes, and keep those in use."""
+
+from controlplane.controllers.framework.client import Client
+from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.workloads.children import reference_to
+from controlplane.objects import kinds
+from controlplane.objects.errors import ApiError
+from controlplane.objects.meta import Json, controller_of, dig, key_of, replace, replace_in
+from controlplane.objects.placement.storage import Mounts
+
+CLAIM = kinds.PERSISTENT_VOLUME_CLAIM
+# Set as a claim is bound, not as it is created, so that without the controllers no claim has it.
+CLAIM_PROTECTION = "kubernetes.io/pvc-protection"
+
+
+class EphemeralClaims:
+    """By pod. The pod owns each claim, so the garbage collector removes it."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._pods, self._claims = frame.caches[kinds.POD], frame.caches[CLAIM]
+        self._wanting = self._pods.index(_ephemeral_claims)
+        self._pods.listeners.append(self._on_pod)
+        self._claims.listeners.append(self._on_claim)
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        if new and not old and _ephemeral_claims(new):
+            self._frame.wake(key_of(new))
+
+    def _on_claim(self, old: Json | None, new: Json | None) -> None:
+        for key in self._wanting[key_of(old)] if old and not new else ():
+            self._frame.wake(key)
+
+    async def sync(self, key: str, client: Client) -> None:
+        pod = self._pods.objects.get(key)
+        if not pod or "deletionTimestamp" in pod["metadata"]:
+            return
+        for volume in filter(lambda volume: "ephemeral" in volume, pod["spec"].get("volumes", ())):
+            wanted, failure = _claim_for(pod, volume), f"ephemeral volume {volume['name']}"
+            if not (claim := self._claims.objects.get(key_of(wanted))):
+                try:
+                    await client.create(CLAIM, wanted)
+                except ApiError as error:
+                    message = f"{failure}: create PVC {wanted['metadata']['name']}: {error.message}"
+                    self._frame.record(pod, "FailedBinding", message, warning=True)
+                    raise
+            elif controller_of(claim).get("uid") != pod["metadata"]["uid"]:
+                message = f"{failure}: PVC {key_of(claim)} was not created for pod {key} (pod is not owner)"
+                self._frame.record(pod, "FailedBinding", message, warning=True)
+
+
+class ClaimProtection:
+    """By claim. A deleted claim stays until no pod on a node uses it."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._claims, pods = frame.follow(CLAIM), frame.caches[kinds.POD]
+        self._users = pods.index(_claims_in_use)
+        pods.listeners.append(self._on_pod)
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        for key in _claims_in_use(old) if old else ():
+            if not self._users[key]:
+                self._frame.wake(key)
+
+    async def sync(self, key: str, client: Client) -> None:
+        claim = self._claims.objects.get(key)
+        if claim and "deletionTimestamp" in claim["metadata"] and not self._users[key]:
+            released = with_finalizer(claim, CLAIM_PROTECTION, False)
+            if released is not claim:
+                await client.update(CLAIM, released)
+
+
+def with_finalizer(obj: Json, name: str, wanted: bool = True) -> Json:
+    """The same object if there is nothing to do. A deleted object can gain no finalizer."""
+    held = obj["metadata"].get("finalizers", [])
+    if wanted == (name in held) or (wanted and "deletionTimestamp" in obj["metadata"]):
+        return obj
+    finalizers = [*held, name] if wanted else [each for each in held if each != name]
+    return replace_in(obj, "metadata", finalizers=finalizers or None)
+
+
+def _claims(pod: Json) -> dict[str, bool]:
+    mounts = (volumes := pod["spec"].get("volumes")) and Mounts.parse(volumes)
+    return mounts.claim_keys(pod["metadata"]["namespace"], pod["metadata"]["name"]) if mounts else {}
+
+
+def _ephemeral_claims(pod: Json) -> list[str]:
+    return [key for key, ephemeral in _claims(pod).items() if ephemeral]
+
+
+def _claims_in_use(pod: Json) -> list[str]:
+    """A pod that has shut down may be waiting for its own claims to go, so it does not hold them."""
+    if not pod["spec"].get("nodeName"):
+        return []
+    shut_down = pod["metadata"].get("deletionGracePeriodSeconds") == 0
+    return [key for key, ephemeral in _claims(pod).items() if not (ephemeral and shut_down)]
+
+
+def _claim_for(pod: Json, volume: Json) -> Json:
+    meta, template = pod["metadata"], volume["ephemeral"]["volumeClaimTemplate"]
+    metadata = replace(
+        {"name": f"{meta['name']}-{volume['name']}", "namespace": meta["namespace"]},
+        labels=dig(template, "metadata", "labels"),
+        annotations=dig(template, "metadata", "annotations"),
+        ownerReferences=[reference_to(pod)],
+    )
+    return {"apiVersion": "v1", "kind": CLAIM.name, "metadata": metadata, "spec": template["spec"]}

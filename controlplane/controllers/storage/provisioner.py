@@ -1,0 +1,89 @@
+"""The simulated provisioner, which serves every StorageClass, and the class that a new cluster gets."""
+
+from controlplane.controllers.framework.client import Client
+from controlplane.controllers.framework.context import Frame
+from controlplane.objects import kinds
+from controlplane.objects.meta import Json, dig, replace
+from controlplane.objects.placement.constraints import ZONE
+from controlplane.objects.placement.storage import (
+    IS_DEFAULT_CLASS,
+    MIGRATED_PROVISIONERS,
+    NO_PROVISIONER,
+    Claim,
+)
+
+PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
+CLASSES_SET_UP = "controlplane.local/storage-classes-set-up"
+STANDARD = {
+    "apiVersion": "storage.k8s.io/v1",
+    "kind": "StorageClass",
+    "metadata": {"name": "standard", "annotations": {IS_DEFAULT_CLASS: "true"}},
+    "provisioner": "simulated.controlplane.local",
+    "volumeBindingMode": "WaitForFirstConsumer",
+}
+
+
+class DefaultClass:
+    """It acts once in a cluster's life, and notes that on kube-system. So a deleted class stays deleted."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._classes, self._namespaces = frame.caches[kinds.STORAGE_CLASS], frame.caches[kinds.NAMESPACE]
+        frame.wake("kube-system")
+
+    async def sync(self, key: str, client: Client) -> None:
+        namespace = self._namespaces.objects.get(key)
+        if namespace and not dig(namespace, "metadata", "annotations", CLASSES_SET_UP):
+            if not self._classes.objects:
+                await client.create(kinds.STORAGE_CLASS, STANDARD)
+            await client.patch(
+                kinds.NAMESPACE, namespace, {"metadata": {"annotations": {CLASSES_SET_UP: "true"}}}
+            )
+
+
+def refusal(claim: Claim, storage_class: Json) -> str:
+    """Why no volume can be made for the claim, if none can."""
+    if storage_class["provisioner"] == NO_PROVISIONER:
+        return f"no volume plugin matched name: {NO_PROVISIONER}"
+    if claim.selector.requirements:
+        failure = f'failed to provision volume with StorageClass "{claim.storage_class}"'
+        return f"{failure}: claim Selector is not supported"
+    return ""
+
+
+def volume_for(claim: Claim, storage_class: Json, node: Json | None) -> Json:
+    """Its name comes from the claim's UID, so a claim never gets two."""
+    meta, wanted = claim.raw["metadata"], claim.raw["spec"]
+    name, provisioner = f"pvc-{meta['uid']}", storage_class["provisioner"]
+    driver: str = MIGRATED_PROVISIONERS.get(provisioner) or provisioner
+    # A name with a slash is no CSI driver's.
+    source = (
+        {"hostPath": {"path": f"/{name}"}}
+        if "/" in driver
+        else {"csi": {"driver": driver, "volumeHandle": name}}
+    )
+    spec = replace(
+        source,
+        accessModes=wanted["accessModes"],
+        capacity={"storage": wanted["resources"]["requests"]["storage"]},
+        claimRef=claim.reference,
+        mountOptions=storage_class.get("mountOptions"),
+        nodeAffinity=_affinity(storage_class, node),
+        persistentVolumeReclaimPolicy=storage_class["reclaimPolicy"],
+        storageClassName=claim.storage_class,
+        volumeAttributesClassName=claim.shape.attributes_class or None,
+        volumeMode=claim.shape.volume_mode,
+    )
+    metadata = {"name": name, "annotations": {PROVISIONED_BY: provisioner}}
+    return {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec}
+
+
+def _affinity(storage_class: Json, node: Json | None) -> Json | None:
+    """The selected node's zone. Failing that, wherever the class allows."""
+    if zone := dig(node or {}, "metadata", "labels", ZONE):
+        allowed = [[{"key": ZONE, "values": [zone]}]]
+    else:
+        allowed = [
+            term.get("matchLabelExpressions", []) for term in storage_class.get("allowedTopologies", ())
+        ]
+    terms = [{"matchExpressions": [{**each, "operator": "In"} for each in term]} for term in allowed]
+    return {"required": {"nodeSelectorTerms": terms}} if terms else None

@@ -1,0 +1,158 @@
+"""The objects that a workload controls: hearing of them, claiming them and making them."""
+
+import functools
+import zlib
+from collections.abc import Callable, Hashable, Mapping
+
+import msgspec
+
+from controlplane.controllers.framework.client import Client
+from controlplane.controllers.framework.context import Frame, each_in_turns
+from controlplane.objects.errors import Conflict
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import EMPTY, Json, controller_of, key_of, make_key
+from controlplane.objects.names import NAME_LETTERS
+from controlplane.objects.selectors import Selector
+from controlplane.objects.workloads.templates import selector_of
+
+# A sync may read all of an owner's children. So that a storm of changes to a large family costs a
+# bounded share of the core, it comes this long after a change, for each child past the first few.
+PACE_S = 50e-6
+UNPACED_MAX = 200
+
+
+def labels_of(obj: Json) -> Mapping[str, str]:
+    labels: Mapping[str, str] = obj["metadata"].get("labels", EMPTY)
+    return labels
+
+
+def annotations_of(obj: Json) -> Mapping[str, str]:
+    annotations: Mapping[str, str] = obj["metadata"].get("annotations", EMPTY)
+    return annotations
+
+
+def terminating(obj: Json) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def by_age(obj: Json) -> tuple[str, str]:
+    return obj["metadata"].get("creationTimestamp", ""), obj["metadata"]["name"]
+
+
+def reference_to(owner: Json) -> Json:
+    meta = owner["metadata"]
+    head = {
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": meta["name"],
+        "uid": meta["uid"],
+    }
+    return head | {"controller": True, "blockOwnerDeletion": True}
+
+
+def new_child(kind: Kind, owner: Json, metadata: Json, **body: object) -> Json:
+    placed = {"namespace": owner["metadata"]["namespace"], "ownerReferences": [reference_to(owner)]}
+    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata | placed, **body}
+
+
+def template_hash(template: Json, collisions: int) -> str:
+    """It looks like upstream's, but differs from it. So find a template by comparing, never by this."""
+    digits = str(zlib.crc32(msgspec.json.encode((template, collisions), order="sorted")))
+    return "".join(NAME_LETTERS[ord(digit) % len(NAME_LETTERS)] for digit in digits)
+
+
+def pace_s(count: int) -> float:
+    return max(count - UNPACED_MAX, 0) * PACE_S
+
+
+class Children:
+    """Wakes an owner when one of its children changes, or when there is an orphan that it could adopt.
+
+    With `counts`, only the children that it accepts are read and counted.
+    """
+
+    def __init__(
+        self, frame: Frame, owner_kind: Kind, kind: Kind, counts: Callable[[Json], bool] | None = None
+    ) -> None:
+        self._frame = frame
+        self.owners = frame.caches[owner_kind]
+        self.cache = frame.caches[kind]
+        self.brood = self.cache.controlled_by(owner_kind)
+        self._families = (
+            self.brood.index(lambda child: (controller_of(child)["uid"],) if counts(child) else ())
+            if counts
+            else self.cache.by_controller
+        )
+        self._orphans = self.cache.orphans
+        self._seekers = self.owners.index(lambda owner: (_sought(owner),))
+        self.brood.listeners.append(self._changed)
+        self.cache.controlled_by(None).listeners.append(self._orphan_changed)
+
+    def of(self, owner: Json) -> Mapping[str, Json]:
+        return self._families[owner["metadata"]["uid"]]
+
+    async def claim(self, owner: Json, client: Client) -> list[Json]:
+        """The owner's children, once it has released those it no longer selects and adopted orphans."""
+        selector, meta = selector_of(owner), owner["metadata"]
+        children = list(self.of(owner).values())
+        selected = await each_in_turns(children, functools.partial(selects, selector, meta["namespace"]))
+        kept = [child for child, wanted in zip(children, selected, strict=True) if wanted]
+        if terminating(owner):
+            return kept
+        for child, wanted in zip(children, selected, strict=True) if len(kept) < len(children) else ():
+            if not wanted:
+                await self.release(owner, child, client)
+        return kept + await self.adopt(owner, client)
+
+    async def release(self, owner: Json, child: Json, client: Client) -> None:
+        await self._set_owner(child, {"$patch": "delete", "uid": owner["metadata"]["uid"]}, client)
+
+    async def adopt(self, owner: Json, client: Client) -> list[Json]:
+        selector = selector_of(owner)
+        orphans = await each_in_turns(
+            self._orphans[_sought(owner)].values(),
+            lambda orphan: orphan if self.may_adopt(owner, selector, orphan) else None,
+        )
+        if any(orphans):
+            # A deletion that orphans its children may be why these are free, and not be in the cache yet.
+            fresh = await client.get(self.owners.kind, key_of(owner))
+            if not fresh or fresh["metadata"]["uid"] != owner["metadata"]["uid"] or terminating(fresh):
+                raise Conflict(f"{key_of(owner)} has just been deleted")
+        return [await self._set_owner(each, reference_to(owner), client) for each in orphans if each]
+
+    def may_adopt(self, owner: Json, selector: Selector, orphan: Json) -> bool:
+        return not terminating(orphan) and selector.matches(labels_of(orphan))
+
+    def delay_s(self, uid: str) -> float:
+        """From a child's change to the sync of the owner with this UID."""
+        return pace_s(len(self._families[uid]))
+
+    async def _set_owner(self, child: Json, reference: Json, client: Client) -> Json:
+        patch = {"ownerReferences": [reference], "resourceVersion": child["metadata"]["resourceVersion"]}
+        return await client.patch(self.cache.kind, child, {"metadata": patch})
+
+    def _changed(self, old: Json | None, new: Json | None) -> None:
+        before, after = (controller_of(each) if each else EMPTY for each in (old, new))
+        namespace = (new or old or {})["metadata"]["namespace"]
+        for reference in (after,) if before is after else (before, after):
+            if reference.get("kind") == self.owners.kind.name:
+                self._frame.wake(make_key(namespace, reference["name"]), self.delay_s(reference["uid"]))
+
+    def _orphan_changed(self, old: Json | None, new: Json | None) -> None:
+        if not (self.owners.objects and new) or controller_of(new):
+            return
+        if not old or controller_of(old) or labels_of(old) != labels_of(new):
+            for label in (None, *labels_of(new).items()):
+                for key in self._seekers[new["metadata"]["namespace"], label]:
+                    self._frame.wake(key)
+
+
+def selects(selector: Selector, namespace: str, child: Json) -> bool:
+    return child["metadata"]["namespace"] == namespace and selector.matches(labels_of(child))
+
+
+def _sought(owner: Json) -> Hashable:
+    """The term of `Cache.orphans` under which is all that the owner could adopt."""
+    exact = (each for each in selector_of(owner).requirements if each.operator == "In")
+    label = next(((each.key, each.values[0]) for each in exact if len(each.values) == 1), None)
+    return owner["metadata"]["namespace"], label

@@ -1,0 +1,163 @@
+"""A workload's pods: their states, and creating and deleting them with upstream's events."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import attrs
+import trio
+
+from controlplane.controllers.framework.client import Client, namespace_terminating
+from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.workloads.children import Children, new_child, terminating
+from controlplane.objects.errors import ApiError
+from controlplane.objects.kind import Kind
+from controlplane.objects.kinds import POD
+from controlplane.objects.meta import EMPTY, Json, condition_of, dig, key_of
+from controlplane.objects.placement.views import TERMINAL_PHASES
+from controlplane.objects.times import parse_timestamp
+
+PODS_PER_OWNER_MAX = 200_000  # A slip of the finger in `replicas` must not use up the memory.
+EVENTS_PER_SYNC_MAX = 25
+# Pods that fail or are evicted as soon as they are made would otherwise be replaced in a hot loop.
+# While its spec stays the same, an owner may make each pod three times a minute, and a few more.
+ROUNDS_MAX, SPARE_PODS, REFILL_S = 3, 20, 60.0
+
+
+def phase_of(pod: Json) -> str:
+    phase: str = pod.get("status", EMPTY).get("phase", "Pending")
+    return phase
+
+
+def terminal(pod: Json) -> bool:
+    return phase_of(pod) in TERMINAL_PHASES
+
+
+def active(pod: Json) -> bool:
+    return not (terminating(pod) or terminal(pod))
+
+
+def ready(pod_or_node: Json) -> bool:
+    return condition_of(pod_or_node, "Ready").get("status") == "True"
+
+
+def seconds_of(text: str | None) -> float:
+    """The Unix time of a timestamp, or 0 for none."""
+    return parse_timestamp(text) if text else 0.0
+
+
+def new_pod(owner: Json, template: Json, labels: Mapping[str, str] = EMPTY, **metadata: Any) -> Json:
+    given = template.get("metadata", EMPTY)
+    copied = {field: given[field] for field in ("annotations", "finalizers") if field in given}
+    copied |= {
+        "labels": {**given.get("labels", EMPTY), **labels},
+        "generateName": f"{owner['metadata']['name']}-",
+    }
+    return new_child(POD, owner, copied | metadata, spec=template["spec"])
+
+
+class Availability:
+    """Whether a pod has been ready for `minReadySeconds`. Wakes the owner when the next will have been."""
+
+    def __init__(self, frame: Frame, owner: Json) -> None:
+        self._frame = frame
+        self._key = key_of(owner)
+        self._wait_s = owner["spec"].get("minReadySeconds", 0)
+        self._now = frame.context.now()
+        self._next = math.inf
+
+    def __call__(self, pod: Json) -> bool:
+        condition = condition_of(pod, "Ready")
+        if condition.get("status") != "True" or not self._wait_s:
+            return condition.get("status") == "True"
+        due: float = (seconds_of(condition.get("lastTransitionTime")) or math.inf) + self._wait_s
+        if self._now < due < self._next:
+            self._next = due
+            self._frame.wake_at(self._key, due)
+        return due <= self._now
+
+
+@attrs.define
+class _Budget:
+    spec: tuple[str, int]  # the owner's UID and generation
+    spent: float
+    at: float
+
+
+class Pods(Children):
+    def __init__(self, frame: Frame, owner_kind: Kind, counts: Callable[[Json], bool] | None = None) -> None:
+        super().__init__(frame, owner_kind, POD, counts)
+        self._budgets: dict[str, _Budget] = {}
+        self.owners.listeners.append(self._forget)
+
+    async def create(self, owner: Json, pods: Iterable[Json], client: Client, *, wanted: int | None) -> None:
+        """Stops early if the owner changes meanwhile, or is over its budget.
+
+        `wanted` is how many pods the owner runs at once, or None if it has a backoff of its own.
+        """
+        made, room = 0, PODS_PER_OWNER_MAX - len(self.of(owner))
+        for pod in itertools.takewhile(
+            lambda _: self._unchanged(owner) and self._afford(owner, wanted), pods
+        ):
+            try:
+                if made >= room:
+                    why = f"one {owner['kind']} may have at most {PODS_PER_OWNER_MAX} pods"
+                    raise POD.forbidden(pod["metadata"]["generateName"], why)
+                pod = await self.make(owner, pod, client)
+            except ApiError as error:
+                if not namespace_terminating(error):
+                    self._frame.record(owner, "FailedCreate", self.failure(owner, pod, error), warning=True)
+                raise
+            if (made := made + 1) <= EVENTS_PER_SYNC_MAX:
+                self._frame.record(owner, "SuccessfulCreate", self.success(owner, pod, "create"))
+
+    async def delete(self, owner: Json, pods: Iterable[Json], client: Client) -> None:
+        for count, pod in enumerate(pods):
+            await client.delete(POD, pod)
+            if count < EVENTS_PER_SYNC_MAX:
+                self._frame.record(owner, "SuccessfulDelete", self.success(owner, pod, "delete"))
+
+    async def make(self, owner: Json, pod: Json, client: Client) -> Json:
+        return await client.create(POD, pod)
+
+    def success(self, owner: Json, pod: Json, verb: str) -> str:
+        return f"{verb.capitalize()}d pod: {pod['metadata']['name']}"
+
+    def failure(self, owner: Json, pod: Json, error: ApiError) -> str:
+        return f"Error creating: {error.message}"
+
+    def _unchanged(self, owner: Json) -> bool:
+        latest = self.owners.current(owner) or EMPTY
+        return bool(dig(latest, "metadata", "generation") == owner["metadata"].get("generation"))
+
+    def _afford(self, owner: Json, wanted: int | None) -> bool:
+        if wanted is None:
+            return True
+        key, now, most = key_of(owner), trio.current_time(), ROUNDS_MAX * wanted + SPARE_PODS
+        spec = owner["metadata"]["uid"], owner["metadata"].get("generation", 0)
+        if (budget := self._budgets.get(key)) is None or budget.spec != spec:
+            budget = self._budgets[key] = _Budget(spec, 0, now)
+        budget.spent, budget.at = max(budget.spent - (now - budget.at) * most / REFILL_S, 0), now
+        if budget.spent + 1 > most:
+            self._frame.wake(key, max(REFILL_S / most, 1))
+            return False
+        budget.spent += 1
+        return True
+
+    def _forget(self, old: Json | None, new: Json | None) -> None:
+        if old and not new:
+            self._budgets.pop(key_of(old), None)
+
+
+def deletion_order(pod: Json) -> tuple[bool, int, bool]:
+    """The pods that are least far along come first: unbound, then pending, then unready."""
+    return bool(pod["spec"].get("nodeName")), {"Unknown": 1, "Running": 2}.get(phase_of(pod), 0), ready(pod)
+
+
+def ready_since(pod: Json) -> float:
+    return seconds_of(condition_of(pod, "Ready").get("lastTransitionTime")) if ready(pod) else 0.0
+
+
+def restarts_of(pod: Json, field: str = "containerStatuses") -> list[int]:
+    return [each.get("restartCount", 0) for each in dig(pod, "status", field, default=())]

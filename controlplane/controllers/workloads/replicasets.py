@@ -1,0 +1,108 @@
+"""ReplicaSets and ReplicationControllers: keep a number of pods running."""
+
+import itertools
+from collections.abc import Hashable
+
+from controlplane.controllers.framework.client import Client, namespace_terminating
+from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.workloads.census import RIPENING, Census, CountedPods
+from controlplane.controllers.workloads.children import labels_of, terminating
+from controlplane.controllers.workloads.pods import Availability, active, new_pod, ready
+from controlplane.controllers.workloads.surplus import ACTIVE, Ranking, node_of, on_node
+from controlplane.objects import kinds
+from controlplane.objects.errors import ApiError
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, controller_of, key_of
+from controlplane.objects.times import timestamp
+
+FAILURE = "ReplicaFailure"
+
+
+class ReplicaSets:
+    def __init__(self, frame: Frame, kind: Kind = kinds.REPLICA_SET) -> None:
+        self._frame = frame
+        self._sets = frame.follow(kind)
+        self._siblings = self._sets.by_controller
+        self._by_node = frame.caches[kinds.POD].by_node
+        self._pods = CountedPods(frame, kind)
+        self._rankings: dict[str, Ranking] = {}  # by UID, for the sets that have shrunk
+        self._sets.listeners.append(self._forget)
+
+    async def sync(self, key: str, client: Client) -> None:
+        if not (owner := self._sets.objects.get(key)):
+            return
+        pods = await self._census(owner, client)
+        present, wanted = len(pods[ACTIVE]), owner["spec"]["replicas"]
+        try:
+            if present < wanted and not terminating(owner):
+                copies = itertools.repeat(new_pod(owner, owner["spec"]["template"]), wanted - present)
+                await self._pods.create(owner, copies, client, wanted=wanted)
+            elif present > wanted and not terminating(owner):
+                surplus = await self._ranking(owner).first(present - wanted, pods, self._frame.context.now())
+                await self._pods.delete(owner, surplus, client)
+        except ApiError as error:
+            reason = "FailedCreate" if present < wanted else "FailedDelete"
+            failure = None if namespace_terminating(error) else {"reason": reason, "message": error.message}
+            await self._report(owner, pods, client, failure)
+            raise
+        if not present:
+            self._rankings.pop(owner["metadata"]["uid"], None)
+        await self._report(owner, pods, client, None)
+
+    async def _census(self, owner: Json, client: Client) -> Census:
+        labels, available = labels_of(owner["spec"]["template"]), Availability(self._frame, owner)
+        concerned = {owner["metadata"]["uid"], *self._related(owner)}
+
+        def sort(pod: Json) -> tuple[str, list[Hashable]]:
+            if not active(pod):
+                return key_of(pod), []
+            for uid in concerned:
+                if ranking := self._rankings.get(uid):
+                    ranking.stale.add(node_of(pod))
+            groups = [ACTIVE, on_node(node_of(pod))]
+            if labels.items() <= labels_of(pod).items():
+                groups.append("labelled")
+            if ready(pod):
+                groups += "ready", "available" if available(pod) else RIPENING
+            return key_of(pod), groups
+
+        return await self._pods.census(owner, (labels, owner["spec"].get("minReadySeconds")), sort, client)
+
+    def _related(self, owner: Json) -> set[str]:
+        return {each["metadata"]["uid"] for each in self._siblings[controller_of(owner).get("uid")].values()}
+
+    def _ranking(self, owner: Json) -> Ranking:
+        uid, related = owner["metadata"]["uid"], self._related(owner)
+        if (ranking := self._rankings.get(uid)) is None or ranking.related != related:
+            ranking = Ranking(self._by_node, related)
+            if self._sets.current(owner):
+                self._rankings[uid] = ranking
+        return ranking
+
+    def _forget(self, old: Json | None, new: Json | None) -> None:
+        if old and not self._sets.current(old):
+            self._rankings.pop(old["metadata"]["uid"], None)
+
+    async def _report(self, owner: Json, pods: Census, client: Client, failure: Json | None) -> None:
+        conditions = owner["status"].get("conditions", [])
+        if not failure:
+            conditions = [each for each in conditions if each["type"] != FAILURE]
+        elif all(each["type"] != FAILURE for each in conditions):
+            since = timestamp(self._frame.context.now())
+            conditions = [
+                *conditions,
+                {"type": FAILURE, "status": "True", "lastTransitionTime": since, **failure},
+            ]
+        status = {
+            "replicas": len(pods[ACTIVE]),
+            "fullyLabeledReplicas": len(pods["labelled"]),
+            "readyReplicas": len(pods["ready"]),
+            "availableReplicas": len(pods["available"]),
+            "observedGeneration": owner["metadata"].get("generation"),
+            "conditions": conditions,
+        }
+        await client.set_status(self._sets.kind, owner, status)
+
+
+def replication_controllers(frame: Frame) -> ReplicaSets:
+    return ReplicaSets(frame, kinds.REPLICATION_CONTROLLER)

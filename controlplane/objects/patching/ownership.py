@@ -1,0 +1,137 @@
+"""`metadata.managedFields`: who owns which fields, and how a plain update changes that.
+
+Only an object that has the field is tracked, and only an apply starts it. Any other write costs one look.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from controlplane.objects.kind import Write
+from controlplane.objects.meta import Json, replace_in
+from controlplane.objects.patching import fieldsets
+from controlplane.objects.patching.fieldsets import FieldSet
+from controlplane.objects.patching.parts import Shape, differences, shape_of
+from controlplane.objects.times import timestamp
+
+APPLY, UPDATE = "Apply", "Update"
+RESET: list[Json] = [{}]  # An update that sends this as managedFields ends the tracking.
+UPDATERS_MAX = 10  # Past this many, the oldest are merged into one.
+ANCIENT = "ancient-changes"
+_IDENTIFYING = "name namespace uid resourceVersion generation creationTimestamp selfLink managedFields"
+NEVER_OWNED: FieldSet = {
+    "f:apiVersion": {},
+    "f:kind": {},
+    "f:metadata": fieldsets.member({f"f:{name}": {} for name in _IDENTIFYING.split()}),
+}
+
+
+@attrs.frozen(order=True)
+class Manager:
+    name: str
+    operation: str
+    api_version: str = ""  # An applier is the same one in every version, so it has none.
+    subresource: str = ""
+
+
+@attrs.frozen
+class Holding:
+    fields: FieldSet
+    api_version: str
+    time: str = ""  # of the manager's last write that changed the object
+
+
+Owners = dict[Manager, Holding]
+
+
+def owners_of(obj: Json) -> Owners:
+    """None at all if any entry is malformed."""
+    owners = {}
+    for entry in obj["metadata"].get("managedFields", ()):
+        operation, version = entry.get("operation"), entry.get("apiVersion")
+        fields = entry.get("fieldsV1", {})
+        if operation not in (APPLY, UPDATE) or not version or entry.get("fieldsType") != "FieldsV1":
+            return {}
+        if not fieldsets.is_sound(fields):
+            return {}
+        manager = Manager(
+            entry.get("manager", ""), operation, version * (operation == UPDATE), entry.get("subresource", "")
+        )
+        owners[manager] = Holding(fields, version, entry.get("time", ""))
+    return owners
+
+
+def with_owners(obj: Json, owners: Owners) -> Json:
+    order = sorted(owners, key=lambda manager: (manager.operation, owners[manager].time, manager))
+    entries = [_entry(manager, owners[manager]) for manager in order if owners[manager].fields]
+    return replace_in(obj, "metadata", managedFields=entries or None)
+
+
+def changes(old: Json, new: Json, shape: Shape) -> tuple[FieldSet, FieldSet]:
+    """`differences`, of the fields that can be owned."""
+    changed, removed = differences(old, new, shape)
+    return fieldsets.minus(changed, NEVER_OWNED), removed
+
+
+def without(owners: Owners, lost: Iterable[FieldSet]) -> Owners:
+    gone = fieldsets.union(lost)
+    return {who: attrs.evolve(has, fields=fieldsets.minus(has.fields, gone)) for who, has in owners.items()}
+
+
+def after_create(obj: Json) -> Json:
+    """The creator wrote every field, whatever a copied `managedFields` says."""
+    return with_owners(obj, {}) if "managedFields" in obj["metadata"] else obj
+
+
+def after_update(obj: Json, write: Write, name: str) -> Json:
+    """The object, with what a plain update changed now owned by the manager of this name."""
+    old = write.old
+    assert old is not None
+    sent, kept = obj["metadata"].get("managedFields"), old["metadata"].get("managedFields")
+    if not (sent or kept):
+        return obj
+    if write.subresource or sent == kept:
+        owners = owners_of(old)
+    else:  # A client that knows nothing of the field leaves it out, and so leaves it alone.
+        owners = {} if sent == RESET else owners_of(obj) or owners_of(old)
+    if owners:
+        changed, removed = changes(old, obj, shape_of(write.kind))
+        owners = without(owners, (changed, removed))
+        if changed:
+            manager = Manager(name, UPDATE, write.kind.api_version, write.subresource)
+            fields = fieldsets.union([owners[manager].fields, changed]) if manager in owners else changed
+            owners[manager] = Holding(fields, manager.api_version, timestamp(write.now))
+            _bound_updaters(owners)
+    return with_owners(obj, owners)
+
+
+def after_apply(obj: Json, old: Json) -> Json:
+    """The old object, if defaults and rules undid all that an apply changed but its time."""
+
+    def timeless(each: Json) -> Any:
+        return with_owners(each, {}), {who: has.fields for who, has in owners_of(each).items()}
+
+    return old if timeless(obj) == timeless(old) else obj
+
+
+def _bound_updaters(owners: Owners) -> None:
+    updaters = [who for who, has in owners.items() if who.operation == UPDATE and has.fields]
+    if len(updaters) > UPDATERS_MAX:
+        updaters.sort(key=lambda who: (who.name != ANCIENT, owners[who].time, who))
+        oldest = [owners.pop(who) for who in updaters[: 1 - UPDATERS_MAX]]
+        merged = attrs.evolve(oldest[-1], fields=fieldsets.union(has.fields for has in oldest))
+        owners[Manager(ANCIENT, UPDATE, merged.api_version)] = merged
+
+
+def _entry(manager: Manager, holding: Holding) -> Json:
+    entry = {
+        "manager": manager.name,
+        "operation": manager.operation,
+        "apiVersion": holding.api_version,
+        "time": holding.time,
+        "fieldsType": "FieldsV1",
+        "fieldsV1": holding.fields,
+        "subresource": manager.subresource,
+    }
+    return {name: value for name, value in entry.items() if value}

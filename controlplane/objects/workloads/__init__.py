@@ -1,0 +1,1 @@
+"""What the kinds that run pods from a template have in common."""

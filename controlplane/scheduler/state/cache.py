@@ -1,0 +1,128 @@
+"""Who holds room where. A record and its charge change in one step, and each change is announced."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Protocol
+
+from sortedcontainers import SortedList
+
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json
+from controlplane.objects.placement.views import Node, Pod
+from controlplane.scheduler import topics
+from controlplane.scheduler.state.ledger import tags_of
+from controlplane.scheduler.state.table import Table
+
+
+class Listener(Protocol):
+    @property
+    def listening(self) -> bool: ...
+
+    @property
+    def rooms(self) -> "Mapping[tuple[str, int], SortedList[int]]": ...
+
+    def notify(self, topics: Iterable[topics.Topic]) -> None: ...
+
+    def node_changed(self, node: Node | None) -> None: ...
+
+
+class Cache:
+    """Pods are keyed by UID. Only evidence ends an assumption; no timer does."""
+
+    def __init__(self, listener: Listener | None = None) -> None:
+        self.table = Table()
+        self.assumed: dict[str, str] = {}  # the node of each
+        self.nominated: dict[str, tuple[Pod, str]] = {}
+        self._listener = listener
+        self._lifted = ""
+
+    def set_node(self, name: str, raw: Json | None) -> None:
+        node = Node.parse(raw) if raw else None
+        if self.table.set_node(name, node) and self._listener:
+            self._listener.node_changed(node)
+
+    def set_object(self, kind: Kind, old: Json | None, new: Json | None) -> None:
+        self.announce(self.table.set_object(kind, old, new))
+
+    def node_of(self, uid: str) -> str:
+        row = self.table.placed.rows.get(uid)
+        return "" if row is None else self.table.names[row]
+
+    def assume(self, pod: Pod, node: str) -> None:
+        """Charge a node for an unbound pod. Again with the same node, it takes a newer view of the pod."""
+        assert self.node_of(pod.uid) in ("", node), f"pod {pod.key!r} is already placed"
+        self._place(pod, node)
+        self.assumed[pod.uid] = node
+
+    def confirm(self, pod: Pod) -> str:
+        """The store says that the pod is bound. Returns where it was assumed, if that was wrong."""
+        assumed = self.assumed.pop(pod.uid, pod.node)
+        self._place(pod, pod.node)
+        return assumed if assumed != pod.node else ""
+
+    def forget(self, uid: str) -> None:
+        """The pod holds no room any more, whether it was bound, assumed or nominated."""
+        self.assumed.pop(uid, None)
+        self._unnominate(uid)
+        self._unplace(uid)
+
+    def nominate(self, pod: Pod, node: str) -> bool:
+        """Hold room for an unplaced pod on this node, or on none. Says whether the node changed."""
+        old, old_node = self.nominated.get(pod.uid, (pod, ""))
+        if old_node != node or old.spec is not pod.spec or old.labels != pod.labels:
+            self._unnominate(pod.uid)
+            if node:
+                self.nominated[pod.uid] = pod, node
+                if pod.uid != self._lifted:
+                    self.table.nominate(pod, node)
+                self.announce([topics.on_node(node)])
+        return old_node != node
+
+    def lift(self, uid: str) -> None:
+        """Keep one pod's nomination out of the table while it is tried, or it would block itself."""
+        if self._lifted in self.nominated:
+            self.table.nominate(*self.nominated[self._lifted])
+        self._lifted = uid
+        self.table.unnominate(uid)
+
+    def announce(self, changes: Iterable[topics.Topic]) -> None:
+        if self._listener:
+            self._listener.notify(changes)
+
+    def _place(self, pod: Pod, node: str) -> None:
+        placed, row = self.table.placed, self.table.rows.get(node, -1)
+        old = placed.on_row(row).get(pod.uid)
+        if old and old.spec is pod.spec and old.labels == pod.labels:
+            placed.replace(pod)
+            if pod.terminating != old.terminating:
+                self.announce(topics.ending(tags_of(pod)))
+            return
+        self._unnominate(pod.uid, filled=node)
+        self._unplace(pod.uid)
+        self.table.place(pod, node)
+        if self._listener and self._listener.listening:
+            self.announce([*topics.came(tags_of(pod)), topics.on_node(node)])
+
+    def _unplace(self, uid: str) -> None:
+        if node := self.node_of(uid):
+            pod = self.table.placed.pod(uid)
+            self.table.unplace(uid)
+            self._released(pod, node)
+
+    def _unnominate(self, uid: str, filled: str = "") -> None:
+        if uid in self.nominated:
+            pod, node = self.nominated.pop(uid)
+            self.table.unnominate(uid)
+            if node != filled:
+                self._released(pod, node)
+
+    def _released(self, pod: Pod, node: str) -> None:
+        if self._listener and self._listener.listening:
+            rooms = self._rooms_on(node, self._listener)
+            self.announce([*topics.left(tags_of(pod)), topics.on_node(node), *rooms])
+
+    def _rooms_on(self, node: str, listener: Listener) -> Iterator[topics.Room]:
+        """Of those that are awaited, the ones that this node has."""
+        if (row := self.table.rows.get(node)) is not None:
+            for (resource, priority), amounts in listener.rooms.items():
+                for amount in amounts.irange(maximum=self.table.room(row, resource, priority)):
+                    yield topics.Room(resource, priority, amount)

@@ -1,0 +1,229 @@
+"""A set of pods, summed and counted by node as they come and go."""
+
+import copy
+from collections.abc import Callable, Hashable, Iterable, Mapping
+
+import attrs
+import numpy as np
+
+from controlplane.objects.placement.constraints import PodQuery, PodTerm
+from controlplane.objects.placement.views import Pod
+from controlplane.objects.selectors import NOTHING, Selector
+from controlplane.scheduler.state.attached import Attached
+from controlplane.scheduler.state.index import ANY_POD, EVERYWHERE, SelectorIndex
+from controlplane.scheduler.state.storage import CLAIM, claims_of
+from controlplane.scheduler.state.vectors import AMOUNT_MAX, Vector, grown
+
+IN = "in the namespace"
+MOUNTS = "a pod with claims or disks"
+# Of the count vectors of one ledger. Past either, the oldest are dropped, and rebuilt on demand.
+CACHED_CELLS_MAX = 8_000_000
+CACHED_VECTORS_MAX = 8192
+INDEXED_NAMESPACES_MAX = 8  # A query that lists more is tried on the pods of all.
+LASTING = ("cpu", "memory")  # Other resources have a column only while some pod asks for them.
+
+
+@attrs.frozen(cache_hash=True)
+class Census:
+    """The pods that match all of some queries."""
+
+    queries: tuple[PodQuery, ...]
+    terminating: bool = True  # whether terminating pods count
+
+
+def tags_of(pod: Pod) -> list[Hashable]:
+    """What pods are indexed by. A tag is also what a waiting pod names, to hear of such pods."""
+    spec = pod.spec
+    tags: list[Hashable] = [ANY_POD, spec.priority, (IN, pod.namespace), *pod.labels.items(), *spec.pod_terms]
+    for port in spec.ports:
+        tags += [port, (port.protocol, port.port)]
+    if spec.mounts:
+        tags += [MOUNTS, *spec.mounts.disks, *((CLAIM, key) for key in claims_of(pod))]
+    return tags
+
+
+class Ledger:
+    """Vectors that it returns are its own: read them at once, and do not write to them."""
+
+    def __init__(self, size: int, namespace_labels: Callable[[str], Mapping[str, str]]) -> None:
+        self.size = size
+        self.rows: dict[str, int] = {}  # by UID
+        self.priorities: dict[int, None] = {}  # those that some pod has
+        self.attached = Attached(set())
+        self._on_row: dict[int, dict[str, Pod]] = {}
+        self._namespace_labels = namespace_labels
+        self._requested: dict[str, Vector] = {}
+        self._non_zero: dict[str, Vector] = {name: np.zeros(size, np.int64) for name in LASTING}
+        self._tagged: dict[Hashable, dict[str, None]] = {}
+        self._terms = SelectorIndex[PodTerm]()
+        self._drop_counts()
+
+    def _drop_counts(self) -> None:
+        self._counts: dict[Hashable, Vector] = {}  # by tag or census
+        self._censuses = SelectorIndex[Census]()
+
+    def namespace_relabelled(self) -> None:
+        for census in [key for key in self._counts if isinstance(key, Census)]:
+            if any(query.namespace_selector.requirements and not _listed(query) for query in census.queries):
+                self._drop(census)
+
+    def grow(self, size: int) -> None:
+        self.size = size
+        for columns in (self._requested, self._non_zero, self._counts):
+            columns.update({key: grown(column, size) for key, column in columns.items()})  # type: ignore[misc]
+
+    def fork(self) -> "Ledger":
+        twin = copy.copy(self)
+        twin.rows, twin.priorities, twin._terms = dict(self.rows), dict(self.priorities), self._terms.copy()
+        twin._on_row = {row: dict(pods) for row, pods in self._on_row.items()}
+        twin._tagged = {tag: dict(uids) for tag, uids in self._tagged.items()}
+        twin._requested = {name: column.copy() for name, column in self._requested.items()}
+        twin._non_zero = {name: column.copy() for name, column in self._non_zero.items()}
+        twin.attached = Attached(set(self._on_row))
+        twin._drop_counts()
+        return twin
+
+    def pod(self, uid: str) -> Pod:
+        return self._on_row[self.rows[uid]][uid]
+
+    def on_row(self, row: int) -> Mapping[str, Pod]:
+        return self._on_row.get(row, {})
+
+    def add(self, pod: Pod, row: int) -> None:
+        assert pod.uid not in self.rows, f"pod {pod.key!r} is counted twice"
+        self.rows[pod.uid] = row
+        self._on_row.setdefault(row, {})[pod.uid] = pod
+        self.priorities[pod.spec.priority] = None
+        for tag in dict.fromkeys(tags := tags_of(pod)):
+            if tag not in self._tagged:
+                self._tagged[tag] = {}
+                if isinstance(tag, PodTerm):
+                    self._terms.add(tag, *_scope(tag.query))
+            self._tagged[tag][pod.uid] = None
+        self._charge(pod, row, tags, 1)
+
+    def remove(self, uid: str) -> int:
+        """Returns the row that the pod was on."""
+        row = self.rows.pop(uid)
+        pod = self._on_row[row].pop(uid)
+        if not self._on_row[row]:
+            del self._on_row[row]
+        for tag in dict.fromkeys(tags := tags_of(pod)):
+            del self._tagged[tag][uid]
+            if not self._tagged[tag]:
+                del self._tagged[tag]
+                self._counts.pop(tag, None)
+                if isinstance(tag, PodTerm):
+                    self._terms.remove(tag, *_scope(tag.query))
+        if pod.spec.priority not in self._tagged:
+            del self.priorities[pod.spec.priority]
+        self._charge(pod, row, tags, -1)
+        return row
+
+    def replace(self, pod: Pod) -> None:
+        """Swap in a newer view of a pod, with the same spec and labels."""
+        row = self.rows[pod.uid]
+        if self._on_row[row][pod.uid].terminating == pod.terminating:
+            self._on_row[row][pod.uid] = pod
+        else:
+            self.add(pod, self.remove(pod.uid))
+
+    def _charge(self, pod: Pod, row: int, tags: list[Hashable], sign: int) -> None:
+        if pod.spec.mounts:
+            self.attached.stale.add(row)
+        for name, amount in pod.spec.requests.items():
+            if name not in self._requested:
+                self._requested[name] = np.zeros(self.size, np.int64)
+            if _add(self._requested[name], row, sign * min(amount, AMOUNT_MAX)) and name not in LASTING:
+                del self._requested[name]
+        for name, column in self._non_zero.items():
+            column[row] += sign * min(pod.spec.non_zero_requests.get(name, 0), AMOUNT_MAX)
+        for tag in tags:
+            if (counts := self._counts.get(tag)) is not None:
+                counts[row] += sign
+        for census in self._censuses.matching(pod.labels, pod.namespace):
+            if self._counted(census, pod) and _add(self._counts[census], row, sign):
+                self._drop(census)  # or every rollout would leave one behind, for later pods to be tried on
+
+    def requested(self, resource: str) -> Vector:
+        return self._requested[resource] if resource in self._requested else np.zeros(self.size, np.int64)
+
+    def non_zero(self, resource: str) -> Vector:
+        """Like `requested`, with a default for each container that names no cpu or no memory."""
+        return self._non_zero[resource] if resource in LASTING else self.requested(resource)
+
+    def has(self, tag: Hashable) -> bool:
+        return tag in self._tagged
+
+    def tagged(self, tag: Hashable) -> list[Pod]:
+        return [self.pod(uid) for uid in self._tagged.get(tag, ())]
+
+    def count(self, tag: Hashable) -> Vector:
+        """How many times each node's pods carry this tag."""
+        if tag not in self._tagged:
+            return np.zeros(self.size, np.int64)
+        if tag not in self._counts:
+            if tag == ANY_POD:  # Every fork asks for this, and every pod carries it once.
+                self._keep(tag, self.rows.values())
+            else:
+                pods = self.tagged(tag)
+                self._keep(tag, (self.rows[pod.uid] for pod in pods for _ in range(tags_of(pod).count(tag))))
+        return self._counts[tag]
+
+    def census(self, census: Census) -> Vector:
+        """How many of each node's pods are in the census."""
+        if census not in self._counts:
+            self._keep(census, (self.rows[pod.uid] for pod in self.members(census)))
+            self._censuses.add(census, *_scope(census.queries[0]))
+        return self._counts[census]
+
+    def members(self, census: Census) -> list[Pod]:
+        query = census.queries[0]
+        covers: list[list[Hashable]] = [[ANY_POD]]  # Every member has a tag from each.
+        if _listed(query):
+            covers.append([(IN, namespace) for namespace in dict.fromkeys(query.namespaces)])
+        for each in query.selector.requirements:
+            if each.operator == "In":
+                covers.append([(each.key, value) for value in dict.fromkeys(each.values)])
+        rarest = min(covers, key=lambda tags: sum(len(self._tagged.get(tag, ())) for tag in tags))
+        near = (pod for tag in rarest for pod in self.tagged(tag))
+        return [pod for pod in near if self._counted(census, pod)]
+
+    def terms_about(self, pod: Pod) -> list[PodTerm]:
+        """The affinity terms of this ledger's pods that select `pod`. Each is a tag."""
+        return [
+            term for term in self._terms.matching(pod.labels, pod.namespace) if self.selects(term.query, pod)
+        ]
+
+    def selects(self, query: PodQuery, pod: Pod) -> bool:
+        return query.matches(pod.namespace, pod.labels, self._namespace_labels(pod.namespace))
+
+    def _counted(self, census: Census, pod: Pod) -> bool:
+        alive = census.terminating or not pod.terminating
+        return alive and all(self.selects(query, pod) for query in census.queries)
+
+    def _keep(self, key: Hashable, rows: Iterable[int]) -> None:
+        if len(self._counts) >= CACHED_VECTORS_MAX or len(self._counts) * self.size > CACHED_CELLS_MAX:
+            self._drop(next(iter(self._counts)))
+        self._counts[key] = np.bincount(np.fromiter(rows, np.intp), minlength=self.size)
+
+    def _drop(self, key: Hashable) -> None:
+        del self._counts[key]
+        if isinstance(key, Census):
+            self._censuses.remove(key, *_scope(key.queries[0]))
+
+
+def _add(vector: Vector, row: int, amount: int) -> bool:
+    """Says whether that left nothing on any row."""
+    vector[row] += amount
+    return amount < 0 and not vector[row] and not np.count_nonzero(vector)
+
+
+def _listed(query: PodQuery) -> bool:
+    """Whether it covers only the namespaces that it names."""
+    return query.namespace_selector == NOTHING
+
+
+def _scope(query: PodQuery) -> tuple[Selector, tuple[str, ...]]:
+    few = _listed(query) and len(query.namespaces) <= INDEXED_NAMESPACES_MAX
+    return query.selector, query.namespaces if few else EVERYWHERE
