@@ -21,10 +21,14 @@ from controlplane.kubelet.runtime import Runtime
 from controlplane.kubelet.simulated import SimulatedRuntime
 from controlplane.metrics import ACTORS, Metrics
 from controlplane.objects.placement.views import Views
+from controlplane.objects.users import SCHEDULER, system_account
 from controlplane.scheduler.actor import Scheduler
 from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.profile import Profile
-from controlplane.store.protocol import Store
+from controlplane.store.protocol import Store, StoreWrapper
+
+# The kubelet writes as each node, and each controller under an account of its own.
+USERS = {"scheduler": SCHEDULER, "binder": SCHEDULER, "autoscaler": system_account("cluster-autoscaler")}
 
 
 class Cluster:
@@ -56,7 +60,7 @@ class Cluster:
         views, observer = Views(), observer or Observer()
         self._wrap = wrap
         self.context: Callable[[str], Context] = lambda name: Context(
-            store,
+            StoreWrapper(store, USERS.get(name)),
             now,
             Random(f"{seed}/{name}"),
             config.feature_gates,

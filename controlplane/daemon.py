@@ -27,12 +27,13 @@ from controlplane.rival import Rival
 from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.profile import Profile
 from controlplane.store import definitions
-from controlplane.store.commits import Commits
 from controlplane.store.database import Database
 from controlplane.store.expiry import expire
+from controlplane.store.group_commit import Commits
 from controlplane.store.journal import SqliteJournal
 from controlplane.store.measures import measure
 from controlplane.store.memory import MemoryStore
+from controlplane.store.pipeline import Pipeline
 
 
 @attrs.frozen
@@ -65,13 +66,13 @@ class Daemon:
         ):
             metrics, database = Metrics(), self._load(journal)
             commits = Commits(database, journal, metrics)
-            store = MemoryStore(database, commits)
+            store = MemoryStore(pipeline := Pipeline(database, commits))
             measure(database, metrics)
-            definitions.resume(database)
+            definitions.resume(database, pipeline.own)
             for kind, obj in kinds.initial_objects():
                 if not database.find(kind.resource, key_of(obj)):
-                    database.create(kind, obj)
-            apply_manifests(database, self.manifests)
+                    pipeline.own.create(kind, obj)
+            apply_manifests(pipeline.writer(), self.manifests)
             folder = self.data_dir.absolute()
             addresses = Addresses(folder / "kubeconfig", api.getsockname()[1], scrapes.getsockname()[1])
 

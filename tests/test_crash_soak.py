@@ -13,7 +13,7 @@ BUGS = {
     # It replies first, and reaches the disk a second later.
     "acknowledged": """
 import trio
-from controlplane.store.commits import Commits
+from controlplane.store.group_commit import Commits
 flush = Commits.flush
 async def late(self):
     await trio.sleep(1)

@@ -6,7 +6,7 @@ import trio.testing
 from controlplane.config.settings import Config
 from controlplane.daemon import Daemon
 from controlplane.manifests.reading import Manifest
-from controlplane.store.commits import Commits
+from controlplane.store.group_commit import Commits
 from controlplane.store.journal import SqliteJournal
 from tests.support.objects import node, pod
 

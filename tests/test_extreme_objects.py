@@ -14,8 +14,10 @@ from controlplane.metrics import ACTORS
 from controlplane.objects import kinds, schema
 from controlplane.objects.errors import ApiError, Forbidden
 from controlplane.objects.meta import key_of, replace_in
+from controlplane.objects.users import ADMIN
 from controlplane.scheduler.config import default_profiles
 from controlplane.store.memory import MemoryStore
+from controlplane.store.writes import Write
 from controlplane.testing.simulation import run_virtually
 from tests.support import volumes
 from tests.support.extremes import mutated
@@ -79,14 +81,12 @@ def ordinary_objects():
 class Capped(MemoryStore):
     """Two billion replicas are accepted, and a quota is all that would stop them."""
 
-    async def writable(self):
+    async def write(self, write):
         assert self.database.version < VERSIONS_MAX, "an actor is writing in circles"
-        await super().writable()
-
-    async def create(self, kind, obj):
-        if kind is not kinds.EVENT and len(self.database.table(kind).objects) >= OBJECTS_MAX:
+        full = len(self.database.table(write.kind).objects) >= OBJECTS_MAX
+        if full and write.verb == "create" and write.kind is not kinds.EVENT:
             raise Forbidden("exceeded quota")
-        return await super().create(kind, obj)
+        return await super().write(write)
 
 
 def meddle(world, originals, random):
@@ -103,13 +103,13 @@ def meddle(world, originals, random):
         obj = random.choice([original, replace_in(original, "metadata", name=None, generateName="x-")])
         for _ in range(random.randint(1, 2)):
             obj = mutated(obj, section, random)
-        database.create(kind, obj)
+        world.writer.create(kind, obj)
         verb = "create"
     elif not stored or (obj := random.choice(stored))["metadata"]["name"] == "default":
         return kind, "none"
     elif verb == "delete" or len(stored) > 6 + 30 * (kind is kinds.POD):
         how = {"propagationPolicy": random.choice(["Foreground", "Background", "Orphan"])}
-        database.delete(
+        world.writer.delete(
             kind, key_of(obj), how | {"gracePeriodSeconds": random.choice([0, 1, 2**31, 2**63 - 1])}
         )
         verb = "delete"
@@ -118,14 +118,14 @@ def meddle(world, originals, random):
         subresource = "status" if section == "status" and "status" in kind.subresources else ""
         for _ in range(random.choice([1, 1, 8]) if subresource else 1):  # Little in a status is checked.
             obj = mutated(obj, section, random)
-        database.update(kind, key, obj, subresource)
+        world.writer.write(Write(ADMIN, "update", kind, key, obj, subresource))
     return kind, verb
 
 
 async def extreme_run(seed):
     world, random, originals, accepted = World(CONFIG, seed), Random(seed), ordinary_objects(), set()
     world.create(*originals)
-    store = Capped(world.database)
+    store = Capped(world.store.pipeline)
     for acting in (
         True,
         False,

@@ -15,7 +15,6 @@ from controlplane.config.settings import Config
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig
-from controlplane.objects.patching.patches import MERGE
 from controlplane.testing.simulation import Simulation
 
 NODES = 1000
@@ -49,17 +48,17 @@ class Bench:
         self.scale = scale
         self.cluster = Simulation(Config(), seed=0)
         self.cluster.create_initial_objects()
-        self.database = self.cluster.database
+        self.database, self.writer = self.cluster.database, self.cluster.writer
         room = {"cpu": "4", "memory": "8Gi", "pods": "110"}
         status = {"capacity": room, "conditions": [{"type": "Ready", "status": "True"}]}
         for number in range(self.scaled(NODES)):
-            self.database.create(kinds.NODE, {"metadata": {"name": f"n{number}"}, "status": status})
+            self.writer.create(kinds.NODE, {"metadata": {"name": f"n{number}"}, "status": status})
 
     def scaled(self, count: int) -> int:
         return round(count * self.scale)
 
     def create(self, kind: Kind, name: str, spec: Json) -> None:
-        self.database.create(kind, {"metadata": {"name": name, "namespace": "default"}, "spec": spec})
+        self.writer.create(kind, {"metadata": {"name": name, "namespace": "default"}, "spec": spec})
 
     async def measure(self, label: str, done: Callable[[], bool]) -> None:
         meter, began = Meter(), time.process_time()
@@ -86,10 +85,10 @@ class Bench:
             self.create(kind, name, {"selector": selector, "template": template(name, "v1"), **spec})
         await self.measure(f"{label}: start", self.reached(kind, fields, pods))
         for name in names:
-            self.database.patch(kind, f"default/{name}", {"spec": {"template": template(name, "v2")}}, MERGE)
+            self.writer.patch(kind, f"default/{name}", {"spec": {"template": template(name, "v2")}})
         await self.measure(f"{label}: update", self.reached(kind, fields, pods))
         for name in names:
-            self.database.delete(kind, f"default/{name}", {})
+            self.writer.delete(kind, f"default/{name}", {})
         await self.measure(f"{label}: delete", lambda: not any(self.database.each(kinds.POD.resource)))
 
     async def deployments(self, owners: int, replicas: int) -> None:

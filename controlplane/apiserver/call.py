@@ -1,15 +1,18 @@
 """One request about objects: what its path names, and its query."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import attrs
 
 from controlplane.apiserver.http.messages import Request
 from controlplane.objects.errors import BadRequest, Cause, Invalid, printable, quote
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import make_key
+from controlplane.objects.meta import Json, make_key
 from controlplane.store.memory import MemoryStore
+from controlplane.store.pipeline import Result
+from controlplane.store.writes import Options, Verb, Write
 
 FIELDS_NAMED_MAX = 40  # Each is a header, and Python's http.client refuses a reply with more than 100.
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
@@ -29,6 +32,18 @@ class Call:
     @property
     def key(self) -> str:
         return make_key(self.namespace, self.name)
+
+    async def submit(
+        self,
+        verb: Verb,
+        body: Any,
+        options: Options,
+        transform: Callable[[Any], Json] | None = None,
+        key: str = "",
+    ) -> Result:
+        key = key or (self.key if self.name else "")
+        write = Write(self.request.user, verb, self.kind, key, body, self.subresource, options, transform)
+        return await self.store.pipeline.submit(write)
 
     def flag(self, name: str) -> bool:
         """As upstream has it: true if present, unless it is `false` or `0`."""
@@ -60,7 +75,7 @@ class Call:
             self.warnings += faults
 
     def warning_headers(self) -> list[str]:
-        return [f'Warning: 299 - "{_header_text(text)}"' for text in self.warnings]
+        return [f'Warning: 299 - "{_header_text(text)}"' for text in dict.fromkeys(self.warnings)]
 
 
 def _header_text(text: str) -> str:

@@ -18,6 +18,7 @@ from controlplane.apiserver.routes import route, split_target
 from controlplane.config.settings import Faults
 from controlplane.metrics import Metrics
 from controlplane.objects.errors import ApiError
+from controlplane.objects.users import ADMIN
 from controlplane.store.memory import MemoryStore
 
 API_CONNECTIONS_MAX = 10_000
@@ -105,6 +106,7 @@ class ApiService:
 
     def screen(self, request: Request) -> None:
         if bears(request, self._token):
+            request.user = ADMIN
             return
         public = request.method == "GET" and request.target.partition(b"?")[0] in PUBLIC_PATHS
         if request.headers.get(b"authorization") or not public:

@@ -9,7 +9,8 @@ import trio
 from controlplane.objects.kind import Kind
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import Json, dig, key_of, replace_in
-from controlplane.store.protocol import Change, Store
+from controlplane.store.protocol import Change, Store, StoreWrapper
+from controlplane.store.writes import Write
 
 SIMULATED = "controlplane.local/simulated"
 _NO = (None, "false", "False", "FALSE", "no", "off", "0")
@@ -28,17 +29,16 @@ def disowned(node: Json) -> Json:
     return replace_in(node, "spec", providerID=None)
 
 
-@attrs.frozen
-class Confined:
+class Confined(StoreWrapper):
     """A Store in which a real node appears as `real` makes it, and cannot be written.
 
     Its lists wait for the term to begin, so those who use it start cold: what a simulated runtime
     or provider rebuilds from a list is right only if nobody else has been acting since.
     """
 
-    _store: Store
-    _leading: trio.Event
-    _real: Callable[[Json], Json | None]
+    def __init__(self, store: Store, leading: trio.Event, real: Callable[[Json], Json | None]) -> None:
+        super().__init__(store)
+        self._leading, self._real = leading, real
 
     async def get(self, kind: Kind, key: str) -> Json:
         if shown := self._show(kind, await self._store.get(kind, key)):
@@ -57,34 +57,19 @@ class Confined:
 
         await self._store.watch(kind, since, show if kind is NODE else deliver)
 
-    async def create(self, kind: Kind, obj: Json) -> Json:
-        if kind is NODE:
-            notes = dig(obj, "metadata", "annotations", default={}) | {SIMULATED: "true"}
-            obj = replace_in(obj, "metadata", annotations=notes)
-        return await self._store.create(kind, obj)
-
-    async def update(self, kind: Kind, obj: Json, subresource: str = "") -> Json:
-        if kind is NODE:  # The version in it is a precondition, so the annotation in it is the stored one.
-            _require_simulated(obj)
-        return await self._store.update(kind, obj, subresource)
-
-    async def patch(self, kind: Kind, key: str, patch: Json, subresource: str = "") -> Json:
-        if kind is NODE:
-            _require_simulated(await self._store.get(kind, key))
-        return await self._store.patch(kind, key, patch, subresource)
-
-    async def delete(self, kind: Kind, key: str, options: Json) -> None:
-        if kind is NODE:
-            _require_simulated(await self._store.get(kind, key))
-        await self._store.delete(kind, key, options)
-
-    async def bind(self, key: str, uid: str, node: str, version: str = "") -> None:
-        await self._store.bind(key, uid, node, version)
-
-    async def evict(self, key: str, uid: str, grace_s: int | None = None) -> None:
-        if name := dig(await self._store.get(POD, key), "spec", "nodeName"):
-            _require_simulated(await self._store.get(NODE, name))
-        await self._store.evict(key, uid, grace_s)
+    async def write(self, write: Write) -> Json:
+        if write.verb == "evict":
+            if name := dig(await self._store.get(POD, write.key), "spec", "nodeName"):
+                _require_simulated(await self._store.get(NODE, name))
+        elif write.kind is NODE and write.verb == "create":
+            notes = dig(write.body, "metadata", "annotations", default={}) | {SIMULATED: "true"}
+            write = attrs.evolve(write, body=replace_in(write.body, "metadata", annotations=notes))
+        elif write.kind is NODE:
+            # The version in an update is a precondition, so the annotation in it is the stored one.
+            _require_simulated(
+                write.body if write.verb == "update" else await self._store.get(NODE, write.key)
+            )
+        return await self._store.write(write)
 
     def _show(self, kind: Kind, obj: Json) -> Json | None:
         return obj if kind is not NODE or is_simulated(obj) else self._real(obj)

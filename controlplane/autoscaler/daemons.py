@@ -7,7 +7,7 @@ from controlplane.autoscaler.view import View
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
 from controlplane.objects.gates import Gates
-from controlplane.objects.kind import Write
+from controlplane.objects.kind import Attributes
 from controlplane.objects.meta import Json, dig
 from controlplane.objects.placement.views import Pod
 from controlplane.objects.rules.pod_admission import amended
@@ -55,7 +55,7 @@ class Daemons:
         metadata = {field: daemon_set["metadata"][field] for field in ("namespace", "name", "uid")}
         metadata["labels"] = dig(daemon_set, "spec", "template", "metadata", "labels", default={})
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": daemon_pod_spec(daemon_set)}
-        write = Write(kinds.POD, None, "", context.now(), Gates(), self, context.random)
+        write = Attributes(kinds.POD, None, "", context.now(), Gates(), self, context.random)
         try:
             return context.views.pod(amended(conform(kinds.POD, pod, None, Findings()), write))
         except ApiError:

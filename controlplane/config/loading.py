@@ -15,7 +15,9 @@ from controlplane.objects.errors import InputError, Invalid, nearest, quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.names import dns_label, dns_subdomain
 from controlplane.objects.placement.constraints import ZONE
-from controlplane.store.database import Database, Options
+from controlplane.store.database import Database
+from controlplane.store.pipeline import Pipeline
+from controlplane.store.writes import Options
 
 NODES_MAX = 100_000  # in one group
 GROUP_NAME_CHARS_MAX = 50  # A node's name adds a suffix, and must fit in a label's 63 characters.
@@ -102,7 +104,9 @@ def _check_as_node(group: NodeGroup) -> None:
         "status": {"capacity": dict(group.capacity)},
     }
     try:
-        Database(lambda: 0.0, Random(0), Gates()).create(kinds.NODE, node, Options(dry_run=True))
+        Pipeline(Database(lambda: 0.0, Random(0), Gates())).writer().create(
+            kinds.NODE, node, Options(dry_run=True)
+        )
     except Invalid as error:
         cause = error.causes[0]
         raise BadValue(cause.field.partition(".")[2], cause.message) from None

@@ -7,12 +7,13 @@ import trio
 from controlplane.actors.context import Context
 from controlplane.actors.workqueue import WorkQueue
 from controlplane.config.settings import Config
-from controlplane.controllers.catalog import CONTROLLERS
+from controlplane.controllers.catalog import CONTROLLERS, user_of
 from controlplane.controllers.framework.caches import Caches
 from controlplane.controllers.framework.client import Client, namespace_terminating
 from controlplane.controllers.framework.context import Controller, Frame
 from controlplane.objects.errors import ApiError, Conflict, NotFound
 from controlplane.objects.meta import Json
+from controlplane.store.protocol import StoreWrapper
 
 WORKERS_MAX = 256  # Most of them only wait for a watch.
 
@@ -32,6 +33,8 @@ class Controllers:
         context, set_aside, queue = self._context, self._context.set_aside, WorkQueue[tuple[str, str]]()
         context.metrics.work_queue_depth["controllers"].set_function(queue.__len__)
 
+        stores = {name: StoreWrapper(context.store, user_of(name)) for name in self._catalog}
+
         def subject(item: tuple[str, str]) -> Json | None:
             return frames[item[0]].subject(item[1])
 
@@ -39,7 +42,7 @@ class Controllers:
             name, key = item
             if set_aside.owners and (owner := subject(item)) and owner["metadata"]["uid"] in set_aside.owners:
                 return  # With a child missing from its count, it could make others without end.
-            client = Client(context.store, caches, context.random)
+            client = Client(stores[name], caches, context.random)
             try:
                 await controllers[name].sync(key, client)
             except ApiError as error:

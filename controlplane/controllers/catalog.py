@@ -22,6 +22,7 @@ from controlplane.controllers.workloads.daemonsets import DaemonSets
 from controlplane.controllers.workloads.deployments import Deployments
 from controlplane.controllers.workloads.replicasets import ReplicaSets, replication_controllers
 from controlplane.controllers.workloads.statefulsets import StatefulSets
+from controlplane.objects.users import User, system_account
 
 CONTROLLERS: Mapping[str, Callable[[Frame], Controller]] = {
     "replicaset-controller": ReplicaSets,
@@ -47,3 +48,18 @@ CONTROLLERS: Mapping[str, Callable[[Frame], Controller]] = {
     "node-zones": NodeZones,
     "taint-eviction-controller": TaintEviction,
 }
+# Upstream's service account for each controller, where that has another name.
+ACCOUNTS = {
+    "daemonset-controller": "daemon-set-controller",
+    "job-finalizers": "job-controller",
+    "persistentvolume-controller": "persistent-volume-binder",
+    "ephemeral_volume": "ephemeral-volume-controller",
+    "garbage-collector-controller": "generic-garbage-collector",
+    "serviceaccount-controller": "service-account-controller",
+    "pod-garbage-collector-controller": "pod-garbage-collector",
+    **dict.fromkeys(("node-taints", "node-zones", "taint-eviction-controller"), "node-controller"),
+}
+
+
+def user_of(controller: str) -> User:
+    return system_account(ACCOUNTS.get(controller, controller))

@@ -22,8 +22,10 @@ from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import Json, dig, version_of
 from controlplane.objects.placement.views import TERMINAL_PHASES, Node
 from controlplane.objects.times import timestamp
+from controlplane.objects.users import kubelet_of
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.informer import Informer
+from controlplane.store.protocol import Store, StoreWrapper
 
 SYNCS_MAX = 256  # in flight at once. More than a few only while the store or the runtime is slow.
 READINGS_PER_TURN = 512
@@ -146,6 +148,9 @@ class Kubelet:
             self._runtime.restore(pod.uid, sandbox_of(pod.raw, self._context.now()))
             self._await_reading(worker)
 
+    def _store_of(self, node: str) -> Store:
+        return StoreWrapper(self._context.store, kubelet_of(node))
+
     def _host(self, name: str) -> Host:
         return self.hosts.get(name) or self.hosts.setdefault(name, Host())
 
@@ -160,7 +165,7 @@ class Kubelet:
         if node and nodes.needs_report(node):
             with contextlib.suppress(NotFound):
                 report = nodes.reported(node, timestamp(self._context.now()))
-                await self._context.store.update(NODE, report, "status")
+                await self._store_of(name).update(NODE, report, "status")
 
     # One pod. The queue never runs two of these for one UID.
 
@@ -253,7 +258,7 @@ class Kubelet:
         """The UID and version of `raw` are preconditions, so a write that lands late undoes nothing."""
         if status == raw.get("status"):
             return
-        store = self._context.store
+        store = self._store_of(worker.pod.node)
         try:
             stored = await store.update(POD, {**raw, "status": status}, "status")
         except Conflict:
@@ -278,7 +283,7 @@ class Kubelet:
         elif host.node and pod.raw["metadata"].get("deletionGracePeriodSeconds"):
             with contextlib.suppress(Conflict):  # Another pod has its name, so it is gone.
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
-                await self._context.store.delete(POD, pod.key, options)
+                await self._store_of(pod.node).delete(POD, pod.key, options)
 
     def _release(self, worker: Worker) -> None:
         for uid in worker.host.release(worker.pod.uid):

@@ -12,7 +12,9 @@ from controlplane.objects.annotations import LAST_APPLIED
 from controlplane.objects.errors import ApiError, BadRequest, InputError, nearest, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig, key_of, replace, replace_in
-from controlplane.store.database import Database, Options
+from controlplane.store.database import Database
+from controlplane.store.pipeline import Writer
+from controlplane.store.writes import Options
 
 # In this order, before the rest. The admission of other objects reads them.
 FIRST = (
@@ -29,17 +31,17 @@ EXPORTED = (
 )  # fmt: skip
 
 
-def apply_manifests(database: Database, manifests: Iterable[Manifest]) -> None:
+def apply_manifests(writer: Writer, manifests: Iterable[Manifest]) -> None:
     """Raises InputError at the first bad one. Those before it are applied, so commit nothing then."""
     seen: dict[tuple[str, str], Manifest] = {}
     for manifest in sorted(manifests, key=_turn):
         try:
-            kind = _kind_of(database, manifest.obj)
+            kind = _kind_of(writer.database, manifest.obj)
             wanted = _wanted(kind, manifest.obj)
             first = seen.setdefault((kind.resource, key_of(wanted)), manifest)
             if first.obj != manifest.obj:
                 raise BadRequest(f"{kind.name} {quote(key_of(wanted))} is also in {first.place}")
-            _apply(database, kind, wanted)
+            _apply(writer, kind, wanted)
         except ApiError as error:
             raise InputError(f"{manifest.place}: {error.message}") from None
 
@@ -85,19 +87,19 @@ def _wanted(kind: Kind, obj: Json) -> Json:
     return replace(obj, status=None) if "status" in kind.subresources and kind is not kinds.NODE else obj
 
 
-def _apply(database: Database, kind: Kind, wanted: Json) -> None:
-    key = key_of(wanted)
+def _apply(writer: Writer, kind: Kind, wanted: Json) -> None:
+    database, key = writer.database, key_of(wanted)
     record = msgspec.json.encode(wanted, order="sorted").decode()
     marked = replace_in(
         wanted, "metadata", annotations=wanted["metadata"]["annotations"] | {LAST_APPLIED: record}
     )
     if not database.find(kind.resource, key):
-        database.create(kind, marked, _STRICT)
+        writer.create(kind, marked, STRICT)
     elif (before := _last_applied(live := database.get(kind, key))) != wanted:
         merged = _merge(before, marked, live, schema.root_type(kind.api_version, kind.name) or "")
-        stored = database.update(kind, key, merged, options=_STRICT)
+        stored = writer.update(kind, merged, options=STRICT)
         if kind is kinds.NODE:
-            database.update(kind, key, replace(stored, status=merged.get("status")), "status", _STRICT)
+            writer.update(kind, replace(stored, status=merged.get("status")), "status", STRICT)
 
 
 def _last_applied(live: Json) -> Any:
@@ -142,4 +144,4 @@ def _refuse_unknown(paths: list[str]) -> None:
     raise BadRequest(", ".join(f"unknown field {quote(path)}" for path in paths[:10]))
 
 
-_STRICT = Options(on_unknown=_refuse_unknown)
+STRICT = Options(on_unknown=_refuse_unknown)

@@ -25,7 +25,7 @@ class Reader(Protocol):
 
 
 @attrs.define
-class Write:
+class Attributes:
     """The circumstances of one write, for the rules that judge it."""
 
     kind: "Kind"
@@ -43,15 +43,15 @@ class Rules:
     graceful: ClassVar[bool] = False  # Whether even an object that goes at once is first marked as deleted.
     keeps_status_on_create: ClassVar[bool] = False  # Most kinds with a status start with an empty one.
 
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         """Fill in what the server decides. May raise Forbidden."""
         return obj
 
-    def check(self, obj: Json, write: Write) -> Iterable[Cause]:
+    def check(self, obj: Json, write: Attributes) -> Iterable[Cause]:
         """Faults that depend on the kind, the old object or the gates."""
         return ()
 
-    def permit(self, obj: Json, write: Write) -> None:
+    def permit(self, obj: Json, write: Attributes) -> None:
         """Raise Forbidden for a valid object that the cluster's policies do not allow."""
 
     def desired(self, obj: Json, kind: "Kind") -> object:
@@ -66,7 +66,7 @@ class Rules:
         """How long a deleted object stays, for its owner to wind it down."""
         return 0
 
-    def on_delete(self, obj: Json, write: Write) -> Json:
+    def on_delete(self, obj: Json, write: Attributes) -> Json:
         """Amend an object that has just been marked for deletion. May raise Forbidden."""
         return obj
 

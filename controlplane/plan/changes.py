@@ -24,6 +24,7 @@ from controlplane.objects.times import timestamp
 from controlplane.plan.as_is import Snapshot, untimed_job, untimed_pod
 from controlplane.plan.dump import POD_AUTOSCALER, STORED, is_misspelt, kind_of, without_token
 from controlplane.store.database import Database
+from controlplane.store.pipeline import Writer
 
 NEW_PODS_MAX = 150_000
 # The labels by which a cloud names a node's group.
@@ -45,9 +46,9 @@ class Applied:
     opaque: list[Json] = attrs.Factory(list)  # objects of custom kinds that describe pods
 
 
-def apply_all(database: Database, snapshot: Snapshot, manifests: Sequence[Manifest]) -> Applied:
+def apply_all(writer: Writer, snapshot: Snapshot, manifests: Sequence[Manifest]) -> Applied:
     """As `kubectl apply` would. Raises InputError."""
-    applied, stored = Applied(), []
+    database, applied, stored = writer.database, Applied(), []
     scalers = dict(snapshot.objects[POD_AUTOSCALER])
     for manifest in manifests:
         obj, kind = manifest.obj, kind_of(manifest.obj)
@@ -71,7 +72,7 @@ def apply_all(database: Database, snapshot: Snapshot, manifests: Sequence[Manife
         stored = [*_namespaces_for(database, stored), *stored]
     named = {(kind_of(each.obj), _key(each.obj)) for each in stored}
     before = {name: database.find(name[0].resource, name[1]) for name in named if name[0]}
-    apply_manifests(database, stored)
+    apply_manifests(writer, stored)
     # With no record of an earlier apply, a second one also undoes what was changed by hand since.
     again = [each for each in stored if before[kind_of(each.obj), _key(each.obj)]]
     for kind, key in {(kind_of(each.obj), _key(each.obj)): None for each in again}:
@@ -79,12 +80,12 @@ def apply_all(database: Database, snapshot: Snapshot, manifests: Sequence[Manife
         live = database.get(kind, key)
         annotations = replace(annotations_of(live), **{LAST_APPLIED: None})
         database.load(kind.resource, replace_in(live, "metadata", annotations=annotations))
-    apply_manifests(database, again)
+    apply_manifests(writer, again)
     for key, scaler in sorted(snapshot.objects[POD_AUTOSCALER].items()):
         target = scaler["spec"]["scaleTargetRef"]
         name = kind_of({"apiVersion": "apps/v1", **target}), make_key(key.partition("/")[0], target["name"])
         if name[0] and (name in named or scalers.get(key) is not scaler):
-            applied.notes += _keep_replicas(database, snapshot, name[0], name[1], scaler)
+            applied.notes += _keep_replicas(writer, snapshot, name[0], name[1], scaler)
     _require_few_pods(database, snapshot, stored)
     return applied
 
@@ -140,17 +141,15 @@ def _namespaces_for(database: Database, manifests: list[Manifest]) -> Iterator[M
             yield Manifest({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}, each.place)
 
 
-def _keep_replicas(
-    database: Database, snapshot: Snapshot, kind: Kind, key: str, scaler: Json
-) -> Iterator[str]:
+def _keep_replicas(writer: Writer, snapshot: Snapshot, kind: Kind, key: str, scaler: Json) -> Iterator[str]:
     """The load has not changed, so the HorizontalPodAutoscaler will want as many pods as it did."""
-    live = database.find(kind.resource, key) if kind in STORED else None
+    live = writer.database.find(kind.resource, key) if kind in STORED else None
     if not (live and (asked := dig(live, "spec", "replicas"))):  # At zero, it does nothing.
         return
     had = dig(snapshot.objects[kind], key, "spec", "replicas", default=0)
     count = max(min(max(asked, had), scaler["spec"]["maxReplicas"]), scaler["spec"].get("minReplicas", 1), 1)
     if count != asked:
-        database.update(kind, key, replace_in(live, "spec", replicas=count))
+        writer.update(kind, replace_in(live, "spec", replicas=count))
         yield f"{kind.name} {key} has {count} replicas, not {asked}, for its HorizontalPodAutoscaler."
 
 
@@ -182,18 +181,16 @@ def node_selector(text: str, snapshot: Snapshot) -> Selector:
     return selector
 
 
-def remove_nodes(database: Database, names: set[str]) -> None:
+def remove_nodes(writer: Writer, names: set[str]) -> None:
     """All at once, and their pods with them, as the pod garbage collector ends them."""
     for name in sorted(names):
-        database.delete(kinds.NODE, name, {})
-    for pod in database.each(kinds.POD.resource):
+        writer.delete(kinds.NODE, name, {})
+    for pod in writer.database.each(kinds.POD.resource):
         if pod["spec"].get("nodeName") in names:
             if not terminal(pod):
-                failed = with_condition(pod, NODE_GONE, timestamp(database.now()))
-                database.update(
-                    kinds.POD, key_of(pod), replace_in(failed, "status", phase="Failed"), "status"
-                )
-            database.delete(kinds.POD, key_of(pod), {"gracePeriodSeconds": 0})
+                failed = with_condition(pod, NODE_GONE, timestamp(writer.database.now()))
+                writer.update(kinds.POD, replace_in(failed, "status", phase="Failed"), "status")
+            writer.delete(kinds.POD, key_of(pod), {"gracePeriodSeconds": 0})
 
 
 def room_to_grow(

@@ -18,10 +18,10 @@ from controlplane.objects.rules.cluster import NAME_LABEL
 from controlplane.objects.selectors import NOTHING
 from controlplane.plan.as_is import Snapshot
 from controlplane.plan.dump import QUOTA, WORKLOADS, kind_of
-from controlplane.plan.stores import PlanDatabase
+from controlplane.plan.stores import PlanPipeline
 from controlplane.scheduler.plugins.fit import human
 from controlplane.scheduler.state.storage import claims_of
-from controlplane.store.database import Options
+from controlplane.store.writes import Options
 
 
 def missing(kind: Kind, name: str) -> str:
@@ -39,8 +39,9 @@ def missing_owner(reference: Mapping[str, str]) -> str:
 
 
 class Doubts:
-    def __init__(self, snapshot: Snapshot, database: PlanDatabase, schedulers: Collection[str]) -> None:
-        self._snapshot, self._database, self._schedulers = snapshot, database, schedulers
+    def __init__(self, snapshot: Snapshot, pipeline: PlanPipeline, schedulers: Collection[str]) -> None:
+        self._snapshot, self._database, self._schedulers = snapshot, pipeline.database, schedulers
+        self._pipeline = pipeline
         self._of_family = functools.cache(self._family_doubt)
         self._of_namespace = functools.cache(self._quota_doubt)
 
@@ -50,7 +51,7 @@ class Doubts:
 
     def _doubts(self, pod: Pod) -> Iterator[str]:
         spec, snapshot = pod.raw["spec"], self._snapshot
-        yield self._database.set_aside.get(pod.uid, "")
+        yield self._pipeline.unjudged.get(pod.uid, "")
         if pod.spec.scheduler_name not in self._schedulers and not pod.node:
             yield f"its scheduler, {pod.spec.scheduler_name}, is not a profile of --scheduler-config"
         if pod.node and not self._database.find(kinds.NODE.resource, pod.node):
@@ -139,7 +140,7 @@ class Doubts:
             return ""
         try:
             plain = replace_in(new_pod(owner, template), "spec", priorityClassName=None)
-            made = self._database.create(kinds.POD, plain, Options(dry_run=True))
+            made = self._pipeline.own.create(kinds.POD, plain, Options(dry_run=True))
         except ApiError:
             return ""
         given = pod_requests(made["spec"])

@@ -106,7 +106,7 @@ class _Reading:
     def __init__(self, simulation: Simulation) -> None:
         self._run, self._snapshot, self._database = simulation, simulation.snapshot, simulation.database
         self._table, self._views = simulation.core.cache.table, Views()
-        self._doubts = Doubts(self._snapshot, self._database, simulation.core.pipelines)
+        self._doubts = Doubts(self._snapshot, simulation.pipeline, simulation.core.pipelines)
         self._dumped = {pod["metadata"]["uid"]: pod for pod in self._snapshot.objects[kinds.POD].values()}
         self._now = {pod["metadata"]["uid"]: pod for pod in self._database.each(kinds.POD.resource)}
         self._nodes = {key_of(node): node for node in self._database.each(kinds.NODE.resource)}
@@ -190,7 +190,7 @@ class _Reading:
 
     def _judge_unmade(self, out: Outcome) -> None:
         """Pods that admission or a kubelet refused, and those of kinds that we cannot run."""
-        for pod, error in self._database.refused.values():
+        for pod, error in self._run.pipeline.refused.values():
             meta = pod["metadata"]
             prefix, workload = meta.get("generateName", ""), self._workload(pod)
             name = meta["name"] if kind_of(controller_of(pod)) is kinds.STATEFUL_SET else f"{prefix}*"

@@ -1,7 +1,6 @@
 """Run the real actors on a virtual clock, until nothing changes."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import cast
 
 import attrs
 import trio
@@ -24,12 +23,12 @@ from controlplane.plan import changes
 from controlplane.plan.as_is import Snapshot
 from controlplane.plan.dormancy import RUNNING, Dormancy
 from controlplane.plan.dump import WORKLOADS
-from controlplane.plan.stores import ControllersStore, KubeletStore, PlanDatabase, needs_counting
+from controlplane.plan.stores import ControllersStore, KubeletStore, PlanPipeline, needs_counting
 from controlplane.scheduler.actor import Scheduler
 from controlplane.scheduler.core import Core
 from controlplane.scheduler.profile import Profile
 from controlplane.store.memory import MemoryStore
-from controlplane.store.protocol import Change, Store
+from controlplane.store.protocol import Change
 
 QUIET_S = 1800.0  # longer than any backoff, and than a permit plugin's usual wait
 # A run that writes more than this, and this for each object that there is, is going round in circles.
@@ -103,9 +102,10 @@ class Simulation:
         self.lost_nodes = {key for key in nodes if selector and selector.matches(labels_of(nodes[key]))}
         groups, self.lost_groups = changes.room_to_grow(config.node_groups, snapshot, selector)
         self._config = attrs.evolve(config, node_groups=groups, faults=Faults())
-        self.database = PlanDatabase(snapshot, self._now, config.feature_gates)
+        self.pipeline = PlanPipeline(snapshot, self._now, config.feature_gates)
+        self.database = self.pipeline.database
         self.database.listeners += [self.dormancy.notice, self._notice]
-        self.applied = changes.apply_all(self.database, snapshot, question.manifests)
+        self.applied = changes.apply_all(self.pipeline.writer(), snapshot, question.manifests)
 
     def run(self) -> None:
         with seeded_task_order(0):
@@ -118,11 +118,11 @@ class Simulation:
         return bool(self.database.tables[kind.resource].objects)
 
     async def _run(self) -> None:
-        store, budgets = MemoryStore(self.database), kinds.POD_DISRUPTION_BUDGET.resource
+        store, budgets = MemoryStore(self.pipeline), kinds.POD_DISRUPTION_BUDGET.resource
         if any(map(needs_counting, self.database.each(budgets))):
             await self._settle(store, ["controllers"], [BUDGETS], 1)
         self.budgets = list(self.database.each(budgets))
-        changes.remove_nodes(self.database, self.lost_nodes)
+        changes.remove_nodes(self.pipeline.own, self.lost_nodes)
         actors = ["scheduler", "binder", "kubelet", "controllers"]
         actors += ["autoscaler"] if self._config.node_groups else []
         await self._settle(store, actors, list(filter(self._has_work, RUNNING)), self._quiet_s())
@@ -151,10 +151,10 @@ class Simulation:
             context = attrs.evolve(context, recorder=self.events)
             if name == "controllers":
                 view = ControllersStore(store, self.dormancy.disturbed)
-                context = attrs.evolve(context, store=cast(Store, view))
+                context = attrs.evolve(context, store=view)
                 return Controllers(context, self._config, self.dormancy.catalog(controllers))
             if name == "kubelet":
-                context = attrs.evolve(context, store=cast(Store, KubeletStore(store, self.snapshot)))
+                context = attrs.evolve(context, store=KubeletStore(store, self.snapshot))
             if name == "autoscaler":
                 return _Late(build(context), self._waiting)
             if isinstance(actor := build(context), Scheduler):

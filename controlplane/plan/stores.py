@@ -1,8 +1,10 @@
-"""The database of a plan, and the views of it that keep actors from rewriting what was dumped."""
+"""The pipeline of a plan, and the wrappers that keep actors from rewriting what was dumped."""
 
 from collections.abc import Callable, Container, Sequence
 from random import Random
-from typing import Any, NoReturn
+from typing import NoReturn
+
+import attrs
 
 from controlplane.autoscaler import marks
 from controlplane.controllers.workloads.children import annotations_of, terminating
@@ -11,54 +13,59 @@ from controlplane.objects.errors import AlreadyExists, ApiError
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, condition_of, controller_of, dig, key_of, make_key, replace_in
-from controlplane.objects.patching.patches import MERGE
 from controlplane.plan.as_is import Snapshot, is_starting, untimed_pod
 from controlplane.plan.dump import STORED
-from controlplane.store.database import PLAIN, Database, Options
+from controlplane.store.database import Database
 from controlplane.store.memory import MemoryStore
-from controlplane.store.protocol import Change, Store
+from controlplane.store.pipeline import Pipeline, Result
+from controlplane.store.protocol import Change, StoreWrapper
+from controlplane.store.writes import Write
 
-SET_ASIDE = "unknown.controlplane.local"  # a scheduler that does not exist
+NO_SCHEDULER = "unknown.controlplane.local"  # a scheduler that does not exist
 _CLASSES = (("priorityClassName", kinds.PRIORITY_CLASS), ("runtimeClassName", kinds.RUNTIME_CLASS))
 
 
-class PlanDatabase(Database):
+class PlanPipeline(Pipeline):
+    """Over a database that holds the dump. It notes what becomes of each pod that is created."""
+
     def __init__(self, snapshot: Snapshot, now: Callable[[], float], gates: Gates) -> None:
-        super().__init__(now, Random("plan"), gates)
-        self.set_aside: dict[str, str] = {}  # why, by the UID of a pod that no scheduler will see
+        super().__init__(Database(now, Random("plan"), gates))
+        self.unjudged: dict[str, str] = {}  # why, by the UID of a pod that no scheduler will see
         self.refused: dict[str, tuple[Json, ApiError]] = {}  # the last pod of each owner, unless it was made
         for kind in STORED:
             for obj in snapshot.objects[kind].values():
-                self.load(kind.resource, obj)
+                self.database.load(kind.resource, obj)
 
-    def create(self, kind: Kind, obj: Json, options: Options = PLAIN) -> Json:
+    def execute(self, write: Write) -> Result:
+        kind, obj = write.kind, write.body
+        if write.verb != "create" or kind not in (kinds.POD, kinds.NODE) or write.options.dry_run:
+            return super().execute(write)
         if kind is kinds.NODE:  # A plan says which nodes are added, even if they are needed only for a time.
             obj = replace_in(obj, "metadata", annotations={**annotations_of(obj), marks.DISABLED: "true"})
-        if kind is not kinds.POD or options.dry_run:
-            return super().create(kind, obj, options)
+            return super().execute(attrs.evolve(write, body=obj))
         owner, (pod, why) = controller_of(obj).get("uid", ""), self._without_missing_classes(untimed_pod(obj))
         try:
-            pod = super().create(kind, pod, options)
+            result = super().execute(attrs.evolve(write, body=pod))
         except ApiError as error:
-            rival = isinstance(error, AlreadyExists) and self.find(kind.resource, key_of(obj))
+            rival = isinstance(error, AlreadyExists) and self.database.find(kind.resource, key_of(obj))
             if not (rival and (terminating(rival) or controller_of(rival).get("uid") == owner)):
                 self.refused[owner] = obj, error
             raise
         self.refused.pop(owner, None)
         if why:
-            self.set_aside[pod["metadata"]["uid"]] = why
-        self._free_claim_names(pod)
-        return pod
+            self.unjudged[result.obj["metadata"]["uid"]] = why
+        self._free_claim_names(result.obj)
+        return result
 
     def _without_missing_classes(self, pod: Json) -> tuple[Json, str]:
-        """Admission would refuse the pod. But the class may well exist, so make the pod and set it aside."""
+        """Admission would refuse the pod. The class may well exist, so make it and leave it unjudged."""
         why = ""
         for field, kind in _CLASSES:
             name = pod["spec"].get(field) if isinstance(pod.get("spec"), dict) else None
-            if name and isinstance(name, str) and not self.find(kind.resource, name):
+            if name and isinstance(name, str) and not self.database.find(kind.resource, name):
                 why = f"its {kind.name} {name} is not in the dump"
                 dropped = dict.fromkeys((field, "priority", "preemptionPolicy", "overhead", "nodeName"))
-                pod = replace_in(pod, "spec", **dropped, schedulerName=SET_ASIDE)
+                pod = replace_in(pod, "spec", **dropped, schedulerName=NO_SCHEDULER)
         return pod, why
 
     def _free_claim_names(self, pod: Json) -> None:
@@ -66,23 +73,14 @@ class PlanDatabase(Database):
         meta, kind = pod["metadata"], kinds.PERSISTENT_VOLUME_CLAIM
         for volume in pod["spec"].get("volumes", ()):
             key = make_key(meta["namespace"], f"{meta['name']}-{volume['name']}")
-            claim = self.find(kind.resource, key) if "ephemeral" in volume else None
+            claim = self.database.find(kind.resource, key) if "ephemeral" in volume else None
             if claim and controller_of(claim).get("name") == meta["name"]:
-                self.delete(kind, key, {})
-                if self.find(kind.resource, key):
-                    self.patch(kind, key, {"metadata": {"finalizers": None}}, MERGE)
+                self.own.delete(kind, key, {})
+                if self.database.find(kind.resource, key):
+                    self.own.patch(kind, key, {"metadata": {"finalizers": None}})
 
 
-class _Wrapper:
-    def __init__(self, store: MemoryStore) -> None:
-        self._store: Store = store
-        self._database = store.database
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._store, name)
-
-
-class KubeletStore(_Wrapper):
+class KubeletStore(StoreWrapper):
     """A dumped pod stays as ready, or as broken, as it was, until it is deleted.
 
     The kubelet does not even list it, unless it must judge a pod that names the same node itself.
@@ -96,7 +94,7 @@ class KubeletStore(_Wrapper):
         self._named = {
             dig(obj, "spec", "template", "spec", "nodeName") or obj["spec"].get("nodeName")
             for kind in STORED
-            for obj in self._database.each(kind.resource)
+            for obj in store.database.each(kind.resource)
             if "spec" in obj and obj["metadata"]["uid"] not in dumped
         }
 
@@ -113,24 +111,25 @@ class KubeletStore(_Wrapper):
     async def watch(self, kind: Kind, since: int, deliver: Callable[[Change], None]) -> NoReturn:
         await self._store.watch(kind, since, lambda each: deliver(each) if self._shows(each.obj) else None)
 
-    async def update(self, kind: Kind, obj: Json, subresource: str = "") -> Json:
-        return obj if self._is_frozen(obj) else await self._store.update(kind, obj, subresource)
+    async def write(self, write: Write) -> Json:
+        frozen = write.verb == "update" and self._is_frozen(write.body)
+        return write.body if frozen else await self._store.write(write)
 
 
-class ControllersStore(_Wrapper):
+class ControllersStore(StoreWrapper):
     """A budget keeps the counts that it came with until pods move, or for good if it cannot be counted."""
 
     def __init__(self, store: MemoryStore, disturbed: Container[str]) -> None:
         super().__init__(store)
-        self._disturbed = disturbed
+        self._database, self._disturbed = store.database, disturbed
 
-    async def update(self, kind: Kind, obj: Json, subresource: str = "") -> Json:
-        if kind is kinds.POD_DISRUPTION_BUDGET:
-            stored = self._database.get(kind, key_of(obj))
+    async def write(self, write: Write) -> Json:
+        if write.verb == "update" and write.kind is kinds.POD_DISRUPTION_BUDGET:
+            obj, stored = write.body, self._database.get(write.kind, write.key)
             stale = needs_counting(stored) or obj["metadata"]["namespace"] in self._disturbed
             if not stale or (is_uncounted(obj) and stored["status"].get("expectedPods")):
                 return stored
-        return await self._store.update(kind, obj, subresource)
+        return await self._store.write(write)
 
 
 def needs_counting(budget: Json) -> bool:

@@ -115,10 +115,12 @@ def _(original: Override, self: Binder, request: Any, error: Any) -> Any:
     return original(self, request, error)
 
 
-@_bug("bind-hits-namesake", "bind-once", MemoryStore, "bind")
-def _(original: Override, self: MemoryStore, key: str, uid: str, node: str, version: str = "") -> Any:
+@_bug("bind-hits-namesake", "bind-once", MemoryStore, "write")
+def _(original: Override, self: MemoryStore, write: Any) -> Any:
     """The binding names no UID and no version."""
-    return original(self, key, "", node)
+    if write.verb == "bind":
+        write = attrs.evolve(write, body=write.body | {"metadata": {}})
+    return original(self, write)
 
 
 # Stale views

@@ -46,6 +46,7 @@ from controlplane.soak.workload import SECOND_SCHEDULER, Workload
 from controlplane.store.database import Database
 from controlplane.store.expiry import expire
 from controlplane.store.memory import MemoryStore
+from controlplane.store.pipeline import Pipeline
 from controlplane.store.protocol import Change
 
 STORM_S = (200, 800)
@@ -102,7 +103,7 @@ class _Run(trio.abc.Instrument):
         self._database = Database(_now, Random(f"{options.seed}/store"), config.feature_gates)
         for resource, table in self._database.tables.items():
             table.history_bytes_max = HISTORY_BYTES_MAX if resource == "pods" else HISTORY_BYTES_MAX // 8
-        self._store = MemoryStore(self._database)
+        self._store = MemoryStore(Pipeline(self._database))
         self._judge = Judge(options.invariants, self._database, self._trace)
         self._profiles = options.profiles or default_profiles()
         self._schedulers: list[SchedulerWitness] = []
@@ -167,13 +168,14 @@ class _Run(trio.abc.Instrument):
     async def _start(self) -> Workload:
         options, database, chaos, nursery = self._options, self._database, self._chaos, self._nursery
         names = [profile.name for profile in self._profiles]
-        workload = Workload(options.seed, self._scenario, database, self._truth, chaos, names)
-        meddler = Meddler(database, chaos, workload, self._lives, nursery)
+        writer = self._store.pipeline.writer()
+        workload = Workload(options.seed, self._scenario, writer, self._truth, chaos, names)
+        meddler = Meddler(writer, chaos, workload, self._lives, nursery)
         database.listeners += [self._changed, meddler.changed] + [self._judge.changed] * bool(
             options.invariants
         )
         for kind, obj in kinds.initial_objects():
-            database.create(kind, obj)
+            writer.create(kind, obj)
         workload.set_up()
         nursery.start_soon(expire, self._store, kinds.EVENT, kinds.EVENT_TTL_S)
 
@@ -181,7 +183,7 @@ class _Run(trio.abc.Instrument):
         scheduler, runtime = self._scheduler("scheduler"), SimulatedRuntime(_now)
         kubelet = KubeletWitness(runtime, self._truth.nodes, self._trace)
         autoscaler = AutoscalerWitness(groups, scheduler, self._truth, self._trace)
-        booting = BootingStore(self._store, chaos, nursery, "provider", Witness())
+        booting = BootingStore(self._store, chaos, nursery, "provider", Witness(), self._store.user)
         provider = SimulatedProvider(booting, groups, _now, Random(f"{options.seed}/provider"))
         witnesses = {"kubelet": kubelet, "autoscaler": autoscaler, "controllers": Witness()}
         main = self._cluster(scheduler, self._profiles, witnesses)(

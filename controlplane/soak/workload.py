@@ -12,12 +12,11 @@ from controlplane.objects.annotations import EXIT_CODE, RUN_FOR, STOP_DELAY
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, key_of
-from controlplane.objects.patching.patches import STRATEGIC
 from controlplane.objects.placement.constraints import HOSTNAME, PREFERRED, REQUIRED, ZONE
 from controlplane.soak.faults.chaos import Chaos
 from controlplane.soak.invariants.stored import Truth
 from controlplane.soak.scenario import ZONES, Scenario
-from controlplane.store.database import Database
+from controlplane.store.pipeline import Writer
 
 SECOND_SCHEDULER = "second-scheduler"
 GAP_S = 6  # between two actions, on average
@@ -44,14 +43,14 @@ class Workload:
         self,
         seed: int,
         scenario: Scenario,
-        database: Database,
+        writer: Writer,
         truth: Truth,
         chaos: Chaos,
         schedulers: Sequence[str],
     ) -> None:
         self.scenario = scenario
         self.truth = truth
-        self._database = database
+        self._writer, self._database = writer, writer.database
         self._chaos = chaos
         self._schedulers = schedulers
         self._random = Random(f"{seed}/workload")
@@ -70,7 +69,7 @@ class Workload:
         for name, value in PRIORITIES.items():
             self._create(kinds.PRIORITY_CLASS, name, value=value)
         for node in self.scenario.static_nodes.values():
-            self._database.create(kinds.NODE, node)
+            self._writer.create(kinds.NODE, node)
         for app in APPS:
             self._create(kinds.SERVICE, app, spec={"clusterIP": "None", "selector": {"app": app}})
         if self._random.random() < 0.3:
@@ -114,13 +113,13 @@ class Workload:
             if kind is kinds.DEPLOYMENT:
                 name = name.rpartition("-")[0]
             with contextlib.suppress(ApiError):
-                self._database.delete(kind, f"default/{name}", {"propagationPolicy": "Background"})
+                self._writer.delete(kind, f"default/{name}", {"propagationPolicy": "Background"})
 
     def _act(self, random: Random) -> None:
         finished = [pod for pod in self.truth.pods.values() if not pod.live and not pod.terminating]
         for pod in finished:
             if not any(owner["kind"] == "Job" for owner in pod.raw["metadata"].get("ownerReferences", ())):
-                self._database.delete(kinds.POD, pod.key, {})
+                self._writer.delete(kinds.POD, pod.key, {})
         if random.random() < 0.1:
             self._roll_out(random)
         elif self.truth.cpu_wanted < self._cpu_target:
@@ -180,17 +179,17 @@ class Workload:
     def _roll_out(self, random: Random) -> None:
         image = {"template": {"spec": {"containers": [{"name": "c", "image": f"app:{next(self._numbers)}"}]}}}
         change = random.choice((image, {"replicas": random.randint(0, self._replicas_max)}))
-        self._database.patch(*self._some_set(random), {"spec": change}, STRATEGIC)
+        self._writer.patch(*self._some_set(random), {"spec": change})
 
     def _remove_set(self, random: Random) -> None:
-        self._database.delete(
+        self._writer.delete(
             *self._some_set(random), {"propagationPolicy": random.choice(("Background", "Foreground"))}
         )
 
     def _remove_pods(self, random: Random) -> None:
         bare = [pod.key for pod in self.truth.pods.values() if "ownerReferences" not in pod.raw["metadata"]]
         for key in random.sample(bare, min(len(bare), 3)):
-            self._database.delete(kinds.POD, key, {})
+            self._writer.delete(kinds.POD, key, {})
 
     def _template(self, random: Random, run_for_s: int) -> Json:
         """With `run_for_s` 0, a server."""
@@ -234,4 +233,4 @@ class Workload:
     def _create(self, kind: Kind, name: str, metadata: Json | None = None, **fields: object) -> Json:
         metadata = {**(metadata or {}), "name": name, **({"namespace": "default"} if kind.namespaced else {})}
         obj = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **fields}
-        return self._database.create(kind, obj)
+        return self._writer.create(kind, obj)

@@ -7,7 +7,6 @@ and after a restart nothing would show that this kind ever was.
 import contextlib
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from controlplane.objects import kinds
 from controlplane.objects.custom.rows import served_versions
@@ -15,29 +14,29 @@ from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import Json, replace_in
 from controlplane.objects.rules.lifecycle import policy_of
 from controlplane.objects.validation.metadata import ORPHAN
-
-if TYPE_CHECKING:
-    from controlplane.store.database import Database
+from controlplane.store.database import Database
+from controlplane.store.writes import Verbs
 
 
 class Dependents:
-    def __init__(self) -> None:
+    def __init__(self, database: Database, own: Verbs[Json]) -> None:
+        self._database, self._own = database, own
         # A dependent may be a definition. It waits here, so that a long chain does not exhaust the stack.
         self._removed: deque[tuple[Json, Sequence[Json]]] = deque()
 
-    def collect(self, database: "Database", definition: Json, abandoned: Sequence[Json]) -> None:
+    def collect(self, definition: Json, abandoned: Sequence[Json]) -> None:
         """`abandoned` are the objects that went with the definition, whatever their finalizers."""
         self._removed.append((definition, abandoned))
         if len(self._removed) == 1:
             try:
                 while self._removed:
-                    _collect(database, *self._removed[0])
+                    _collect(self._database, self._own, *self._removed[0])
                     self._removed.popleft()
             finally:
                 self._removed.clear()
 
 
-def _collect(database: "Database", definition: Json, abandoned: Sequence[Json]) -> None:
+def _collect(database: Database, own: Verbs[Json], definition: Json, abandoned: Sequence[Json]) -> None:
     versions, name = served_versions(definition), definition["spec"]["names"]["kind"]
     metas = (obj["metadata"] for obj in abandoned)
     orphaning = {meta["uid"] for meta in metas if ORPHAN in meta.get("finalizers", ())}
@@ -60,6 +59,6 @@ def _collect(database: "Database", definition: Json, abandoned: Sequence[Json]) 
             owners = obj["metadata"]["ownerReferences"]
             kept = [owner for owner in owners if not is_gone(owner)]
             if kept or any(owner["uid"] in orphaning for owner in owners):
-                database.amend(kind, replace_in(obj, "metadata", ownerReferences=kept or None))
+                own.update(kind, replace_in(obj, "metadata", ownerReferences=kept or None))
             elif "deletionTimestamp" not in obj["metadata"]:
-                database.delete(kind, key, {"propagationPolicy": policy_of(obj)})
+                own.delete(kind, key, {"propagationPolicy": policy_of(obj)})

@@ -32,13 +32,13 @@ async def expire(store: MemoryStore, kind: Kind, ttl_s: float) -> NoReturn:
 
     database.listeners.append(note)
     while True:
-        await store.writable()
+        await store.pipeline.writable()
         key, when = next(iter(written.items()), ("", math.inf))
         wait_s = when + ttl_s - database.now()
         if wait_s > 0 and len(written) <= OBJECTS_MAX:
             await doorbell.wait(wait_s)
         else:
-            database.delete(kind, key, {})
+            store.pipeline.own.delete(kind, key, {})
             written.pop(key, None)  # One that a finalizer holds is its owner's to remove.
 
 

@@ -1,12 +1,15 @@
 """The store as actors see it. They cannot tell what stands behind it."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal, NoReturn, Protocol
+import abc
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Literal, NoReturn
 
 import attrs
 
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
+from controlplane.objects.users import User
+from controlplane.store.writes import Verbs, Write
 
 ChangeType = Literal["ADDED", "MODIFIED", "DELETED"]
 
@@ -24,33 +27,34 @@ class Change:
     encoded: bytes  # `obj` as JSON, once for the journal and all watchers
 
 
-class Store(Protocol):
-    """Objects are shared, never copied: do not change one that you pass in or get back.
+class Store(Verbs[Awaitable[Json]]):
+    @abc.abstractmethod
+    def get(self, kind: Kind, key: str) -> Awaitable[Json]: ...
 
-    A failed call raises an ApiError. If that is an `Unknown`, the write may still land.
-    """
-
-    async def get(self, kind: Kind, key: str) -> Json: ...
-
-    async def list(self, kind: Kind, namespace: str = "") -> tuple[Sequence[Json], int]:
+    @abc.abstractmethod
+    def list(self, kind: Kind, namespace: str = "") -> Awaitable[tuple[Sequence[Json], int]]:
         """Every object of a kind, or those in one namespace, in key order, and the version to watch from."""
 
-    async def watch(self, kind: Kind, since: int, deliver: Callable[[Change], None]) -> NoReturn:
+    @abc.abstractmethod
+    def watch(self, kind: Kind, since: int, deliver: Callable[[Change], None]) -> Awaitable[NoReturn]:
         """Deliver each change after a version, in order, until cancelled or Expired."""
 
-    async def create(self, kind: Kind, obj: Json) -> Json: ...
 
-    async def update(self, kind: Kind, obj: Json, subresource: str = "") -> Json:
-        """Replace an object. Its uid and resourceVersion, where present, are preconditions."""
+class StoreWrapper(Store):
+    """Passes everything on, and may write as another user. A confinement overrides what it changes."""
 
-    async def patch(self, kind: Kind, key: str, patch: Json, subresource: str = "") -> Json:
-        """Apply a strategic merge patch. Its metadata.uid and resourceVersion are preconditions."""
+    def __init__(self, store: Store, user: User | None = None) -> None:
+        self._store = store
+        self.user = user or store.user
 
-    async def delete(self, kind: Kind, key: str, options: Json) -> None:
-        """`options` is a DeleteOptions: preconditions, gracePeriodSeconds, propagationPolicy."""
+    def get(self, kind: Kind, key: str) -> Awaitable[Json]:
+        return self._store.get(kind, key)
 
-    async def bind(self, key: str, uid: str, node: str, version: str = "") -> None:
-        """Place a pod. Raises Conflict if it is placed, being deleted, another pod, or not at `version`."""
+    def list(self, kind: Kind, namespace: str = "") -> Awaitable[tuple[Sequence[Json], int]]:
+        return self._store.list(kind, namespace)
 
-    async def evict(self, key: str, uid: str, grace_s: int | None = None) -> None:
-        """Delete a pod within its disruption budget. Raises TooManyRequests if the budget has no room."""
+    def watch(self, kind: Kind, since: int, deliver: Callable[[Change], None]) -> Awaitable[NoReturn]:
+        return self._store.watch(kind, since, deliver)
+
+    def write(self, write: Write) -> Awaitable[Json]:
+        return self._store.write(write)

@@ -15,6 +15,7 @@ from controlplane.metrics import Metrics
 from controlplane.objects import kinds
 from controlplane.store.database import Database
 from controlplane.store.memory import MemoryStore
+from controlplane.store.pipeline import Pipeline
 from controlplane.store.protocol import Store
 
 
@@ -41,12 +42,13 @@ class Simulation:
     def __init__(self, config: Config, seed: int) -> None:
         self.config, self.seed = config, seed
         self.database = Database(now, Random(seed), config.feature_gates)
-        self.store = MemoryStore(self.database)
+        self.store = MemoryStore(Pipeline(self.database))
+        self.writer = self.store.pipeline.writer()
         self.metrics = Metrics()
 
     def create_initial_objects(self) -> None:
         for kind, obj in kinds.initial_objects():
-            self.database.create(kind, obj)
+            self.writer.create(kind, obj)
 
     @contextlib.asynccontextmanager
     async def acting(

@@ -14,7 +14,7 @@ import trio.testing
 
 from controlplane.config.loading import BUILT_IN, config_from, load_config
 from controlplane.config.settings import Config, names_of
-from controlplane.manifests.apply import apply_manifests
+from controlplane.manifests.apply import STRICT, apply_manifests
 from controlplane.manifests.reading import Manifest, objects_in, read_manifests
 from controlplane.metrics import ACTORS
 from controlplane.objects import kinds
@@ -23,11 +23,9 @@ from controlplane.objects.documents import numbered_documents
 from controlplane.objects.errors import ApiError, BadRequest, InputError, NotFound, nearest, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json, condition_of, dig, key_of, make_key
-from controlplane.objects.patching.patches import STRATEGIC
 from controlplane.objects.selector_syntax import parse_label_selector
 from controlplane.rival import Rival
 from controlplane.scheduler.config import load_profiles
-from controlplane.store.database import Options
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.expiry import expire
 from controlplane.testing.setup import MARKER, Inline, Setup, Source, locate
@@ -52,11 +50,11 @@ class VirtualCluster:
                 raise InputError(f"{MARKER}: actors: unknown actor {quote(name)}{nearest(name, ACTORS)}")
         self._profiles = load_profiles(setup.scheduler_config) if setup.scheduler_config else ()
         self._simulation = Simulation(_config(setup.config), setup.seed)
-        self._database = self._simulation.database
+        self._database, self._writer = self._simulation.database, self._simulation.writer
         self._waiters: dict[Doorbell, None] = {}
         self._database.listeners.append(self._wake)
         self._simulation.create_initial_objects()
-        apply_manifests(self._database, _manifests(setup.manifests))
+        apply_manifests(self._writer, _manifests(setup.manifests))
 
     def apply(self, *manifests: Source) -> None:
         """As `kubectl apply`. Each is a dict, lines of YAML, or the path of a file or folder."""
@@ -65,13 +63,13 @@ class VirtualCluster:
             located = [locate(each, self._folder, f"manifests[{n}]") for n, each in enumerate(manifests)]
             read = _manifests(located)
             existing = [found for manifest in read if (found := self._stored(manifest.obj))]
-            apply_manifests(self._database, read)
+            apply_manifests(self._writer, read)
         except InputError as error:
             refusal = error.__context__
             raise (type(refusal) if isinstance(refusal, ApiError) else BadRequest)(str(error)) from None
         for kind, key in existing:  # Unlike `-f`, kubectl also undoes what others changed in its fields.
             wanted = dig(self._database.get(kind, key), "metadata", "annotations", LAST_APPLIED)
-            self._database.patch(kind, key, msgspec.json.decode(wanted), STRATEGIC)
+            self._writer.patch(kind, key, msgspec.json.decode(wanted))
 
     def get(self, kind: str, name: str, *, namespace: str = "default") -> Json:
         __tracebackhide__ = True
@@ -102,13 +100,13 @@ class VirtualCluster:
             raise BadRequest(f"cannot patch the subresource {quote(subresource)} of {row.resource}")
         if "status" in patch and "status" in row.subresources and not subresource:
             raise BadRequest('the status would be ignored: patch it with subresource="status"')
-        patched = self._database.patch(row, key, _copy(dict(patch)), STRATEGIC, subresource, _STRICT)
+        patched = self._writer.patch(row, key, _copy(dict(patch)), subresource, STRICT)
         return _copy(patched)
 
     def delete(self, kind: str, name: str, *, namespace: str = "default") -> None:
         """Begin to delete. A grace period or a finalizer may keep the object for a while."""
         __tracebackhide__ = True
-        self._database.delete(*self._address(kind, name, namespace), {"propagationPolicy": "Background"})
+        self._writer.delete(*self._address(kind, name, namespace), {"propagationPolicy": "Background"})
 
     async def wait_until(self, check: Callable[[], T | None], *, timeout: float = 3600) -> T:
         """Let time pass until `check` returns a true value, and return that. `timeout` is virtual seconds.
@@ -218,10 +216,3 @@ def _not_a_coroutine(result: T) -> T:
         result.close()
         raise TypeError("wait_until takes a plain function, not an async one")
     return result
-
-
-def _refuse_unknown(paths: list[str]) -> None:
-    raise BadRequest(f"unknown field {quote(paths[0])}")
-
-
-_STRICT = Options(on_unknown=_refuse_unknown)

@@ -104,7 +104,7 @@ def test_an_amount_that_cannot_be_read_takes_all_there_is(world):
 )
 def test_a_placeholder_cannot_be_written_back(world, kind, obj):
     with pytest.raises(Conflict):
-        world.database.update(kind, world.key(kind, obj["metadata"]["name"]), placeholder(world.create(obj)))
+        world.writer.update(kind, placeholder(world.create(obj)))
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ async def test_a_pod_is_not_scheduled_until_it_changes(autojump_clock, world, lo
 
 
 async def test_the_binder_binds_the_other_pods(autojump_clock, world, logs, plant):
-    plant(world.store, "bind", lambda key, *_: world.pod(key.split("/")[1]))
+    plant(world.store, "write", lambda write: write.verb == "bind" and world.pod(write.key.split("/")[1]))
     async with world.running(*PAIR, restart=True):
         world.create(node("a"), pod("odd", labels=ODD), pod("other"))
         await trio.sleep(60)

@@ -12,15 +12,14 @@ import yaml
 from controlplane.objects import kinds
 from controlplane.objects.errors import Forbidden
 from controlplane.objects.meta import replace_in
-from controlplane.objects.patching.patches import MERGE
 from controlplane.store import definitions
-from controlplane.store.database import OBJECT_BYTES_MAX
+from controlplane.store.committing import OBJECT_BYTES_MAX
 from tests.support.daemon import wait_for
 from tests.support.exchanges import MANIFESTS
 from tests.support.objects import pod
 from tests.support.wire import connected
 from tests.support.world import World
-from tests.support.writes import blamed
+from tests.support.writes import MERGING, blamed
 
 DEFINITION, FIRST = yaml.safe_load_all((MANIFESTS / "widgets.yaml").read_text())
 CRD, NAME = kinds.CUSTOM_RESOURCE_DEFINITION, "widgets.example.com"
@@ -74,7 +73,9 @@ async def test_a_namespace_waits_for_its_custom_objects(world, autojump_clock):
         world.delete(kinds.NAMESPACE, "n")
         await trio.sleep(60)
         assert widgets(world) == ["held"] and world.get(kinds.NAMESPACE, "n")
-        world.database.patch(world.database.kinds[NAME], "n/held", {"metadata": {"finalizers": None}}, MERGE)
+        world.writer.patch(
+            world.database.kinds[NAME], "n/held", {"metadata": {"finalizers": None}}, options=MERGING
+        )
         await trio.sleep(600)
         assert world.get(kinds.NAMESPACE, "n") is None
 
@@ -91,7 +92,7 @@ async def test_a_deleted_definition_takes_its_objects_and_what_they_own(world, a
         assert widgets(world) == ["held"]
         with pytest.raises(Forbidden, match="terminating"):
             world.create(widget("late"))
-        world.database.patch(kind, "default/held", {"metadata": {"finalizers": None}}, MERGE)
+        world.writer.patch(kind, "default/held", {"metadata": {"finalizers": None}}, options=MERGING)
         await trio.sleep(60)
         assert (world.get(CRD, NAME), world.all(kinds.POD)) == (None, [])
         world.create(DEFINITION)
@@ -100,7 +101,7 @@ async def test_a_deleted_definition_takes_its_objects_and_what_they_own(world, a
 
 def dependent(world, name, owners):
     meta = {"name": name, "namespace": "default", "ownerReferences": owners}
-    return world.database.create(kinds.CONFIG_MAP, {"metadata": meta})
+    return world.writer.create(kinds.CONFIG_MAP, {"metadata": meta})
 
 
 def owners_of_dependents(world):
@@ -123,15 +124,15 @@ async def test_a_definition_that_is_forced_out_spares_what_was_to_be_orphaned(wo
     dependent(world, "spared", owned_by(world.create(widget("a", finalizers=["orphan"]))))
     dependent(world, "taken", owned_by(world.create(widget("b", **HELD))))
     world.delete(CRD, NAME)
-    world.database.patch(CRD, NAME, {"metadata": {"finalizers": None}}, MERGE)
+    world.writer.patch(CRD, NAME, {"metadata": {"finalizers": None}}, options=MERGING)
     assert owners_of_dependents(world) == {"spared": None}
 
 
 async def test_a_dependent_is_judged_once_its_owners_version_is_served(world, autojump_clock):
     def serve(served):
         version = DEFINITION["spec"]["versions"][0] | {"name": "v9", "served": served, "storage": False}
-        world.database.patch(
-            CRD, NAME, {"spec": {"versions": [*DEFINITION["spec"]["versions"], version]}}, MERGE
+        world.writer.patch(
+            CRD, NAME, {"spec": {"versions": [*DEFINITION["spec"]["versions"], version]}}, options=MERGING
         )
 
     serve(False)
@@ -149,14 +150,14 @@ async def test_a_dependent_is_judged_once_its_owners_version_is_served(world, au
 async def test_an_object_at_the_size_limit_does_not_stop_the_deletion(world):
     schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
-    world.database.patch(CRD, NAME, {"spec": {"versions": [version]}}, MERGE)
+    world.writer.patch(CRD, NAME, {"spec": {"versions": [version]}}, options=MERGING)
     kind, small = world.database.kinds[NAME], world.create(widget("a", **HELD) | {"pad": ""})
     pad = "x" * (OBJECT_BYTES_MAX - len(msgspec.json.encode(small)) - 1)
-    world.database.patch(kind, "default/a", {"pad": pad}, MERGE)
+    world.writer.patch(kind, "default/a", {"pad": pad}, options=MERGING)
     world.create(widget("b"))
     world.delete(CRD, NAME)
     assert widgets(world) == ["a"]
-    world.database.patch(kind, "default/a", {"metadata": {"finalizers": None}}, MERGE)
+    world.writer.patch(kind, "default/a", {"metadata": {"finalizers": None}}, options=MERGING)
     assert world.get(CRD, NAME) is None
 
 
@@ -171,7 +172,7 @@ async def test_a_deletion_that_was_stored_half_done_finishes(world):
 async def test_a_schemas_patterns_are_compiled_once(world, monkeypatch):
     many = copy.deepcopy(DEFINITION)
     spec_fields(many).update({f"f{n}": {"type": "string", "pattern": f"^a|{n}"} for n in range(1100)})
-    world.database.update(CRD, NAME, many)
+    world.writer.update(CRD, many)
     spec = FIRST["spec"] | {f"f{n}": "a" for n in range(1100)}
     world.create(widget("a") | {"spec": spec})
     monkeypatch.setattr(re2, "compile", lambda *_: pytest.fail("a pattern was compiled again"))
@@ -204,10 +205,11 @@ async def test_a_new_schema_defaults_old_objects_and_forgives_what_they_had(worl
     spec_fields(stricter).update(
         colour={"type": "string", "enum": ["blue"]}, mode={"type": "string", "default": "x"}
     )
-    world.database.update(CRD, NAME, stricter)
+    world.writer.update(CRD, stricter)
     assert world.database.get(kind, "default/a")["spec"]["mode"] == "x"
     assert (
-        world.database.patch(kind, "default/a", {"spec": {"replicas": 2}}, MERGE)["spec"]["colour"] == "red"
+        world.writer.patch(kind, "default/a", {"spec": {"replicas": 2}}, options=MERGING)["spec"]["colour"]
+        == "red"
     )
     assert blamed(world.create, widget("b")) == "spec.colour"
 
@@ -237,13 +239,13 @@ async def test_a_name_in_use_is_granted_once_it_is_free(world):
 async def test_a_schema_that_cannot_be_run_is_refused(world, schema, field):
     broken = copy.deepcopy(world.get(CRD, NAME))
     spec_fields(broken)["new"] = schema
-    assert blamed(world.database.update, CRD, NAME, broken).endswith(f"properties[new].{field}")
+    assert blamed(world.writer.update, CRD, broken).endswith(f"properties[new].{field}")
 
 
 async def test_the_key_of_a_list_cannot_be_absent(world):
     broken = copy.deepcopy(world.get(CRD, NAME))
     del spec_fields(broken)["ports"]["items"]["required"]
-    assert blamed(world.database.update, CRD, NAME, broken).endswith("items.properties[port].default")
+    assert blamed(world.writer.update, CRD, broken).endswith("items.properties[port].default")
 
 
 def test_kinds_objects_and_their_deletion_survive_a_kill(serve):

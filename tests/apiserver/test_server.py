@@ -7,8 +7,9 @@ import pytest
 import trio
 
 from controlplane.objects import kinds
-from controlplane.store.commits import Commits
+from controlplane.store.group_commit import Commits
 from controlplane.store.memory import MemoryStore
+from controlplane.store.pipeline import Pipeline
 from tests.support.daemon import PODS
 from tests.support.objects import pod
 from tests.support.wire import TOKEN, bare_pod, connected, request
@@ -112,6 +113,6 @@ def world_with_a_slow_disk(nursery):
     """No commit ends until the returned event is set."""
     world, disk = World(), threading.Event()
     commits = Commits(world.database, SimpleNamespace(commit=lambda *_: disk.wait(30)), world.metrics)
-    world.store = MemoryStore(world.database, commits)
+    world.store = MemoryStore(Pipeline(world.database, commits))
     nursery.start_soon(commits.run)
     return world, disk

@@ -106,7 +106,7 @@ async def test_a_restart_goes_on_with_the_node_that_it_was_draining(draining, au
         world.create(on(name, f"on-{name}"))
         at = world.now() if name == draining else None
         marked = marks.marked(world.get(kinds.NODE, name), unneeded_since=world.now() - 700, removal_at=at)
-        world.database.update(kinds.NODE, name, marked)
+        world.writer.update(kinds.NODE, marked)
     await trio.sleep(600)
     async with world.running(*ACTORS):
         await until(lambda: len(names(world)) == 1)

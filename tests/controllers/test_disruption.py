@@ -44,7 +44,7 @@ def workload(world, kind, name, replicas, owner=None):
     template = {"metadata": {"labels": WEB}, "spec": pod("p")["spec"]}
     spec = {"replicas": replicas, "selector": {"matchLabels": WEB}, "template": template}
     manifest = {"metadata": {"name": name, "namespace": "default"}, "spec": spec}
-    return world.database.create(kind, controlled(manifest, owner))
+    return world.writer.create(kind, controlled(manifest, owner))
 
 
 def counts(world, name="guard"):
@@ -154,7 +154,7 @@ async def test_lag_and_faults_never_let_one_eviction_too_many_through(autojump_c
     async with alone(world, store=FaultyStore(world.store, random, chance=0.3, lag_s=5)):
         for _ in range(200):
             with contextlib.suppress(TooManyRequests):
-                world.database.evict(f"default/p{random.randrange(10)}", {})
+                world.evict(f"p{random.randrange(10)}", {})
             await trio.sleep(random.uniform(0, 2))
     assert sum("deletionTimestamp" not in each["metadata"] for each in world.all(kinds.POD)) == 6
     assert counts(world) == [10, 6, 6, 0]

@@ -21,7 +21,7 @@ def ref(owner, **more):
 
 def lease(world, name, *owners, namespace="default", **meta):
     metadata = {"name": name, "namespace": namespace, "ownerReferences": list(owners), **meta}
-    return world.database.create(LEASE, {"metadata": metadata})
+    return world.writer.create(LEASE, {"metadata": metadata})
 
 
 def owned_pod(world, name, *owners):
@@ -72,8 +72,8 @@ async def test_orphans_lose_only_that_owner(autojump_clock, world, how):
 async def test_a_job_orphans_by_default(autojump_clock, world, policy, finalizers):
     template = {"spec": pod("p", restartPolicy="Never")["spec"]}
     manifest = {"metadata": {"name": "j", "namespace": "default"}, "spec": {"template": template}}
-    world.database.create(kinds.JOB, manifest)
-    job, gone = world.database.delete(kinds.JOB, "default/j", {"propagationPolicy": policy})
+    world.writer.create(kinds.JOB, manifest)
+    job, gone = world.writer.delete(kinds.JOB, "default/j", {"propagationPolicy": policy})
     assert (job["metadata"].get("finalizers"), gone) == (finalizers, not finalizers)
 
 
@@ -155,7 +155,7 @@ async def test_an_owner_in_an_unserved_version_leaves_its_dependent_alone(autoju
 
 async def test_a_cluster_object_ignores_a_namespaced_owner(autojump_clock, world):
     metadata = {"name": "n", "ownerReferences": [ref(lease(world, "a"))]}
-    world.database.create(kinds.NODE, {"metadata": metadata})
+    world.writer.create(kinds.NODE, {"metadata": metadata})
     async with world.running("controllers"):
         world.delete(LEASE, "a")
         await trio.sleep(5)

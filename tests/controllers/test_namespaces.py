@@ -17,7 +17,7 @@ NAMESPACE, LEASE = kinds.NAMESPACE, kinds.LEASE
 
 def add(world, kind, name, namespace="team", **meta):
     fields = {"involvedObject": {"namespace": namespace}} if kind is kinds.EVENT else {}
-    world.database.create(kind, {"metadata": {"name": name, "namespace": namespace, **meta}, **fields})
+    world.writer.create(kind, {"metadata": {"name": name, "namespace": namespace, **meta}, **fields})
 
 
 def trouble(world, type_):
@@ -28,7 +28,7 @@ def trouble(world, type_):
 @pytest.fixture
 async def world():
     world = World()
-    world.database.create(NAMESPACE, {"metadata": {"name": "team"}})
+    world.writer.create(NAMESPACE, {"metadata": {"name": "team"}})
     return world
 
 
@@ -88,7 +88,7 @@ async def test_a_stale_view_does_not_empty_a_new_namespace_of_that_name(autojump
         await trio.sleep(5)
         store.pause(NAMESPACE)
         world.patch(NAMESPACE, "team", {"spec": {"finalizers": None}}, "finalize")
-        world.database.create(NAMESPACE, {"metadata": {"name": "team"}})
+        world.writer.create(NAMESPACE, {"metadata": {"name": "team"}})
         add(world, LEASE, "new")
         await trio.sleep(60)
     assert world.get(LEASE, "new", "team")
@@ -103,7 +103,7 @@ async def test_what_cannot_be_created_in_a_dying_namespace_is_no_failure(autojum
     owner = workload(kind, **({"schedule": "* * * * *"} if kind is kinds.CRON_JOB else {}))
     owner["metadata"]["namespace"] = "team"
     world.create(owner, pod("slow", namespace="team", nodeName="n", terminationGracePeriodSeconds=600))
-    world.database.create(kinds.NODE, {"metadata": {"name": "n"}})
+    world.writer.create(kinds.NODE, {"metadata": {"name": "n"}})
     world.delete(NAMESPACE, "team")
     with capture_logs() as logs:
         async with world.running("controllers"):

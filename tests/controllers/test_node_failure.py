@@ -268,7 +268,7 @@ async def test_of_too_many_finished_pods_the_evicted_go_and_then_the_oldest(auto
 
 
 async def test_a_node_that_never_reports_is_unknown_a_minute_after_its_creation(autojump_clock, world):
-    world.database.create(NODE, {"metadata": {"name": "mute"}})
+    world.writer.create(NODE, {"metadata": {"name": "mute"}})
     await trio.sleep(20)
     async with world.running("controllers"):
         await trio.sleep_until(59.9)

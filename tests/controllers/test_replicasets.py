@@ -7,10 +7,10 @@ from controlplane.controllers.workloads import pods as pods_module
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import condition_of, controller_of
-from controlplane.objects.patching.patches import MERGE
 from controlplane.objects.selectors import Selector
 from tests.support.objects import node, pod
 from tests.support.workloads import NEVER_STARTS, Workload, template, workload
+from tests.support.writes import MERGING
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ async def test_a_refused_pod_is_reported_until_it_is_accepted(autojump_clock):
         assert condition_of(world.owner, "ReplicaFailure")["reason"] == "FailedCreate"
         [(reason, message)] = world.events("w")
         assert reason == "FailedCreate" and "no PriorityClass with name late" in message
-        world.database.create(kinds.PRIORITY_CLASS, {"metadata": {"name": "late"}, "value": 1})
+        world.writer.create(kinds.PRIORITY_CLASS, {"metadata": {"name": "late"}, "value": 1})
         await trio.sleep(40)
         assert world.status("readyReplicas") == (1,) and not condition_of(world.owner, "ReplicaFailure")
 
@@ -102,7 +102,7 @@ async def test_the_order_of_removal_follows_changes_between_steps(autojump_clock
             assert max(crowds) - min(crowds) <= 1
         for name in world.names()[:3]:
             cheap = {"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "-1"}}}
-            world.database.patch(kinds.POD, f"default/{name}", cheap, MERGE)
+            world.writer.patch(kinds.POD, f"default/{name}", cheap, options=MERGING)
             await trio.sleep(1)
             await world.change(replicas=len(world.names()) - 1)
             assert name not in world.names()
@@ -136,4 +136,4 @@ def test_no_more_pods_are_available_than_ready(kind):
     world.create(workload(kind))
     status = {"replicas": 2, "readyReplicas": 1, "availableReplicas": 2}
     with pytest.raises(ApiError, match=r"status\.availableReplicas: .*greater than .*readyReplicas"):
-        world.database.update(kind, "default/w", world.owner | {"status": status}, "status")
+        world.writer.update(kind, world.owner | {"status": status}, "status")

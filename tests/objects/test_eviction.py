@@ -3,7 +3,7 @@ import pytest
 from controlplane.objects import kinds
 from controlplane.objects.errors import Conflict, Forbidden, TooManyRequests, Unclassified
 from controlplane.objects.meta import condition_of
-from controlplane.store.database import Options
+from controlplane.store.writes import Options
 from tests.support.objects import budget, pod
 from tests.support.world import World
 
@@ -29,7 +29,7 @@ async def test_an_eviction_charges_the_budget_and_marks_the_pod(autojump_clock):
     assert after["status"]["disruptionsAllowed"] == 0
     assert after["status"]["disruptedPods"] == {"web": "2026-01-01T00:00:00Z"}
     assert condition_of(after, "DisruptionAllowed")["reason"] == "InsufficientPods"
-    world.database.evict("default/web", {})  # It is terminating, so it goes free.
+    world.evict("web", {})  # It is terminating, so it goes free.
     assert world.get(BUDGET, "guard") is after
 
 
@@ -48,7 +48,7 @@ async def test_an_eviction_charges_the_budget_and_marks_the_pod(autojump_clock):
 async def test_some_pods_go_free(status, options):
     world = guarded(status, **options)
     before = world.get(BUDGET, "guard")
-    world.database.evict("default/web", {"gracePeriodSeconds": 0})
+    world.evict("web", {"gracePeriodSeconds": 0})
     assert world.pod("web") is None
     assert world.get(BUDGET, "guard") is before
 
@@ -67,7 +67,7 @@ async def test_a_budget_with_no_room_refuses(status, options, cause, retry_s):
     world = guarded(status, **options)
     version = world.database.version
     with pytest.raises(TooManyRequests, match="would violate the pod's disruption budget") as caught:
-        world.database.evict("default/web", {})
+        world.evict("web", {})
     details = caught.value.status()["details"]
     assert details["causes"] == [
         {"reason": "DisruptionBudget", "message": f"The disruption budget guard {cause}"}
@@ -79,21 +79,21 @@ async def test_a_budget_with_no_room_refuses(status, options, cause, retry_s):
 async def test_two_budgets_or_too_many_unconfirmed_evictions_refuse():
     world = guarded(ROOM | {"disruptedPods": {f"p{i}": "2026-01-01T00:00:00Z" for i in range(2001)}})
     with pytest.raises(Forbidden, match="DisruptedPods map too big"):
-        world.database.evict("default/web", {})
+        world.evict("web", {})
     world.create(budget("second", minAvailable=0))
     with pytest.raises(Unclassified, match="more than one PodDisruptionBudget"):
-        world.database.evict("default/web", {})
+        world.evict("web", {})
 
 
 async def test_a_dry_run_or_a_failed_precondition_costs_nothing():
     world = guarded(ROOM)
     version = world.database.version
-    world.database.evict("default/web", {}, Options(dry_run=True))
+    world.evict("web", {}, Options(dry_run=True))
     with pytest.raises(Conflict):
         await world.store.evict("default/web", "a-namesake")
     with pytest.raises(Conflict):
-        world.database.evict("default/web", {"preconditions": {"resourceVersion": "1"}})
+        world.evict("web", {"preconditions": {"resourceVersion": "1"}})
     assert world.database.version == version
     current = world.pod("web")["metadata"]["resourceVersion"]
-    world.database.evict("default/web", {"preconditions": {"resourceVersion": current}})
+    world.evict("web", {"preconditions": {"resourceVersion": current}})
     assert "deletionTimestamp" in world.pod("web")["metadata"]

@@ -81,7 +81,7 @@ async def test_a_claim_is_bounded_by_its_request():
     world.create(limit_range({"type": "PersistentVolumeClaim", "max": {"storage": "1Gi"}}))
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "2Gi"}}}
     with pytest.raises(Forbidden, match="per PersistentVolumeClaim is 1Gi, but request is 2Gi"):
-        world.database.create(
+        world.writer.create(
             kinds.PERSISTENT_VOLUME_CLAIM, {"metadata": {"name": "c", "namespace": "default"}, "spec": spec}
         )
 

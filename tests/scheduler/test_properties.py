@@ -18,7 +18,7 @@ from controlplane.scheduler.profile import Pipeline
 from controlplane.scheduler.state import ledger
 from controlplane.scheduler.state.cache import Cache
 from controlplane.scheduler.state.catalog import WATCHED
-from controlplane.store.database import Options
+from controlplane.store.writes import Options
 from tests.scheduler.oracle import Oracle
 from tests.support.faults import FaultyStore
 from tests.support.scenes import APPS, FIXTURES, Scenes
@@ -50,8 +50,8 @@ def change_something(world, scenes, step, *, placed):
             *[add_pod] * 8,
             *[lambda: world.create(scenes.node(node))] * 3,
             lambda: world.delete(kinds.NODE, node),
-            lambda: world.database.update(kinds.NODE, node, scenes.node(node)),
-            lambda: world.database.update(kinds.NODE, node, scenes.node(node), "status"),
+            lambda: world.writer.update(kinds.NODE, scenes.node(node)),
+            lambda: world.writer.update(kinds.NODE, scenes.node(node), "status"),
             lambda: world.delete(kinds.POD, pod["name"], space),
             *[lambda: world.delete(kinds.POD, pod["name"], space, gracePeriodSeconds=0)] * 2,
             lambda: patch({"metadata": {"labels": scenes.labels()}}),
@@ -97,7 +97,7 @@ async def test_the_incremental_table_agrees_with_the_oracle(seed, monkeypatch):
         change_something(world, scenes, step, placed=0.6)
         while world.history:
             follow(cache, views, world.history.pop(0))
-        probe = views.pod(world.database.create(kinds.POD, scenes.pod("probe", 0.3), Options(dry_run=True)))
+        probe = views.pod(world.writer.create(kinds.POD, scenes.pod("probe", 0.3), Options(dry_run=True)))
         oracle, table = Oracle(world), cache.table
         totals = oracle.totals(probe)
 

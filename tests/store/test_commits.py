@@ -7,8 +7,9 @@ import trio.testing
 from controlplane.objects import kinds
 from controlplane.objects.errors import UserError
 from controlplane.store import commits as module
-from controlplane.store.commits import Commits
+from controlplane.store.group_commit import Commits
 from controlplane.store.memory import MemoryStore
+from controlplane.store.pipeline import Pipeline
 from tests.support.objects import pod
 from tests.support.world import World
 
@@ -26,7 +27,7 @@ class Disk:
 
 def journalled(world, disk):
     commits = Commits(world.database, disk, world.metrics)
-    return commits, MemoryStore(world.database, commits)
+    return commits, MemoryStore(Pipeline(world.database, commits))
 
 
 async def test_writes_are_grouped_and_none_is_durable_before_its_own_group(nursery):

@@ -7,7 +7,7 @@ from controlplane.objects.errors import AlreadyExists, BadRequest, Conflict, Not
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import replace_in, version_of
 from controlplane.objects.patching.patches import MERGE
-from controlplane.store.database import Options
+from controlplane.store.writes import Options
 from tests.support.writes import NOW, Writes, bare_pod, blamed
 
 LABELLED = {"metadata": {"labels": {"a": "b"}}}
@@ -121,7 +121,7 @@ def test_the_caller_may_refuse_unknown_fields(writes):
         raise BadRequest(" ".join(paths))
 
     with pytest.raises(BadRequest, match=r"^spec\.odd$"):
-        writes.database.create(
+        writes.writer.create(
             NODE, {"metadata": {"name": "n"}, "spec": {"odd": 1}}, Options(on_unknown=refuse)
         )
     assert writes.changes == []

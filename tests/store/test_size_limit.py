@@ -8,9 +8,10 @@ from controlplane.objects import kinds
 from controlplane.objects.errors import Invalid, TooLarge
 from controlplane.objects.patching.patches import MERGE
 from controlplane.store import database as module
-from controlplane.store.database import Options
+from controlplane.store.writes import Options
 from tests.support.objects import budget, node, pod
 from tests.support.world import World
+from tests.support.writes import MERGING
 
 POD, BUDGET = kinds.POD, kinds.POD_DISRUPTION_BUDGET
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
@@ -36,7 +37,7 @@ async def test_a_pod_at_the_limit_lives_its_whole_life(world, monkeypatch, autoj
     )
     for options in (Options(), Options(dry_run=True)):
         with pytest.raises(TooLarge):
-            world.database.patch(POD, "default/web", {"metadata": {"labels": {"a": "b"}}}, MERGE, "", options)
+            world.writer.patch(POD, "default/web", {"metadata": {"labels": {"a": "b"}}}, MERGE, "", options)
     async with world.running():
         await trio.sleep(60)
         assert world.pod("web")["status"]["phase"] == "Running"
@@ -44,14 +45,14 @@ async def test_a_pod_at_the_limit_lives_its_whole_life(world, monkeypatch, autoj
         await trio.sleep(60)
     assert world.pod("web")["metadata"]["finalizers"] == ["a.b/c", "a.b/d"]
     for left in (["a.b/d"], None):
-        world.database.patch(POD, "default/web", {"metadata": {"finalizers": left}}, MERGE)
+        world.writer.patch(POD, "default/web", {"metadata": {"finalizers": left}}, options=MERGING)
     assert world.pod("web") is None
 
 
 async def test_an_eviction_at_the_limit_is_done_whole(world, monkeypatch):
     guard(world)
     monkeypatch.setattr(module, "OBJECT_BYTES_MAX", 1)
-    world.database.evict("default/web", {})
+    world.evict("web", {})
     assert "deletionTimestamp" in world.pod("web")["metadata"]
     assert world.get(BUDGET, "guard")["status"]["disruptionsAllowed"] == 0
 
@@ -61,5 +62,5 @@ async def test_an_eviction_that_cannot_mark_the_pod_charges_nothing(world, monke
     monkeypatch.setattr(module.eviction, "EVICTING", {"type": "not a type", "status": "True"})
     version = world.database.version
     with pytest.raises(Invalid):
-        world.database.evict("default/web", {})
+        world.evict("web", {})
     assert world.database.version == version

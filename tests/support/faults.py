@@ -6,11 +6,10 @@ from collections import defaultdict, deque
 import trio
 
 from controlplane.objects.errors import ApiError, Expired, Unknown
+from controlplane.store.protocol import StoreWrapper
 
-WRITES = ("create", "update", "patch", "delete", "bind", "evict")
 
-
-class FaultyStore:
+class FaultyStore(StoreWrapper):
     """Pass it as `world.running(store=...)`.
 
     `fail(verb, *faults)` scripts the next calls, and `chance` fails any write at random. The faults:
@@ -20,9 +19,10 @@ class FaultyStore:
     """
 
     def __init__(self, store, random=None, chance=0.0, lag_s=0.0, late=None):
+        super().__init__(store)
         self.store, self.random, self.chance, self.lag_s = store, random, chance, lag_s
         self.late = late
-        self.calls = []  # the verb and arguments of each write
+        self.calls = []  # each write
         self._script = defaultdict(deque)
         self._paused = {}
         self._broken = set()
@@ -57,29 +57,24 @@ class FaultyStore:
                 deliver(change)
                 since = change.version
 
-    def __getattr__(self, verb):
-        call = getattr(self.store, verb)
-
-        async def land_late(args, kwargs):
+    async def write(self, write):
+        async def land_late():
             await trio.sleep(self.random.uniform(0, 10))
             with contextlib.suppress(ApiError):
-                await call(*args, **kwargs)
+                await self.store.write(write)
 
-        async def write(*args, **kwargs):
-            self.calls.append((verb, *args))
-            fault = self._script[verb].popleft() if self._script[verb] else None
-            if not fault and self.chance and self.random.random() < self.chance:
-                fault = self.random.choice(("refused", "lost", "landed", *(["late"] if self.late else [])))
-            if fault == "late":
-                self.late.start_soon(land_late, args, kwargs)
-            if fault == "refused":
-                raise ApiError("the test refused it")
-            result = None if fault in ("lost", "late") else await call(*args, **kwargs)
-            if fault:
-                raise Unknown("the test kept the answer")
-            return result
-
-        return write if verb in WRITES else call
+        self.calls.append(write)
+        fault = self._script[write.verb].popleft() if self._script[write.verb] else None
+        if not fault and self.chance and self.random.random() < self.chance:
+            fault = self.random.choice(("refused", "lost", "landed", *(["late"] if self.late else [])))
+        if fault == "late":
+            self.late.start_soon(land_late)
+        if fault == "refused":
+            raise ApiError("the test refused it")
+        result = None if fault in ("lost", "late") else await self.store.write(write)
+        if fault:
+            raise Unknown("the test kept the answer")
+        return result
 
 
 class SlowRuntime:

@@ -7,9 +7,9 @@ import trio
 from controlplane.controllers.workloads.children import reference_to
 from controlplane.objects import kinds
 from controlplane.objects.meta import condition_of, controller_of, dig
-from controlplane.objects.patching.patches import MERGE
 from tests.support.objects import node
 from tests.support.world import World
+from tests.support.writes import MERGING
 
 ACTORS = ("scheduler", "binder", "kubelet", "controllers")
 NEVER_STARTS = {"start_delay": "1000h"}
@@ -63,8 +63,8 @@ class Workload(World):
     async def change(self, pods=None, *, wait_s=5, **spec):
         """`pods` replaces the whole template."""
         if pods:
-            self.database.update(self.kind, "default/w", self._with_template(pods))
-        self.database.patch(self.kind, "default/w", {"spec": spec}, MERGE)
+            self.writer.update(self.kind, self._with_template(pods))
+        self.writer.patch(self.kind, "default/w", {"spec": spec}, options=MERGING)
         await trio.sleep(wait_s)
 
     def _with_template(self, pods):

@@ -4,7 +4,8 @@ from controlplane.actors.determinism import EPOCH as EPOCH
 from controlplane.config.settings import Config
 from controlplane.metrics import ACTORS
 from controlplane.objects import kinds
-from controlplane.objects.patching.patches import STRATEGIC
+from controlplane.objects.users import ADMIN
+from controlplane.store.writes import PLAIN, Write
 from controlplane.testing.simulation import Simulation, now
 
 PAIR = ("scheduler", "binder")
@@ -31,7 +32,7 @@ class World(Simulation):
                 for k in self.database.kinds.values()
                 if (k.api_version, k.name) == (obj["apiVersion"], obj["kind"])
             )
-            stored = self.database.create(kind, obj)
+            stored = self.writer.create(kind, obj)
             if "status" in obj and kind is not kinds.NODE:
                 stored = self.patch(
                     kind,
@@ -53,15 +54,16 @@ class World(Simulation):
         return list(self.database.each(kind.resource))
 
     def patch(self, kind, name, patch, subresource="", namespace="default"):
-        return self.database.patch(kind, self.key(kind, name, namespace), patch, STRATEGIC, subresource)
+        return self.writer.patch(kind, self.key(kind, name, namespace), patch, subresource)
 
     def delete(self, kind, name, namespace="default", **options):
-        self.database.delete(kind, self.key(kind, name, namespace), options)
+        self.writer.delete(kind, self.key(kind, name, namespace), options)
 
     def bind(self, name, node):
-        self.database.bind(
-            f"default/{name}", {"metadata": {"name": name}, "target": {"kind": "Node", "name": node}}
-        )
+        self.writer.bind(f"default/{name}", "", node)
+
+    def evict(self, name, how, options=PLAIN):
+        self.writer.write(Write(ADMIN, "evict", kinds.POD, f"default/{name}", how, "eviction", options))
 
     def nominate(self, name, node):
         self.patch(kinds.POD, name, {"status": {"nominatedNodeName": node}}, "status")

@@ -8,38 +8,46 @@ from controlplane.actors.determinism import EPOCH
 from controlplane.objects import kinds
 from controlplane.objects.errors import Invalid
 from controlplane.objects.gates import Gates
-from controlplane.objects.patching.patches import STRATEGIC
+from controlplane.objects.patching.patches import MERGE, STRATEGIC
+from controlplane.objects.users import ADMIN
 from controlplane.store.database import Database
+from controlplane.store.pipeline import Pipeline
+from controlplane.store.writes import Options, Write
 
 NOW = "2026-01-01T00:00:00Z"
+MERGING = Options(patch_type=MERGE)
 
 
 class Writes:
     def __init__(self, **gates):
         self.now = EPOCH
         self.database = Database(lambda: self.now, Random(0), Gates(**gates))
+        self.pipeline = Pipeline(self.database)
+        self.writer = self.pipeline.writer()
         for kind, obj in kinds.initial_objects():
-            self.database.create(kind, obj)
+            self.writer.create(kind, obj)
         self.changes = []
         self.database.listeners.append(lambda kind, change: self.changes.append(change))
 
     def create(self, kind, obj):
         """Create the object, as `x` in the default namespace unless it says otherwise."""
         meta = {"name": "x", "namespace": "default", **obj.get("metadata", {})}
-        return self.database.create(kind, {**obj, "metadata": meta})
+        return self.writer.create(kind, {**obj, "metadata": meta})
 
     def get(self, kind):
         return self.database.find(kind.resource, _key(kind))
 
     def patch(self, kind, patch, subresource="", patch_type=STRATEGIC):
-        return self.database.patch(kind, _key(kind), patch, patch_type, subresource)
+        return self.writer.patch(kind, _key(kind), patch, subresource, Options(patch_type=patch_type))
 
     def delete(self, kind, **how):
-        return self.database.delete(kind, _key(kind), how)
+        """The object, and whether it is gone."""
+        obj, change = self.pipeline.execute(Write(ADMIN, "delete", kind, _key(kind), how))
+        return obj, change == "DELETED"
 
     def bind(self, node, **metadata):
         binding = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
-        return self.database.bind("default/x", binding)
+        return self.writer.write(Write(ADMIN, "bind", kinds.POD, "default/x", binding, "binding"))
 
 
 def _key(kind):

@@ -11,7 +11,7 @@ from controlplane.apiserver.http.messages import Reply, json_reply
 from controlplane.objects.errors import BadRequest, Cause, NotFound, quote
 from controlplane.objects.meta import Json, key_of, replace
 from controlplane.objects.schema.conform import Findings, conform_as
-from controlplane.store.database import Options
+from controlplane.store.writes import Options
 
 POLICIES = ("Foreground", "Background", "Orphan")
 # Once gone, these are answered with their last state, and all others with a Status.
@@ -24,8 +24,8 @@ RETURNED_WHEN_GONE = frozenset({
 
 async def delete(call: Call) -> Reply:
     form, (how, options) = choose_form(call), _delete_options(call)
-    await call.store.writable()
-    obj, gone = call.store.database.delete(call.kind, call.key, how, options)
+    obj, type_ = await call.submit("delete", how, options)
+    gone = type_ == "DELETED"
     if gone and (call.kind.custom or call.kind.plural not in RETURNED_WHEN_GONE):
         details = {"name": call.name, "group": call.kind.group or None, "kind": call.kind.plural}
         return json_reply(success(details=replace({"uid": obj["metadata"]["uid"]}, **details)))
@@ -37,9 +37,8 @@ async def delete_collection(call: Call) -> Reply:
     form, (how, options) = choose_form(call, many=True), _delete_options(call)
     metadata, objects = await page(call)
     for obj in objects:
-        await call.store.writable()
         with contextlib.suppress(NotFound):
-            call.store.database.delete(call.kind, key_of(obj), how, options)
+            await call.submit("delete", how, options, key=key_of(obj))
     return list_reply(call, form, metadata, objects)
 
 
@@ -55,8 +54,7 @@ async def evict(call: Call) -> Reply:
     if (namespace := eviction["metadata"].get("namespace", call.namespace)) != call.namespace:
         raise BadRequest(f"namespace in URL does not match namespace in Eviction object: {quote(namespace)}")
     how, options = _checked(call, eviction.get("deleteOptions", {}))
-    await call.store.writable()
-    call.store.database.evict(call.key, how, options)
+    await call.submit("evict", how, options)
     return json_reply(success(code=201), 201)
 
 

@@ -15,9 +15,9 @@ from controlplane.objects.meta import Json, make_key, replace
 from controlplane.objects.rules.stored import USER
 from controlplane.objects.schema.conform import Findings, conform
 from controlplane.objects.schema.stored_defaults import RBAC_GROUP
+from controlplane.objects.users import ACCOUNT_PREFIX, MASTERS
 from controlplane.objects.validation.causes import invalid
 
-MASTERS, ACCOUNT = "system:masters", "system:serviceaccount:"
 EVERYTHING = (
     {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]},
     {"verbs": ["*"], "nonResourceURLs": ["*"]},
@@ -37,7 +37,7 @@ def _asker(call: Call) -> Json:
     if not (name := call.request.header(b"impersonate-user")):
         return USER
     groups = [group] if (group := call.request.header(b"impersonate-group")) else []
-    if name.startswith(ACCOUNT) and not groups:
+    if name.startswith(ACCOUNT_PREFIX) and not groups:
         groups = ["system:serviceaccounts", f"system:serviceaccounts:{name.split(':')[2]}"]
     return {"username": name, "groups": [*groups, "system:authenticated"]}
 
@@ -65,7 +65,7 @@ def _rules(call: Call, user: Json, namespace: str) -> Iterator[Json]:
 def _names(subject: Json, user: Json, namespace: str) -> bool:
     name = subject["name"]
     if subject["kind"] == "ServiceAccount":
-        name = f"{ACCOUNT}{subject.get('namespace', namespace)}:{name}"
+        name = f"{ACCOUNT_PREFIX}{subject.get('namespace', namespace)}:{name}"
     return name in (user["groups"] if subject["kind"] == "Group" else [user["username"]])
 
 

@@ -7,7 +7,7 @@ from controlplane.apiserver.http.messages import Reply, json_reply
 from controlplane.objects.meta import Json
 from controlplane.objects.schema.conform import Findings, conform
 from controlplane.objects.workloads.templates import SCALE, scale_of, scaled
-from controlplane.store.database import Options
+from controlplane.store.writes import Options
 
 
 async def get(call: Call) -> Reply:
@@ -16,21 +16,22 @@ async def get(call: Call) -> Reply:
 
 async def update(call: Call) -> Reply:
     options, scale = write_options(call, "UpdateOptions"), read_object(call, SCALE.api_version, SCALE.name)
-    await call.store.writable()
-    return _write(call, scale, options)
+    scale = conformed(addressed(call, scale), options)
+    result = await call.submit("update", scale, options, lambda old: scaled(call.kind, old, scale))
+    return json_reply(scale_of(call.kind, result.obj))
 
 
 async def patch(call: Call) -> Reply:
+    def transform(old: Json) -> Json:
+        scale = patched(SCALE, scale_of(call.kind, old), changes, patch_type)
+        return scaled(call.kind, old, conformed(addressed(call, scale), options))
+
     options, (changes, patch_type) = write_options(call, "PatchOptions"), read_patch(call)
-    await call.store.writable()
-    scale = scale_of(call.kind, call.store.database.get(call.kind, call.key))
-    return _write(call, patched(SCALE, scale, changes, patch_type), options)
+    return json_reply(scale_of(call.kind, (await call.submit("patch", changes, options, transform)).obj))
 
 
-def _write(call: Call, scale: Json, options: Options) -> Reply:
-    database, findings = call.store.database, Findings()
-    scale = conform(SCALE, addressed(call, scale), None, findings)
+def conformed(scale: Json, options: Options) -> Json:
+    scale = conform(SCALE, scale, None, findings := Findings())
     if findings.unknown and options.on_unknown:
         options.on_unknown(findings.unknown)
-    workload = scaled(call.kind, database.get(call.kind, call.key), scale)
-    return json_reply(scale_of(call.kind, database.update(call.kind, call.key, workload, "scale", options)))
+    return scale

@@ -4,68 +4,50 @@ from typing import Any
 
 from controlplane.apiserver.bodies import read_object, read_patch, require_shallow
 from controlplane.apiserver.call import Call, forbid_option, invalid_options, require_choice
-from controlplane.apiserver.forms import choose_form
+from controlplane.apiserver.forms import Whole, choose_form
 from controlplane.apiserver.http.messages import Reply, json_reply
-from controlplane.objects.errors import BadRequest, Cause, quote
+from controlplane.objects.errors import ApiError, BadRequest, Cause, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, make_key, replace
-from controlplane.objects.patching.ownership import RESET
 from controlplane.objects.patching.patches import JSON_PATCH, apply_patch
 from controlplane.objects.schema.conform import Findings, conform_as
 from controlplane.objects.validation.causes import invalid
-from controlplane.store.database import Options
+from controlplane.store.pipeline import Result
+from controlplane.store.writes import Options, Verb
 
 MANAGER_BYTES_MAX = 128
-CREATED_BY_PUT = frozenset({
-    "clusterrolebindings.rbac.authorization.k8s.io", "clusterroles.rbac.authorization.k8s.io",
-    "rolebindings.rbac.authorization.k8s.io", "roles.rbac.authorization.k8s.io",
-    "leases.coordination.k8s.io", "runtimeclasses.node.k8s.io",
-    "endpoints", "events", "limitranges", "services",
-})  # fmt: skip
-# A PUT of these must name the version that it replaces.
-NEVER_OVERWRITTEN = frozenset({
-    "csinodes.storage.k8s.io", "leases.coordination.k8s.io", "poddisruptionbudgets.policy",
-    "runtimeclasses.node.k8s.io", "customresourcedefinitions.apiextensions.k8s.io",
-})  # fmt: skip
 
 
 async def create(call: Call) -> Reply:
-    form, options = choose_form(call), write_options(call, "CreateOptions")
-    obj = addressed(call, read_object(call, call.kind.api_version, call.kind.name))
-    await call.store.writable()
-    return json_reply(form.single(call.store.database.create(call.kind, obj, options)), 201)
+    return await _send(call, "create", "CreateOptions")
 
 
 async def update(call: Call) -> Reply:
-    form, options, database = choose_form(call), write_options(call, "UpdateOptions"), call.store.database
+    return await _send(call, "update", "UpdateOptions")
+
+
+async def _send(call: Call, verb: Verb, options_kind: str) -> Reply:
+    form, options = choose_form(call), write_options(call, options_kind)
     obj = addressed(call, read_object(call, call.kind.api_version, call.kind.name))
-    await call.store.writable()
-    may_create = call.kind.resource in CREATED_BY_PUT and not (call.subresource or obj["metadata"].get("uid"))
-    if may_create and not database.find(call.kind.resource, call.key):
-        obj["metadata"].pop("resourceVersion", None)
-        return json_reply(form.single(database.create(call.kind, obj, options)), 201)
-    guarded = call.kind.custom or call.kind.resource in NEVER_OVERWRITTEN
-    if guarded and not obj["metadata"].get("resourceVersion"):
-        database.get(call.kind, call.key)
-        cause = invalid("metadata.resourceVersion", 0, "must be specified for an update")
-        raise call.kind.invalid(call.name, [cause])
-    return json_reply(form.single(database.update(call.kind, call.key, obj, call.subresource, options)))
+    return stored_reply(form, await call.submit(verb, obj, options))
 
 
 async def patch(call: Call) -> Reply:
-    form, options, database = choose_form(call), write_options(call, "PatchOptions"), call.store.database
+    def unreadable(error: BadRequest) -> ApiError:
+        return call.kind.invalid(call.name, [Cause("patch", "FieldValueInvalid", error.message)])
+
+    form, options = choose_form(call), write_options(call, "PatchOptions", unreadable=unreadable)
     changes, patch_type = read_patch(call)
     if "force" in call.query:
         raise forbid_option("PatchOptions", "force", "may not be specified for non-apply patch")
-    await call.store.writable()
-    live = database.get(call.kind, call.key)
-    obj = addressed(call, patched(call.kind, live, changes, patch_type))
-    require_same_uid(call.kind, live, obj)
-    try:
-        obj = database.update(call.kind, call.key, obj, call.subresource, options)
-    except BadRequest as error:  # The request was readable. It is the patched object that is not.
-        raise call.kind.invalid(call.name, [Cause("patch", "FieldValueInvalid", error.message)]) from None
-    return json_reply(form.single(obj))
+    result = await call.submit(
+        "patch", changes, options, lambda old: addressed(call, patched(call.kind, old, changes, patch_type))
+    )
+    return stored_reply(form, result)
+
+
+def stored_reply(form: Whole, result: Result) -> Reply:
+    return json_reply(form.single(result.obj), 201 if result.type == "ADDED" else 200)
 
 
 async def bind(call: Call) -> Reply:
@@ -77,8 +59,7 @@ async def bind(call: Call) -> Reply:
         raise BadRequest("Name parameter required.")
     if findings.causes:
         raise call.kind.invalid(name, findings.causes)
-    await call.store.writable()
-    call.store.database.bind(make_key(call.namespace, name), binding, options)
+    await call.submit("bind", binding, options, key=make_key(call.namespace, name))
     return json_reply(success(code=201), 201)
 
 
@@ -89,24 +70,18 @@ def patched(kind: Kind, obj: Json, changes: Any, patch_type: str) -> Json:
     return obj
 
 
-def require_same_uid(kind: Kind, live: Json, patched: Json) -> None:
-    """To the store a uid is a precondition. In a patch over HTTP it is a field that cannot change."""
-    meta = patched["metadata"]
-    if (uid := meta.get("uid")) and uid != live["metadata"]["uid"]:
-        kind.require(live, replace(meta, uid=None))
-        raise kind.invalid(meta["name"], [invalid("metadata.uid", uid, "field is immutable")])
-
-
 def success(**fields: Any) -> Json:
     return {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", **fields}
 
 
-def write_options(call: Call, name: str) -> Options:
+def write_options(call: Call, name: str, **more: Any) -> Options:
     if dry_run := "dryRun" in call.query:
         require_choice(name, "dryRun", call.query["dryRun"], ("All",))
     validation = call.query.get("fieldValidation", "")
     require_choice(name, "fieldValidation", validation, ("", "Ignore", "Strict", "Warn"))
-    return Options(dry_run, lambda paths: call.object_to_fields("unknown", paths), _manager(call, name))
+    return Options(
+        dry_run, lambda paths: call.object_to_fields("unknown", paths), _manager(call, name), **more
+    )
 
 
 def _manager(call: Call, options: str) -> str:
@@ -135,6 +110,4 @@ def addressed(call: Call, obj: Json) -> Json:
         raise BadRequest(
             "the namespace of the provided object does not match the namespace sent on the request"
         )
-    if meta.get("managedFields") == []:  # The store cannot tell an empty list from none.
-        meta = replace(meta, managedFields=RESET)
     return {**obj, "metadata": replace(meta, namespace=call.namespace or None)}

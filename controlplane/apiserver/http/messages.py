@@ -10,6 +10,7 @@ import msgspec
 
 from controlplane.apiserver.http.refusals import HeadTooLarge
 from controlplane.objects.errors import ApiError, BadRequest, TooLarge
+from controlplane.objects.users import ANONYMOUS, User
 
 HEAD_BYTES_MAX = 256 * 2**10
 BODY_BYTES_MAX = 3 * 2**20
@@ -30,6 +31,7 @@ class Request:
     body: bytearray = attrs.Factory(bytearray)
     keep_alive: bool = False
     takes_chunks: bool = True
+    user: User = ANONYMOUS  # until a service has screened it
     refusal: ApiError | None = None  # Once it is set, the body is no longer kept.
 
     def header(self, name: bytes) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from controlplane.objects.errors import quote
-from controlplane.objects.kind import Kind, Rules, Write
+from controlplane.objects.kind import Attributes, Kind, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, is_true, replace_in, with_condition
 from controlplane.objects.rules.changes import immutable
 from controlplane.objects.times import timestamp
@@ -23,7 +23,7 @@ class DefinitionRules(Rules):
     def __init__(self, built_in: Iterable[Kind]) -> None:
         self._built_in = list(built_in)
 
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         stored = obj["status"].get("storedVersions", [])
         if write.subresource != "status":
             storage = [version["name"] for version in obj["spec"].get("versions", ()) if version["storage"]]
@@ -33,7 +33,7 @@ class DefinitionRules(Rules):
         obj = replace_in(obj, "status", storedVersions=stored, conditions=before.get("conditions"))
         return self._named(obj, before.get("acceptedNames", {"plural": "", "kind": ""}), write)
 
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         if write.old and is_established(write.old):
             yield from immutable(obj, write, "spec.scope", "spec.names.kind")
         versions = {version["name"]: version["storage"] for version in obj["spec"].get("versions", ())}
@@ -44,7 +44,7 @@ class DefinitionRules(Rules):
         for name in (name for name, storage in versions.items() if storage and name not in stored):
             yield invalid("status.storedVersions", stored, f"must have the storage version {name}")
 
-    def on_delete(self, obj: Json, write: Write) -> Json:
+    def on_delete(self, obj: Json, write: Attributes) -> Json:
         if write.old and "deletionTimestamp" in write.old["metadata"]:
             return obj
         finalizers = list(dict.fromkeys([*obj["metadata"].get("finalizers", ()), CLEANUP]))
@@ -52,7 +52,7 @@ class DefinitionRules(Rules):
         why = "InstanceDeletionInProgress", "CustomResource deletion is in progress"
         return _with(obj, write, "Terminating", True, *why)
 
-    def _named(self, obj: Json, accepted: Json, write: Write) -> Json:
+    def _named(self, obj: Json, accepted: Json, write: Attributes) -> Json:
         """Each name is accepted unless another kind of the group has it."""
         wanted, others = obj["spec"]["names"], list(self._other_names(obj, write))
         accepted, conflict = dict(accepted), None
@@ -73,7 +73,7 @@ class DefinitionRules(Rules):
         why = "InitialNamesAccepted", "the initial names have been accepted"
         return _with(obj, write, "Established", True, *why)
 
-    def _other_names(self, obj: Json, write: Write) -> Iterable[Mapping[str, Any]]:
+    def _other_names(self, obj: Json, write: Attributes) -> Iterable[Mapping[str, Any]]:
         group = obj["spec"]["group"]
         for kind in (write.kind, *self._built_in):
             if kind.group == group:
@@ -88,6 +88,6 @@ def _listed(names: Mapping[str, Any], field: str) -> list[str]:
     return [value] if isinstance(value, str) else value
 
 
-def _with(obj: Json, write: Write, type_: str, holds: bool, reason: str, message: str) -> Json:
+def _with(obj: Json, write: Attributes, type_: str, holds: bool, reason: str, message: str) -> Json:
     condition = {"type": type_, "status": str(holds), "reason": reason, "message": message}
     return with_condition(obj, condition, timestamp(write.now))

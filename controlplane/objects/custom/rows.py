@@ -10,7 +10,7 @@ import msgspec
 from controlplane.objects.custom import scaling
 from controlplane.objects.custom.definitions import DEFINITIONS, is_established
 from controlplane.objects.custom.pruning import Schema, Shaping
-from controlplane.objects.kind import Custom, Kind, Rules, Write
+from controlplane.objects.kind import Attributes, Custom, Kind, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in, version_of
 from controlplane.objects.validation.causes import Faults
 
@@ -93,7 +93,7 @@ class CustomRules(Rules):
 
         return Checker(self._schema)
 
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         if write.old is None:
             definition = write.reader.find(DEFINITIONS, write.kind.resource) or EMPTY
             if dig(definition, "metadata", "deletionTimestamp"):
@@ -106,7 +106,7 @@ class CustomRules(Rules):
             )
         return obj
 
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         yield from self._checker.faults(obj, write.old)
         if "scale" in write.kind.subresources:
             yield from scaling.faults(write.kind, obj)

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from controlplane.objects.kind import Write
+from controlplane.objects.kind import Attributes
 from controlplane.objects.meta import Json, replace_in
 from controlplane.objects.patching import fieldsets
 from controlplane.objects.patching.fieldsets import FieldSet
@@ -84,7 +84,7 @@ def after_create(obj: Json) -> Json:
     return with_owners(obj, {}) if "managedFields" in obj["metadata"] else obj
 
 
-def after_update(obj: Json, write: Write, name: str) -> Json:
+def after_update(obj: Json, write: Attributes, name: str) -> Json:
     """The object, with what a plain update changed now owned by the manager of this name."""
     old = write.old
     assert old is not None

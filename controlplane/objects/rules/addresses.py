@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv4Network, ip_address
 from typing import Any
 
 from controlplane.objects.errors import ApiError
-from controlplane.objects.kind import Write
+from controlplane.objects.kind import Attributes
 from controlplane.objects.meta import EMPTY, Json, key_of, replace
 from controlplane.objects.validation.causes import IP, Faults, indexed, invalid, repeats, required, under
 
@@ -42,7 +42,7 @@ def _node_ports(spec: Spec) -> Iterator[tuple[str, int]]:
         yield "spec.healthCheckNodePort", spec["healthCheckNodePort"]
 
 
-def allocated(spec: Json, write: Write) -> Json:
+def allocated(spec: Json, write: Attributes) -> Json:
     """The spec with what it lacks: what it had before, or else something free."""
     old = write.old["spec"] if write.old else EMPTY
     if spec["type"] == "ExternalName":
@@ -56,7 +56,7 @@ def allocated(spec: Json, write: Write) -> Json:
     return spec
 
 
-def _with_address(spec: Json, old: Spec, write: Write) -> Json:
+def _with_address(spec: Json, old: Spec, write: Attributes) -> Json:
     address, addresses = spec.get("clusterIP") or old.get("clusterIP"), spec.get("clusterIPs")
     if not address and not addresses:
         start = write.random.randrange(len(_DRAWN_ADDRESSES))
@@ -71,7 +71,7 @@ def _with_address(spec: Json, old: Spec, write: Write) -> Json:
     return replace(spec, clusterIP=address, clusterIPs=addresses, ipFamilyPolicy=policy, ipFamilies=families)
 
 
-def _with_node_ports(spec: Json, old: Spec, used: set[str | int], write: Write) -> list[Json]:
+def _with_node_ports(spec: Json, old: Spec, used: set[str | int], write: Attributes) -> list[Json]:
     before = {port.get("name"): port.get("nodePort") for port in old.get("ports", ())}
     ports = []
     for port in spec["ports"]:
@@ -89,21 +89,23 @@ def _with_node_ports(spec: Json, old: Spec, used: set[str | int], write: Write) 
     return [{"nodePort": by_number[port["port"]], **port} for port in ports]
 
 
-def _free_port(used: set[str | int], write: Write) -> Any:
+def _free_port(used: set[str | int], write: Attributes) -> Any:
     start = write.random.randrange(len(_DRAWN_PORTS))
     candidates = itertools.chain(_DRAWN_PORTS[start:], _DRAWN_PORTS[:start], _SPARED_PORTS)
     used.add(port := _first_free(candidates, used, "a nodePort", write))
     return port
 
 
-def _first_free(candidates: Iterator[str | int], used: Container[str | int], what: str, write: Write) -> Any:
+def _first_free(
+    candidates: Iterator[str | int], used: Container[str | int], what: str, write: Attributes
+) -> Any:
     for candidate in candidates:
         if candidate not in used and not write.reader.holder(write.kind.resource, candidate):
             return candidate
     raise ApiError(f"Internal error occurred: failed to allocate {what}: range is full")
 
 
-def faults(service: Json, write: Write) -> Faults:
+def faults(service: Json, write: Attributes) -> Faults:
     spec, key = service["spec"], key_of(service)
     old = write.old["spec"] if write.old else EMPTY
     kept = set(held(old))

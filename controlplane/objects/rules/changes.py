@@ -1,17 +1,17 @@
 """Comparing an object with the one that it replaces."""
 
-from controlplane.objects.kind import Write
+from controlplane.objects.kind import Attributes
 from controlplane.objects.meta import Json, dig
 from controlplane.objects.validation.causes import Faults, invalid
 
 
-def changed(obj: Json, write: Write, *path: str) -> bool:
+def changed(obj: Json, write: Attributes, *path: str) -> bool:
     """Whether this write sets, alters or removes the value at a path."""
     new, old = dig(obj, *path), dig(write.old, *path) if write.old else None
     return new is not old and new != old
 
 
-def immutable(obj: Json, write: Write, *fields: str) -> Faults:
+def immutable(obj: Json, write: Attributes, *fields: str) -> Faults:
     """Blame each of these dotted paths that an update changes."""
     for field in fields if write.old else ():
         if changed(obj, write, *field.split(".")):

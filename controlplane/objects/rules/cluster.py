@@ -1,7 +1,7 @@
 """The rules of nodes, namespaces, priority classes and events."""
 
 from controlplane.objects.errors import quote
-from controlplane.objects.kind import Rules, Write
+from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.rules.changes import changed, immutable
 from controlplane.objects.validation import placement
@@ -19,7 +19,7 @@ NOTE_BYTES_MAX = 1024
 class NodeRules(Rules):
     keeps_status_on_create = True
 
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         if changed(obj, write, "spec", "taints"):  # Kubernetes does blame `metadata`.
             yield from under("metadata.taints", placement.taints(obj["spec"].get("taints", [])))
         for field, name in (("podCIDRs", "podCIDR"), ("providerID", "providerID")):
@@ -30,7 +30,7 @@ class NodeRules(Rules):
 
 
 class NamespaceRules(Rules):
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         meta = obj["metadata"]
         obj = replace_in(obj, "metadata", labels={**meta.get("labels", EMPTY), NAME_LABEL: meta["name"]})
         if write.old is None:
@@ -38,14 +38,14 @@ class NamespaceRules(Rules):
             return replace_in(obj, "spec", finalizers=list(dict.fromkeys([*finalizers, "kubernetes"])))
         return obj if write.subresource == "finalize" else replace(obj, spec=write.old.get("spec", {}))
 
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         deleting, phase = "deletionTimestamp" in obj["metadata"], dig(obj, "status", "phase")
         expected = "Terminating" if deleting else "Active"
         if write.subresource == "status" and phase != expected:
             why = f"may only be '{expected}' if `deletionTimestamp` is {'not ' if deleting else ''}empty"
             yield invalid("status.Phase", phase, why)
 
-    def on_delete(self, obj: Json, write: Write) -> Json:
+    def on_delete(self, obj: Json, write: Attributes) -> Json:
         if (name := obj["metadata"]["name"]) in PERMANENT_NAMESPACES:
             raise write.kind.forbidden(name, "this namespace may not be deleted")
         obj = replace_in(obj, "metadata", deletionGracePeriodSeconds=None)
@@ -55,13 +55,13 @@ class NamespaceRules(Rules):
         return super().held(obj) or bool(dig(obj, "spec", "finalizers"))
 
 
-def default_priority_class(write: Write) -> Json | None:
+def default_priority_class(write: Attributes) -> Json | None:
     defaults = [each for each in write.reader.each(PRIORITY_CLASSES) if each.get("globalDefault")]
     return min(defaults, key=lambda each: each["value"]) if defaults else None
 
 
 class PriorityClassRules(Rules):
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         name = obj["metadata"]["name"]
         default = default_priority_class(write) if obj.get("globalDefault") else None
         if default and (other := default["metadata"]["name"]) != name:
@@ -69,7 +69,7 @@ class PriorityClassRules(Rules):
             raise write.kind.forbidden(name, why)
         return obj
 
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         name = obj["metadata"]["name"]
         if write.old:
             if changed(obj, write, "value"):
@@ -87,14 +87,14 @@ class PriorityClassRules(Rules):
                 "value", f"maximum allowed value of a user defined priority is {USER_PRIORITY_MAX}"
             )
 
-    def on_delete(self, obj: Json, write: Write) -> Json:
+    def on_delete(self, obj: Json, write: Attributes) -> Json:
         if (name := obj["metadata"]["name"]) in SYSTEM_PRIORITIES:
             raise write.kind.forbidden(name, "this is a system priority class and cannot be deleted")
         return obj
 
 
 class EventRules(Rules):
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         about = dig(obj, "involvedObject", "namespace", default="")
         if "eventTime" in obj:
             needed = ("reportingComponent", "reportingInstance", "action", "reason")
@@ -106,7 +106,7 @@ class EventRules(Rules):
 class NewEventRules(Rules):
     """An event written through events.k8s.io, where only its series and metadata may change."""
 
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         if write.old:
             fields = sorted({*obj, *write.old} - {"metadata", "series"})
             yield from immutable(obj, write, *fields)

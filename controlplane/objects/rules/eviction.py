@@ -1,7 +1,7 @@
 """Whether a disruption budget lets a pod be evicted, and what the eviction costs it."""
 
 from controlplane.objects.errors import Cause, Forbidden, TooManyRequests, Unclassified, quote
-from controlplane.objects.kind import Write
+from controlplane.objects.kind import Attributes
 from controlplane.objects.meta import EMPTY, Json, condition_of, dig, replace_in, with_condition
 from controlplane.objects.selectors import label_selector
 from controlplane.objects.times import timestamp
@@ -17,7 +17,7 @@ EVICTING = {
 }
 
 
-def charged_budget(pod: Json, write: Write) -> Json | None:
+def charged_budget(pod: Json, write: Attributes) -> Json | None:
     """The pod's budget with the eviction charged to it, or None if the pod goes free. Raises if it stays."""
     meta = pod["metadata"]
     if "deletionTimestamp" in meta or dig(pod, "status", "phase") in ("Pending", "Succeeded", "Failed"):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from controlplane.objects import names
 from controlplane.objects.errors import Cause, Conflict, quote
-from controlplane.objects.kind import Kind, Write
+from controlplane.objects.kind import Attributes, Kind
 from controlplane.objects.meta import Json, replace_in
 from controlplane.objects.times import DURATION_MAX_S, parse_timestamp, timestamp
 from controlplane.objects.validation.causes import Faults, forbidden, invalid, malformed, required
@@ -96,7 +96,7 @@ def require_preconditions(kind: Kind, obj: Json, preconditions: Mapping[str, str
             )
 
 
-def deleting(obj: Json, how: Json, write: Write) -> Json:
+def deleting(obj: Json, how: Json, write: Attributes) -> Json:
     """The object marked for deletion. `how` is a DeleteOptions."""
     rules, meta, began = write.kind.rules, obj["metadata"], write.now
     grace_s = min(rules.grace_s(obj, how.get("gracePeriodSeconds")), int(DURATION_MAX_S))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from controlplane.objects import quantity
-from controlplane.objects.kind import Write
+from controlplane.objects.kind import Attributes
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.schema.defaults import containers_request
 
@@ -12,7 +12,7 @@ ANNOTATION = "kubernetes.io/limit-ranger"
 _CONTAINERS = {"containers": "container", "initContainers": "init container"}
 
 
-def with_defaults(pod: Json, write: Write) -> Json:
+def with_defaults(pod: Json, write: Attributes) -> Json:
     """A new pod with the requests and limits that it left out, and a note of them. Else the same object."""
     for limit_range in write.reader.each(LIMIT_RANGES, pod["metadata"]["namespace"]):
         for item in _items(limit_range):
@@ -41,7 +41,7 @@ def _filled(pod: Json, item: Json) -> Json:
     return replace_in({**pod, "spec": spec}, "metadata", annotations=annotations)
 
 
-def enforce(obj: Json, write: Write) -> None:
+def enforce(obj: Json, write: Attributes) -> None:
     """Raise Forbidden if a pod or a claim is out of bounds."""
     for limit_range in write.reader.each(LIMIT_RANGES, obj["metadata"]["namespace"]):
         breaches = {

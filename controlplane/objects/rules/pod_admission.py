@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from controlplane.objects import quantity
-from controlplane.objects.kind import Write
+from controlplane.objects.kind import Attributes
 from controlplane.objects.meta import EMPTY, Json, replace, with_condition
 from controlplane.objects.rules import limit_ranges, runtime_classes
 from controlplane.objects.rules.cluster import PRIORITY_CLASSES, default_priority_class
@@ -31,7 +31,7 @@ GATED = {
 }
 
 
-def admit_new(pod: Json, write: Write) -> Json:
+def admit_new(pod: Json, write: Attributes) -> Json:
     spec = {**pod["spec"], **_priority(pod, write), "tolerations": _tolerations(pod["spec"])}
     for field in WITH_SELECTORS:
         if field in spec:
@@ -41,7 +41,7 @@ def admit_new(pod: Json, write: Write) -> Json:
     return with_condition(pod, GATED, timestamp(write.now)) if "schedulingGates" in spec else pod
 
 
-def amended(pod: Json, write: Write) -> Json:
+def amended(pod: Json, write: Attributes) -> Json:
     """With what limit ranges and its runtime class add. A default limit may fall below its own request."""
     result = runtime_classes.with_runtime_class(limit_ranges.with_defaults(pod, write), write)
     if result is not pod:
@@ -61,7 +61,7 @@ def admit_update(pod: Json, old: Json) -> Json:
     return replace(pod, spec={**kept, **pod["spec"], "tolerations": _tolerations(pod["spec"])})
 
 
-def _priority(pod: Json, write: Write) -> Json:
+def _priority(pod: Json, write: Attributes) -> Json:
     spec, meta = pod["spec"], pod["metadata"]
     if name := spec.get("priorityClassName"):
         if not (class_ := write.reader.find(PRIORITY_CLASSES, name)):

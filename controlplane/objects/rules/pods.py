@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from controlplane.objects import names
 from controlplane.objects.annotations import EXIT_CODE, RUN_FOR, START_DELAY, STOP_DELAY, parse_exit_code
 from controlplane.objects.errors import BadRequest, Conflict, quote
-from controlplane.objects.kind import Rules, Write
+from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace_in, with_condition
 from controlplane.objects.rules import limit_ranges, pod_admission, pod_updates, runtime_classes
 from controlplane.objects.rules.changes import changed
@@ -35,7 +35,7 @@ SCRIPT_KEY = re.compile(f"({'|'.join(map(re.escape, SCRIPT))})(?:[.](.*))?")  # 
 class PodRules(Rules):
     graceful = True
 
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         if write.old is None:
             return pod_admission.admit_new(obj, write)
         if write.subresource != "status":
@@ -46,7 +46,7 @@ class PodRules(Rules):
             obj = replace_in(obj, "metadata", ownerReferences=write.old["metadata"].get("ownerReferences"))
         return obj
 
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         if changed(obj, write, "metadata", "annotations"):
             yield from _cost_faults(obj["metadata"].get("annotations", EMPTY))
             yield from _script_faults(obj, dig(write.old or EMPTY, "metadata", "annotations", default=EMPTY))
@@ -57,7 +57,7 @@ class PodRules(Rules):
         elif changed(obj, write, "spec"):
             yield from pod_updates.spec_faults(obj["spec"], write.old["spec"])
 
-    def permit(self, obj: Json, write: Write) -> None:
+    def permit(self, obj: Json, write: Attributes) -> None:
         if write.old is None:
             limit_ranges.enforce(obj, write)
             runtime_classes.enforce(obj, write)
@@ -106,7 +106,7 @@ def _new_faults(spec: Json) -> Faults:
     yield from pod_updates.image_faults(spec)
 
 
-def _status_faults(pod: Json, write: Write) -> Faults:
+def _status_faults(pod: Json, write: Attributes) -> Faults:
     status = pod["status"]
     if write.old and dig(write.old, "status", "qosClass") not in (None, status.get("qosClass")):
         yield invalid("status.qosClass", status["qosClass"], "field is immutable")
@@ -119,7 +119,7 @@ def _status_faults(pod: Json, write: Write) -> Faults:
         yield forbidden("status.nominatedNodeName", "may not be set on pods that are already bound to a node")
 
 
-def bind(pod: Json, binding: Json, write: Write) -> Json:
+def bind(pod: Json, binding: Json, write: Attributes) -> Json:
     """The pod on the Binding's node: scheduled and, with the gate on, no longer nominated.
 
     A Binding from outside must have been conformed.
@@ -149,7 +149,7 @@ def _target_faults(target: Json) -> Faults:
         yield from malformed("target.name", target["name"], names.dns_subdomain)
 
 
-def _require_bindable(pod: Json, expected: Json, write: Write) -> None:
+def _require_bindable(pod: Json, expected: Json, write: Attributes) -> None:
     meta, spec = pod["metadata"], pod["spec"]
     name = meta["name"]
     if expected.get("name", name) != name:

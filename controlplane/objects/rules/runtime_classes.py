@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from controlplane.objects import quantity
 from controlplane.objects.errors import quote
-from controlplane.objects.kind import Rules, Write
+from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace_in
 from controlplane.objects.rules.changes import immutable
 from controlplane.objects.validation.causes import Faults
@@ -14,11 +14,11 @@ TOLERATIONS_MERGED_MAX = 300  # Merging compares each with every other.
 
 
 class RuntimeClassRules(Rules):
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         return immutable(obj, write, "handler")
 
 
-def with_runtime_class(pod: Json, write: Write) -> Json:
+def with_runtime_class(pod: Json, write: Attributes) -> Json:
     """A new pod with what its class adds. Raises Forbidden if they disagree, or the class is missing."""
     spec, name = pod["spec"], pod["metadata"]["name"]
     if not (class_name := spec.get("runtimeClassName")):
@@ -47,7 +47,7 @@ def with_runtime_class(pod: Json, write: Write) -> Json:
     return replace_in(pod, "spec", nodeSelector=selector or None, tolerations=_broadest(tolerations))
 
 
-def enforce(pod: Json, write: Write) -> None:
+def enforce(pod: Json, write: Attributes) -> None:
     """Only a class may give a pod overhead."""
     if "overhead" in pod["spec"]:
         class_ = write.reader.find(RUNTIME_CLASSES, pod["spec"].get("runtimeClassName", ""))

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 
-from controlplane.objects.kind import Rules, Write
+from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.rules import addresses
 from controlplane.objects.rules.changes import changed
@@ -14,7 +14,7 @@ _BALANCERS = ("status", "loadBalancer", "ingress")
 
 
 class ServiceRules(Rules):
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         obj = _with_balancer_status(obj, write)
         if not changed(obj, write, "spec"):
             return obj
@@ -22,7 +22,7 @@ class ServiceRules(Rules):
             obj = _without_leftovers(obj, write.old, write)
         return replace(obj, spec=addresses.allocated(obj["spec"], write))
 
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         spec = obj["spec"]
         if write.subresource and spec["type"] != "LoadBalancer" and dig(obj, *_BALANCERS):
             yield forbidden(".".join(_BALANCERS), "may only be used when `spec.type` is 'LoadBalancer'")
@@ -52,7 +52,7 @@ class ServiceRules(Rules):
         return addresses.held(obj.get("spec", EMPTY))
 
 
-def _with_balancer_status(obj: Json, write: Write) -> Json:
+def _with_balancer_status(obj: Json, write: Attributes) -> Json:
     balancers = dig(obj, *_BALANCERS)
     if balancers and obj["spec"]["type"] == "LoadBalancer":
         balancers = [{"ipMode": "VIP", **each} if "ip" in each else each for each in balancers]
@@ -60,7 +60,7 @@ def _with_balancer_status(obj: Json, write: Write) -> Json:
     return replace_in(obj, "status", loadBalancer={}) if balancers and not write.subresource else obj
 
 
-def _without_leftovers(obj: Json, old: Json, write: Write) -> Json:
+def _without_leftovers(obj: Json, old: Json, write: Attributes) -> Json:
     """A change of type drops what only the old type needed, unless the same write sets it."""
     spec = obj["spec"]
     needed = {

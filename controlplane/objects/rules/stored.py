@@ -1,12 +1,13 @@
 """The rules of kinds that are only stored: mostly, what an update may not change."""
 
-from controlplane.objects.kind import Kind, Rules, Write
+from controlplane.objects.kind import Attributes, Kind, Rules
 from controlplane.objects.meta import EMPTY, Json, replace, replace_in
 from controlplane.objects.placement.storage import default_class
 from controlplane.objects.rules.changes import changed, immutable
+from controlplane.objects.users import ADMIN
 from controlplane.objects.validation.causes import Faults, forbidden, invalid
 
-USER = {"username": "admin", "groups": ["system:masters", "system:authenticated"]}  # the only one
+USER = {"username": ADMIN.name, "groups": list(ADMIN.groups)}  # the only one
 OLD_INGRESS_CLASS = "kubernetes.io/ingress.class"
 IS_DEFAULT_CLASS = "ingressclass.kubernetes.io/is-default-class"
 
@@ -17,7 +18,7 @@ class Fixed(Rules):
     def __init__(self, paths: str = "") -> None:
         self._paths = paths.split()
 
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         return immutable(obj, write, *self._paths)
 
     def desired(self, obj: Json, kind: Kind) -> object:
@@ -27,7 +28,7 @@ class Fixed(Rules):
 class DataRules(Fixed):
     """ConfigMaps and Secrets."""
 
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         yield from super().check(obj, write)
         if write.old and write.old.get("immutable"):
             for field in ("immutable", "data", "binaryData"):
@@ -36,13 +37,13 @@ class DataRules(Fixed):
 
 
 class BindingRules(Rules):
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         if write.old and changed(obj, write, "roleRef"):
             yield invalid("roleRef", obj["roleRef"], "cannot change roleRef")
 
 
 class IngressRules(Rules):
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         """A new ingress that names no class gets the newest default one."""
         annotations = obj["metadata"].get("annotations", EMPTY)
         if write.old or "ingressClassName" in obj["spec"] or OLD_INGRESS_CLASS in annotations:
@@ -52,7 +53,7 @@ class IngressRules(Rules):
 
 
 class SigningRequestRules(Rules):
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         if write.old:
             return replace(obj, spec=write.old["spec"])
         return replace_in(obj, "spec", **USER, uid=None, extra=None)

@@ -1,7 +1,7 @@
 """The rules of persistent volumes, their claims and their classes."""
 
 from controlplane.objects import quantity, schema
-from controlplane.objects.kind import Rules, Write
+from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import Json, dig, replace, replace_in
 from controlplane.objects.placement.storage import with_default_class
 from controlplane.objects.rules import limit_ranges
@@ -11,7 +11,7 @@ from controlplane.objects.validation.causes import Faults, forbidden, invalid
 
 
 class StorageClassRules(Rules):
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         for field in ("parameters", "provisioner", "reclaimPolicy"):
             if write.old and changed(obj, write, field):
                 yield forbidden(field, f"updates to {field} are forbidden.")
@@ -19,12 +19,12 @@ class StorageClassRules(Rules):
 
 
 class VolumeRules(Rules):
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         if changed(obj, write, "status", "phase"):
             return replace_in(obj, "status", lastPhaseTransitionTime=timestamp(write.now))
         return obj
 
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         if write.old is None:
             return
         if any(
@@ -39,16 +39,16 @@ class VolumeRules(Rules):
 
 
 class ClaimRules(Rules):
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         if write.old or "spec" not in obj:
             return obj
         return with_default_class(obj, write.reader.each("storageclasses.storage.k8s.io"))
 
-    def permit(self, obj: Json, write: Write) -> None:
+    def permit(self, obj: Json, write: Attributes) -> None:
         if not write.subresource and "deletionTimestamp" not in obj["metadata"]:
             limit_ranges.enforce(obj, write)
 
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         if write.old is None or not changed(obj, write, "spec"):
             return
         new, old = obj["spec"], write.old["spec"]

@@ -2,7 +2,7 @@
 
 from controlplane.objects import names
 from controlplane.objects.errors import quote
-from controlplane.objects.kind import Rules, Write
+from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.rules import lifecycle
 from controlplane.objects.rules.changes import changed, immutable
@@ -32,19 +32,19 @@ _JOB_IMMUTABLE = (
 
 
 class ReplicaSetRules(Rules):
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         return immutable(obj, write, "spec.selector")
 
 
 class DeploymentRules(ReplicaSetRules):
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         """Annotations are copied to the ReplicaSets, so a change to them is a new generation too."""
         annotated = write.subresource != "status" and changed(obj, write, "metadata", "annotations")
         return lifecycle.next_generation(obj) if annotated and not changed(obj, write, "spec") else obj
 
 
 class DaemonSetRules(ReplicaSetRules):
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         text = dig(write.old or obj, "metadata", "annotations", TEMPLATE_GENERATION, default="")
         count = int(text) if text.isdecimal() and len(text) < 19 else 0
         if write.old and changed(obj, write, "spec", "template"):
@@ -54,7 +54,7 @@ class DaemonSetRules(ReplicaSetRules):
 
 
 class StatefulSetRules(Rules):
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         mutable = dict.fromkeys(_STATEFUL_MUTABLE)
         if write.old and replace(obj["spec"], **mutable) != replace(write.old["spec"], **mutable):
             *most, last = (f"'{field}'" for field in _STATEFUL_MUTABLE)
@@ -63,12 +63,12 @@ class StatefulSetRules(Rules):
 
 
 class RevisionRules(Rules):
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         return immutable(obj, write, "data")
 
 
 class JobRules(Rules):
-    def admit(self, obj: Json, write: Write) -> Json:
+    def admit(self, obj: Json, write: Attributes) -> Json:
         """Unless the selector is the user's own, it selects the Job's UID, which the template is given."""
         spec, meta = obj["spec"], obj["metadata"]
         if write.old or spec["manualSelector"]:
@@ -81,7 +81,7 @@ class JobRules(Rules):
         obj = replace_in(obj, "spec", template=template, selector=replace(selector, matchLabels=matched))
         return replace_in(obj, "metadata", labels=labels) if meta.get("labels") == own else obj
 
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         if write.old is None:
             yield from _new_job_faults(obj["metadata"], obj["spec"])
         elif changed(obj, write, "spec"):
@@ -89,7 +89,7 @@ class JobRules(Rules):
 
 
 class CronJobRules(Rules):
-    def check(self, obj: Json, write: Write) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Faults:
         if write.old is None and len(name := obj["metadata"]["name"]) > CRON_JOB_NAME_CHARS_MAX:
             yield invalid("metadata.name", name, f"must be no more than {CRON_JOB_NAME_CHARS_MAX} characters")
 
@@ -119,7 +119,7 @@ def _new_job_faults(meta: Json, spec: Json) -> Faults:
         yield invalid("metadata.name", meta["name"], why)
 
 
-def _job_update_faults(job: Json, old: Json, write: Write) -> Faults:
+def _job_update_faults(job: Json, old: Json, write: Attributes) -> Faults:
     spec = job["spec"]
     if spec["completionMode"] != "Indexed":
         yield from immutable(job, write, "spec.completions")

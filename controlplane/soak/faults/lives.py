@@ -6,6 +6,7 @@ import attrs
 import trio
 
 from controlplane.actors.context import Actor, Context
+from controlplane.objects.users import User
 from controlplane.soak.faults.chaos import Chaos
 from controlplane.soak.faults.store import FaultyStore
 from controlplane.soak.invariants.witness import Witness
@@ -19,7 +20,7 @@ class Lives:
     _context: Context
     _build: Callable[[Context], Actor]
     _witness: Witness
-    _connect: Callable[[str, Witness], FaultyStore]
+    _connect: Callable[[str, Witness, User], FaultyStore]
     _chaos: Chaos
     store: FaultyStore | None = None  # of the present life
     _life: trio.CancelScope = attrs.Factory(trio.CancelScope)
@@ -30,7 +31,7 @@ class Lives:
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         task_status.started()
         while True:
-            self.store = self._connect(self.who, self._witness)
+            self.store = self._connect(self.who, self._witness, self._context.store.user)
             actor = self._build(attrs.evolve(self._context, store=self.store, observer=self._witness))
             self._witness.born(actor)
             async with trio.open_nursery() as nursery:

@@ -11,13 +11,12 @@ from controlplane.objects.annotations import KUBELET, KUBELET_STOPPED
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, dig, key_of, replace_in
-from controlplane.objects.patching.patches import STRATEGIC
 from controlplane.soak.faults.chaos import Chaos, log_uniform
 from controlplane.soak.faults.lives import Lives
 from controlplane.soak.faults.store import READY, unready
 from controlplane.soak.trace import WRITER
 from controlplane.soak.workload import Workload
-from controlplane.store.database import Database
+from controlplane.store.pipeline import Writer
 from controlplane.store.protocol import Change
 
 NODE_BOOST = 5  # Nodes change far less often than pods.
@@ -31,13 +30,13 @@ class Meddler:
 
     def __init__(
         self,
-        database: Database,
+        writer: Writer,
         chaos: Chaos,
         workload: Workload,
         lives: Sequence[Lives],
         nursery: trio.Nursery,
     ) -> None:
-        self._database = database
+        self._writer, self._database = writer, writer.database
         self._chaos = chaos
         self._workload = workload
         self._lives = lives
@@ -100,7 +99,7 @@ class Meddler:
         )
 
     async def _churn_pod(self, random: Random, near: Json, writer: str) -> None:
-        database, pod = self._database, self._pod(random, near)
+        pod = self._pod(random, near)
         action = random.choice(("create", "twin", "delete", "force", "reuse", "reuse", "touch", "touch"))
         if action == "create" or not pod:
             self._workload.add_pod(random)
@@ -108,9 +107,11 @@ class Meddler:
             self._workload.add_twin(random, pod)
         elif action == "touch":
             note = {"metadata": {"annotations": {"example.com/touched": f"{trio.current_time():.3f}"}}}
-            database.patch(kinds.POD, key_of(pod), note, STRATEGIC)
+            self._writer.patch(kinds.POD, key_of(pod), note)
         else:
-            database.delete(kinds.POD, key_of(pod), {} if action == "delete" else {"gracePeriodSeconds": 0})
+            self._writer.delete(
+                kinds.POD, key_of(pod), {} if action == "delete" else {"gracePeriodSeconds": 0}
+            )
             if action == "reuse" and controller_of(pod).get("kind") != "StatefulSet":  # It reuses its own.
                 self._workload.add_pod(random, name=pod["metadata"]["name"])
 
@@ -120,12 +121,10 @@ class Meddler:
         if action == "pin" or not pod:
             self._workload.add_pod(random, node=node)
         elif action == "bind":
-            self._database.bind(
-                key_of(pod), {"metadata": {"name": pod["metadata"]["name"]}, "target": {"name": node}}
-            )
+            self._writer.bind(key_of(pod), "", node)
         else:
             status = {"nominatedNodeName": node if action == "nominate" else None}
-            self._database.patch(kinds.POD, key_of(pod), {"status": status}, STRATEGIC, "status")
+            self._writer.patch(kinds.POD, key_of(pod), {"status": status}, "status")
 
     async def _churn_node(self, random: Random, near: Json, writer: str) -> None:
         name = self._node_name(random, near)
@@ -156,13 +155,13 @@ class Meddler:
             patch = replace_in(
                 {}, "spec", taints=taints + [{"key": "example.com/churn", "effect": mark}] * on
             )
-        self._database.patch(kinds.NODE, name, patch, STRATEGIC)
+        self._writer.patch(kinds.NODE, name, patch)
 
     async def _replace_node(self, random: Random, name: str) -> None:
         """A node of the scenario's own comes back under its old name. One of the autoscaler's does not."""
-        self._database.delete(kinds.NODE, name, {})
+        self._writer.delete(kinds.NODE, name, {})
         if node := self._workload.scenario.static_nodes.get(name):
             await trio.sleep(self._chaos.length_s("node-churn"))
-            self._database.create(kinds.NODE, unready(node) if random.random() < 0.7 else node)
+            self._writer.create(kinds.NODE, unready(node) if random.random() < 0.7 else node)
             await trio.sleep(self._chaos.length_s("node-churn") / 4)
-            self._database.patch(kinds.NODE, name, READY, STRATEGIC, "status")
+            self._writer.patch(kinds.NODE, name, READY, "status")

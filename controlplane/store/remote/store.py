@@ -12,15 +12,16 @@ import msgspec
 import structlog
 import trio
 
-from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError, Expired, TooManyRequests, Unknown, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, key_of, split_key, version_of
-from controlplane.store.protocol import Change
+from controlplane.objects.users import API_SERVER
+from controlplane.store.protocol import Change, Store
 from controlplane.store.remote.client import Client, Request
 from controlplane.store.remote.errors import Status, Unavailable, error_of
 from controlplane.store.remote.kubeconfig import find_target
 from controlplane.store.sharing import Sharing
+from controlplane.store.writes import Write
 
 PAGE_OBJECTS = 500
 WATCH_S = (20, 30)  # The server is asked to end a watch within this time, so a longer silence is a fault.
@@ -32,6 +33,16 @@ RETRY_AFTER_MAX_S = 60
 
 T = TypeVar("T")
 Send = Callable[[Request], Awaitable[bytes]]
+
+# For each verb: the method, and the type of the body where that is not the object or a patch of it.
+REQUESTS: dict[str, tuple[str, Json]] = {
+    "create": ("POST", {}),
+    "update": ("PUT", {}),
+    "patch": ("PATCH", {}),
+    "delete": ("DELETE", {"apiVersion": "v1", "kind": "DeleteOptions"}),
+    "bind": ("POST", {"apiVersion": "v1", "kind": "Binding"}),
+    "evict": ("POST", {"apiVersion": "policy/v1", "kind": "Eviction"}),
+}
 
 
 class _ListMeta(msgspec.Struct):
@@ -56,7 +67,7 @@ def open_store(kubeconfig: Path | None, context: str | None) -> Iterator["Remote
         yield RemoteStore(client, Random())
 
 
-class RemoteStore:
+class RemoteStore(Store):
     """Reads are consistent. Objects are whole but for `managedFields`, which the server keeps for us.
 
     `send` makes each attempt at a request other than a watch, and may hold it back. `random` is for jitter.
@@ -64,6 +75,8 @@ class RemoteStore:
     `on_rewind` is told why, when etcd may have been restored from a snapshot. All that was read is then
     suspect, and a watch would wait in silence for a version that has not been reached again yet.
     """
+
+    user = API_SERVER  # It is not sent. The server goes by our credentials.
 
     def __init__(
         self,
@@ -160,41 +173,19 @@ class RemoteStore:
         if version < earlier and self._on_rewind:
             self._on_rewind(f"the version of {kind.plural} went back from {earlier} to {version}")
 
-    async def create(self, kind: Kind, obj: Json) -> Json:
-        return await self._object(
-            kind, Request("POST", _path(kind, obj["metadata"].get("namespace", "")), obj)
-        )
-
-    async def update(self, kind: Kind, obj: Json, subresource: str = "") -> Json:
-        return await self._object(
-            kind, Request("PUT", _path(kind, *split_key(key_of(obj)), subresource), obj)
-        )
-
-    async def patch(self, kind: Kind, key: str, patch: Json, subresource: str = "") -> Json:
-        return await self._object(kind, Request("PATCH", _path(kind, *split_key(key), subresource), patch))
-
-    async def delete(self, kind: Kind, key: str, options: Json) -> None:
-        body = {"apiVersion": "v1", "kind": "DeleteOptions", **options}
-        await self._call(Request("DELETE", _path(kind, *split_key(key)), body))
-
-    async def bind(self, key: str, uid: str, node: str, version: str = "") -> None:
-        namespace, name = split_key(key)
-        metadata = {"name": name, "uid": uid, "resourceVersion": version}
-        target = {"kind": "Node", "name": node}
-        body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
-        await self._call(Request("POST", _path(kinds.POD, namespace, name, "binding"), body))
-
-    async def evict(self, key: str, uid: str, grace_s: int | None = None) -> None:
-        namespace, name = split_key(key)
-        options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_s}
-        body = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": name},
-            "deleteOptions": options,
-        }
-        # Here a 429 is most likely the budget's answer, and the caller's to hear.
-        await self._send(Request("POST", _path(kinds.POD, namespace, name, "eviction"), body))
+    async def write(self, write: Write) -> Json:
+        kind, body, (namespace, name) = write.kind, write.body, split_key(write.key)
+        if write.verb == "create":
+            namespace = body["metadata"].get("namespace", "")
+        elif write.verb == "evict":
+            body = {"metadata": {"name": name}, "deleteOptions": body}
+        method, head = REQUESTS[write.verb]
+        request = Request(method, _path(kind, namespace, name, write.subresource), head | body)
+        if not head:
+            return await self._object(kind, request)
+        # To an eviction a 429 is most likely the budget's answer, and the caller's to hear.
+        await (self._send if write.verb == "evict" else self._call)(request)
+        return {}
 
     async def _object(self, kind: Kind, request: Request) -> Json:
         answer = await self._call(request)

@@ -40,7 +40,7 @@ def test_a_deleted_namespace_takes_nothing_new_and_stays_until_it_is_finalized()
 @pytest.mark.parametrize(("kind", "name"), [(NAMESPACE, "default"), (PRIORITY_CLASS, "system-node-critical")])
 def test_built_in_objects_cannot_be_deleted(kind, name):
     with pytest.raises(Forbidden, match="be deleted"):
-        Writes().database.delete(kind, name, {})
+        Writes().writer.delete(kind, name, {})
 
 
 def test_there_is_one_default_priority_class():

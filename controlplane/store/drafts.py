@@ -1,0 +1,195 @@
+"""The stages of a write that change nothing: read the old object, transform, default and validate."""
+
+import attrs
+import msgspec
+
+from controlplane.objects import kinds
+from controlplane.objects.errors import BadRequest, Unclassified
+from controlplane.objects.kind import Attributes, Kind
+from controlplane.objects.meta import Json, key_of, make_key, replace, replace_in
+from controlplane.objects.names import generated_name
+from controlplane.objects.patching import ownership
+from controlplane.objects.patching.patches import apply_patch
+from controlplane.objects.rules import lifecycle
+from controlplane.objects.schema.conform import Findings, conform
+from controlplane.objects.validation.causes import invalid
+from controlplane.store.database import Database
+from controlplane.store.writes import Write
+
+ON_OBJECTS = ("create", "update", "patch", "apply")  # The other verbs leave all their work to the commit.
+CREATED_BY_UPDATE = frozenset({
+    "clusterrolebindings.rbac.authorization.k8s.io", "clusterroles.rbac.authorization.k8s.io",
+    "rolebindings.rbac.authorization.k8s.io", "roles.rbac.authorization.k8s.io",
+    "leases.coordination.k8s.io", "runtimeclasses.node.k8s.io",
+    "endpoints", "events", "limitranges", "services",
+})  # fmt: skip
+# An update of these, or of a custom kind, must name the version that it replaces.
+NEVER_OVERWRITTEN = frozenset({
+    "csinodes.storage.k8s.io", "leases.coordination.k8s.io", "poddisruptionbudgets.policy",
+    "runtimeclasses.node.k8s.io", "customresourcedefinitions.apiextensions.k8s.io",
+})  # fmt: skip
+
+
+@attrs.define(weakref_slot=False)
+class Draft:
+    """One try at a write. For a verb that is not `ON_OBJECTS`, `obj` is the write's body."""
+
+    database: Database
+    write: Write
+    kind: Kind  # as it is served now
+    key: str
+    old: Json | None  # None if the write creates the object
+    obj: Json
+    attributes: Attributes
+    findings: Findings = attrs.field(init=False)
+
+    @classmethod
+    def of(cls, database: Database, write: Write) -> "Draft":
+        kind, obj = database.current(write.kind), write.body
+        old = None if _creates(database, write) else database.get(kind, write.key)
+        if write.transform:
+            obj = write.transform(old)
+        elif write.verb == "patch" and old:
+            obj = apply_patch(kind, old, obj, write.options.patch_type)
+        if write.verb == "update":
+            obj = _versioned(kind, old, obj)
+        elif old and write.verb in ON_OBJECTS and not write.user.internal and write.subresource != "scale":
+            _require_same_uid(kind, old, obj)
+        attributes = database.attributes(kind, old, write.subresource)
+        draft = cls(database, write, kind, write.key, old, obj, attributes)
+        draft.default(obj)
+        return draft
+
+    def default(self, obj: Json) -> None:
+        """Take this as the new object, in its stored form, less the parts that the write may not set."""
+        kind, old = self.kind, self.old
+        if self.write.verb not in ON_OBJECTS:
+            self.obj = obj
+            return
+        if isinstance(meta := obj.get("metadata"), dict) and meta.get("managedFields") == []:
+            obj = replace_in(obj, "metadata", managedFields=ownership.RESET)  # An empty list is not stored.
+        if not old:
+            self._conform(obj)
+            if obj.get("status") and "status" in kind.subresources and not kind.rules.keeps_status_on_create:
+                self._conform(replace(self.obj, status=None))
+        elif self.write.subresource in ("status", "approval"):
+            self._conform(replace(old, metadata=obj.get("metadata"), status=obj.get("status")))
+        else:
+            self._conform(replace(obj, status=old.get("status")) if "status" in kind.subresources else obj)
+
+    def validate(self) -> None:
+        """Fill in what the server decides, and check the whole. If nothing changes, `obj` becomes `old`."""
+        if self.write.verb in ON_OBJECTS:
+            self.obj = self._changed(self.obj, self.old) if self.old else self._new(self.obj)
+
+    def is_stale(self) -> bool:
+        """After a wait: whether what the draft rests on has changed."""
+        database, kind = self.database, self.kind
+        if database.current(self.write.kind) is not kind:
+            return True
+        stored = database.find(kind.resource, self.key)
+        if len({each and each["metadata"]["resourceVersion"] for each in (stored, self.old)}) > 1:
+            return True
+        if self.write.verb not in ON_OBJECTS or not self.key:
+            return False
+        if not self.old:
+            self._require_open_namespace(self.obj["metadata"].get("name", ""))
+        return any(
+            database.holder(kind.resource, each) not in (None, self.key) for each in self._newly_held()
+        )
+
+    def _newly_held(self) -> set[object]:
+        holds = self.kind.rules.holds
+        return set(holds(self.obj)).difference(holds(self.old) if self.old else ())
+
+    def _conform(self, obj: Json) -> None:
+        self.findings, options = Findings(), self.write.options
+        try:
+            self.obj = conform(self.kind, obj, self.old, self.findings)
+            if self.findings.unknown and options.on_unknown:
+                options.on_unknown(self.findings.unknown)
+        except BadRequest as error:
+            raise options.unreadable(error) if options.unreadable else error from None
+
+    def _new(self, obj: Json) -> Json:
+        database, kind, meta = self.database, self.kind, obj["metadata"]
+        name = meta.get("name") or self._generate_name(meta)
+        self._require_open_namespace(name)
+        self.findings.add(lifecycle.name_faults(kind, name, meta.get("generateName", "")))
+        obj = lifecycle.born(kind, obj, name, database.new_uid(), self.attributes.now)
+        obj = self._judged(obj if self.write.verb == "apply" else ownership.after_create(obj))
+        if meta.get("resourceVersion", "0") != "0" and not self.write.options.dry_run:
+            raise Unclassified("resourceVersion should not be set on objects to be created")
+        self.key = key_of(obj)
+        if database.find(kind.resource, self.key):
+            raise kind.already_exists(name)
+        return database.sharing.share(obj)
+
+    def _changed(self, obj: Json, old: Json) -> Json:
+        kind = self.kind
+        if obj["metadata"] is not old["metadata"]:
+            kind.require(old, obj["metadata"])
+            self.findings.add(lifecycle.update_faults(obj["metadata"], old["metadata"]))
+            obj = lifecycle.succeeding(obj, old)
+        obj = self._judged(obj)
+        if self.write.verb == "apply":
+            obj = ownership.after_apply(obj, old)
+        else:
+            obj = ownership.after_update(obj, self.attributes, self.write.options.manager)
+        if obj == old and (not kind.custom or _same_json(obj, old)):
+            return old
+        if kind.generation and kind.rules.desired(obj, kind) != kind.rules.desired(old, kind):
+            obj = lifecycle.next_generation(obj)
+        return obj
+
+    def _judged(self, obj: Json) -> Json:
+        rules, attributes = self.kind.rules, self.attributes
+        obj = rules.admit(obj, attributes)
+        self.findings.add(rules.check(obj, attributes))
+        if self.findings.causes:
+            raise self.kind.invalid(obj["metadata"]["name"], self.findings.causes)
+        rules.permit(obj, attributes)
+        return obj
+
+    def _require_open_namespace(self, name: str) -> None:
+        if self.kind.namespaced:
+            namespace = self.database.get(kinds.NAMESPACE, self.obj["metadata"].get("namespace", ""))
+            lifecycle.require_open(namespace, self.kind, name)
+
+    def _generate_name(self, meta: Json) -> str:
+        while prefix := meta.get("generateName"):
+            name = generated_name(prefix, self.database.random)
+            if not self.database.find(self.kind.resource, make_key(meta.get("namespace", ""), name)):
+                return name
+        return ""
+
+
+def _creates(database: Database, write: Write) -> bool:
+    resource = write.kind.resource
+    if write.verb == "update":
+        may = resource in CREATED_BY_UPDATE and not (write.subresource or write.body["metadata"].get("uid"))
+    else:
+        may = write.verb == "apply" and not write.subresource
+    return write.verb == "create" or (may and not database.find(resource, write.key))
+
+
+def _versioned(kind: Kind, old: Json | None, obj: Json) -> Json:
+    if not old:
+        return replace_in(obj, "metadata", resourceVersion=None)
+    if (kind.custom or kind.resource in NEVER_OVERWRITTEN) and not obj["metadata"].get("resourceVersion"):
+        cause = invalid("metadata.resourceVersion", 0, "must be specified for an update")
+        raise kind.invalid(old["metadata"]["name"], [cause])
+    return obj
+
+
+def _require_same_uid(kind: Kind, old: Json, patched: Json) -> None:
+    """In a client's patch, a uid is a field that cannot change. Everywhere else it is a precondition."""
+    meta = patched.get("metadata")
+    if isinstance(meta, dict) and (uid := meta.get("uid")) and uid != old["metadata"]["uid"]:
+        kind.require(old, replace(meta, uid=None))
+        raise kind.invalid(old["metadata"]["name"], [invalid("metadata.uid", uid, "field is immutable")])
+
+
+def _same_json(one: Json, other: Json) -> bool:
+    """To Python `true` equals `1`, and a custom object's field may hold either."""
+    return msgspec.json.encode(one, order="sorted") == msgspec.json.encode(other, order="sorted")

@@ -1,0 +1,83 @@
+"""A write as a value, and the verbs that build one."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, Generic, Literal, TypeVar
+
+import attrs
+
+from controlplane.objects.errors import ApiError, BadRequest
+from controlplane.objects.kind import Kind
+from controlplane.objects.kinds import POD
+from controlplane.objects.meta import Json, key_of, split_key
+from controlplane.objects.patching.patches import STRATEGIC
+from controlplane.objects.users import User
+
+Verb = Literal["create", "update", "patch", "apply", "delete", "bind", "evict"]
+R = TypeVar("R")
+
+
+@attrs.frozen
+class Options:
+    dry_run: bool = False
+    # Told the paths of unknown fields before they are dropped. It may raise to refuse the write.
+    on_unknown: Callable[[list[str]], None] | None = None
+    manager: str = "controlplane"  # who comes to own what the write changes, in an object that is tracked
+    patch_type: str = STRATEGIC
+    # Words the refusal of an object that cannot be read as its kind, where the request itself was readable.
+    unreadable: Callable[[BadRequest], ApiError] | None = None
+
+
+PLAIN = Options()
+
+
+@attrs.define(weakref_slot=False)
+class Write:
+    user: User
+    verb: Verb
+    kind: Kind
+    key: str  # empty for a create, whose name may be generated
+    body: Any  # the object, the patch, the Binding, or for a delete or an eviction the DeleteOptions
+    subresource: str = ""
+    options: Options = PLAIN
+    # From the old object, if there is one, to the new, where `body` alone does not say. It may run again.
+    transform: Callable[[Any], Json] | None = None
+
+
+class Verbs(abc.ABC, Generic[R]):
+    """Objects are shared, never copied: do not change one that you pass in or get back.
+
+    A failed write raises an ApiError. If that is an `Unknown`, the write may still land.
+    """
+
+    user: User
+
+    @abc.abstractmethod
+    def write(self, write: Write) -> R:
+        """Gives the object as it is afterwards. Of a delete, a binding or an eviction, do not rely on it."""
+
+    def create(self, kind: Kind, obj: Json, options: Options = PLAIN) -> R:
+        return self.write(Write(self.user, "create", kind, "", obj, "", options))
+
+    def update(self, kind: Kind, obj: Json, subresource: str = "", options: Options = PLAIN) -> R:
+        """Replace an object. Its uid and resourceVersion, where present, are preconditions."""
+        return self.write(Write(self.user, "update", kind, key_of(obj), obj, subresource, options))
+
+    def patch(self, kind: Kind, key: str, patch: Any, subresource: str = "", options: Options = PLAIN) -> R:
+        """Its resourceVersion is a precondition, and for an actor so is its uid."""
+        return self.write(Write(self.user, "patch", kind, key, patch, subresource, options))
+
+    def delete(self, kind: Kind, key: str, how: Json, options: Options = PLAIN) -> R:
+        """Delete, or begin to. `how` is a DeleteOptions."""
+        return self.write(Write(self.user, "delete", kind, key, how, "", options))
+
+    def bind(self, key: str, uid: str, node: str, version: str = "") -> R:
+        """Place a pod. Raises Conflict if it is placed, being deleted, another pod, or not at `version`."""
+        metadata = {"name": split_key(key)[1], "uid": uid, "resourceVersion": version}
+        binding = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
+        return self.write(Write(self.user, "bind", POD, key, binding, "binding"))
+
+    def evict(self, key: str, uid: str, grace_s: int | None = None) -> R:
+        """Delete a pod within its disruption budget. Raises TooManyRequests if the budget has no room."""
+        how = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_s}
+        return self.write(Write(self.user, "evict", POD, key, how, "eviction"))
