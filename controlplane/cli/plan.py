@@ -44,7 +44,7 @@ def plan(
     from controlplane.config.settings import Config
     from controlplane.manifests.reading import read_manifests
     from controlplane.plan import outcome, text
-    from controlplane.plan.simulation import Question
+    from controlplane.plan.run import Question
     from controlplane.scheduler.config import load_profiles
 
     question = Question(

@@ -12,9 +12,9 @@ from controlplane.objects.gates import Gates
 from controlplane.objects.meta import Json
 from controlplane.objects.placement.views import Pod, Views
 from controlplane.plan.as_is import Snapshot
-from controlplane.plan.doubts import Doubts
 from controlplane.plan.remedies import Remedy, remedy
 from controlplane.plan.stores import PlanPipeline
+from controlplane.plan.unknowns import Unknowns
 from controlplane.scheduler.decision import Failure, decide
 from controlplane.scheduler.explain import Verdict, explain
 from controlplane.scheduler.plugin import PluginError
@@ -53,8 +53,8 @@ def explain_pod(snapshot: Snapshot, name: str, profiles: Sequence[Profile]) -> E
     """Raises InputError if the dump has no such pod."""
     views, pipelines = Views(), {profile.name: Pipeline(profile) for profile in profiles}
     pod = views.pod(_find(snapshot, name))
-    doubts = Doubts(snapshot, PlanPipeline(snapshot, lambda: snapshot.now, Gates()), pipelines)
-    result = Explanation(pod, unknown=doubts.about(attrs.evolve(pod, node="")))
+    unknowns = Unknowns(snapshot, PlanPipeline(snapshot, lambda: snapshot.now, Gates()), pipelines)
+    result = Explanation(pod, unknown=unknowns.about(attrs.evolve(pod, node="")))
     if not (pipeline := pipelines.get(pod.spec.scheduler_name)):
         return result
     table = _table(snapshot, views, pod)

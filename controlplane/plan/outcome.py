@@ -17,10 +17,10 @@ from controlplane.objects.rules.pod_admission import GATED
 from controlplane.objects.selectors import label_selector
 from controlplane.plan.as_is import Snapshot
 from controlplane.plan.by_label import ByLabel
-from controlplane.plan.doubts import Doubts, missing_owner, missing_priority
 from controlplane.plan.dump import WORKLOADS, kind_of
-from controlplane.plan.simulation import Question, Simulation
+from controlplane.plan.run import PlanRun, Question
 from controlplane.plan.stores import is_uncounted
+from controlplane.plan.unknowns import Unknowns, missing_owner, missing_priority
 from controlplane.scheduler.diagnosis import diagnose
 from controlplane.scheduler.plugin import PluginError
 
@@ -29,7 +29,7 @@ NAMED_MAX = 3
 
 
 @attrs.frozen(order=True)
-class Fate:
+class PodOutcome:
     pod: str
     workload: str  # such as `Deployment default/web`; for a bare pod, `Pod default/name`
     detail: str = ""  # the node, the reason, the preemptor or the cause
@@ -54,12 +54,12 @@ class Capacity:
 class Outcome:
     before: Capacity
     after: Capacity
-    placed: list[Fate] = attrs.Factory(list)
-    pending: list[Fate] = attrs.Factory(list)
-    preempted: list[Fate] = attrs.Factory(list)
-    lost: list[Fate] = attrs.Factory(list)
-    unknown: list[Fate] = attrs.Factory(list)
-    removed: list[Fate] = attrs.Factory(list)  # by their controllers, or with their nodes
+    placed: list[PodOutcome] = attrs.Factory(list)
+    pending: list[PodOutcome] = attrs.Factory(list)
+    preempted: list[PodOutcome] = attrs.Factory(list)
+    lost: list[PodOutcome] = attrs.Factory(list)
+    unknown: list[PodOutcome] = attrs.Factory(list)
+    removed: list[PodOutcome] = attrs.Factory(list)  # by their controllers, or with their nodes
     new_nodes: dict[str, str] = attrs.Factory(dict)  # each one's group
     lost_nodes: list[str] = attrs.Factory(list)
     broken_budgets: list[BrokenBudget] = attrs.Factory(list)
@@ -71,8 +71,8 @@ class Outcome:
         return 3 if self.unknown else 1 if self.pending else 0
 
     def to_json(self) -> Json:
-        def rows(fates: list[Fate], detail: str) -> list[Json]:
-            return [{"pod": each.pod, detail: each.detail, "workload": each.workload} for each in fates]
+        def rows(pods: list[PodOutcome], detail: str) -> list[Json]:
+            return [{"pod": each.pod, detail: each.detail, "workload": each.workload} for each in pods]
 
         return {
             "placed": rows(self.placed, "node"),
@@ -92,9 +92,9 @@ def plan(
     snapshot: Snapshot, question: Question, report: Callable[[str], None] = lambda text: None
 ) -> Outcome:
     """Raises InputError."""
-    simulation = Simulation(snapshot, question, report)
-    simulation.run()
-    return _Reading(simulation).outcome()
+    run = PlanRun(snapshot, question, report)
+    run.run()
+    return _OutcomeBuilder(run).outcome()
 
 
 def some(names: Iterable[str], most: int = NAMED_MAX) -> str:
@@ -102,11 +102,11 @@ def some(names: Iterable[str], most: int = NAMED_MAX) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-class _Reading:
-    def __init__(self, simulation: Simulation) -> None:
-        self._run, self._snapshot, self._database = simulation, simulation.snapshot, simulation.database
-        self._table, self._views = simulation.core.cache.table, Views()
-        self._doubts = Doubts(self._snapshot, simulation.pipeline, simulation.core.pipelines)
+class _OutcomeBuilder:
+    def __init__(self, run: PlanRun) -> None:
+        self._run, self._snapshot, self._database = run, run.snapshot, run.database
+        self._table, self._views = run.core.cache.table, Views()
+        self._unknowns = Unknowns(self._snapshot, run.pipeline, run.core.pipelines)
         self._dumped = {pod["metadata"]["uid"]: pod for pod in self._snapshot.objects[kinds.POD].values()}
         self._now = {pod["metadata"]["uid"]: pod for pod in self._database.each(kinds.POD.resource)}
         self._nodes = {key_of(node): node for node in self._database.each(kinds.NODE.resource)}
@@ -117,17 +117,17 @@ class _Reading:
         out = Outcome(self._capacity(dumped_nodes, self._dumped), self._capacity(self._nodes, self._now))
         for uid, raw in self._now.items():
             if active(raw) and not dig(self._dumped, uid, "spec", "nodeName"):
-                self._judge_new(self._views.pod(raw), out)
+                self._add_new(self._views.pod(raw), out)
         for uid, raw in self._dumped.items():
             if (
                 active(raw)
                 and "nodeName" in raw["spec"]
                 and not (uid in self._now and active(self._now[uid]))
             ):
-                self._judge_gone(self._views.pod(raw), out)
-        self._judge_unmade(out)
-        for fates in (out.placed, out.pending, out.preempted, out.lost, out.unknown, out.removed):
-            fates.sort()
+                self._add_gone(self._views.pod(raw), out)
+        self._add_refused(out)
+        for pods in (out.placed, out.pending, out.preempted, out.lost, out.unknown, out.removed):
+            pods.sort()
         groups = {name: machines.group_of(node) for name, node in self._nodes.items()}
         out.new_nodes = {name: group for name, group in groups.items() if group}
         out.lost_nodes = sorted(run.lost_nodes)
@@ -136,18 +136,18 @@ class _Reading:
         out.notes = [*run.applied.notes, *self._unfinished(), *self._caveats()]
         return out
 
-    def _judge_new(self, pod: Pod, out: Outcome) -> None:
+    def _add_new(self, pod: Pod, out: Outcome) -> None:
         if is_daemon(pod) and _pinned_to(pod) & self._run.lost_nodes:
             return
-        if why := self._doubts.about(pod) or ("" if self._run.settled or pod.node else UNSETTLED):
-            out.unknown.append(self._fate(pod.raw, why))
+        if why := self._unknowns.about(pod) or ("" if self._run.settled or pod.node else UNSETTLED):
+            out.unknown.append(self._entry(pod.raw, why))
         elif pod.node:
-            out.placed.append(self._fate(pod.raw, pod.node))
+            out.placed.append(self._entry(pod.raw, pod.node))
         elif "not modelled" in (reason := self._reason(pod)) or reason.startswith("running "):
-            out.unknown.append(self._fate(pod.raw, reason))
+            out.unknown.append(self._entry(pod.raw, reason))
         else:
             scale_up = self._run.events.no_scale_up.get(pod.uid)
-            out.pending.append(self._fate(pod.raw, reason, f"no new node: {scale_up}" if scale_up else ""))
+            out.pending.append(self._entry(pod.raw, reason, f"no new node: {scale_up}" if scale_up else ""))
 
     def _reason(self, pod: Pod) -> str:
         """The pod's own condition may count nodes as they were some time ago, so ask again."""
@@ -169,46 +169,46 @@ class _Reading:
             )
         return self._reasons[likeness]
 
-    def _judge_gone(self, pod: Pod, out: Outcome) -> None:
+    def _add_gone(self, pod: Pod, out: Outcome) -> None:
         reference, owner = controller_of(pod.raw), self._snapshot.owner_of(pod.raw)
-        no_heir = missing_owner(reference) if reference and not owner else ""
-        no_heir = no_heir if reference else "it has no controller"
+        not_replaced = missing_owner(reference) if reference and not owner else ""
+        not_replaced = not_replaced if reference else "it has no controller"
         if owner and kind_of(owner) is kinds.JOB:
             job = self._database.get(kinds.JOB, key_of(owner))
-            no_heir = "its Job fails" if is_true(job, "Failed") or is_true(job, "FailureTarget") else ""
+            not_replaced = "its Job fails" if is_true(job, "Failed") or is_true(job, "FailureTarget") else ""
         static = reference.get("kind") == kinds.NODE.name
         preemption = self._run.events.preempted.get(pod.uid)
         if preemption and (why := missing_priority(pod.raw["spec"])):
-            out.unknown.append(self._fate(pod.raw, f"it may be preempted: {why}"))
+            out.unknown.append(self._entry(pod.raw, f"it may be preempted: {why}"))
         elif preemption:
-            remark = no_heir and f"not replaced here: {no_heir}"
-            out.preempted.append(self._fate(pod.raw, self._run.keys[preemption[1]], remark))
-        elif pod.uid not in self._run.evicted or is_daemon(pod) or static or not no_heir:
-            out.removed.append(self._fate(pod.raw, pod.node))
+            remark = not_replaced and f"not replaced here: {not_replaced}"
+            out.preempted.append(self._entry(pod.raw, self._run.keys[preemption[1]], remark))
+        elif pod.uid not in self._run.evicted or is_daemon(pod) or static or not not_replaced:
+            out.removed.append(self._entry(pod.raw, pod.node))
         else:
-            (out.unknown if reference and not owner else out.lost).append(self._fate(pod.raw, no_heir))
+            (out.unknown if reference and not owner else out.lost).append(self._entry(pod.raw, not_replaced))
 
-    def _judge_unmade(self, out: Outcome) -> None:
+    def _add_refused(self, out: Outcome) -> None:
         """Pods that admission or a kubelet refused, and those of kinds that we cannot run."""
         for pod, error in self._run.pipeline.refused.values():
             meta = pod["metadata"]
             prefix, workload = meta.get("generateName", ""), self._workload(pod)
             name = meta["name"] if kind_of(controller_of(pod)) is kinds.STATEFUL_SET else f"{prefix}*"
             why = f"it cannot be created: {error.message.replace(meta.get('name', name), name)}"
-            fate = Fate(make_key(meta["namespace"], name), workload, why)
-            (out.pending if isinstance(error, Forbidden) else out.unknown).append(fate)
+            entry = PodOutcome(make_key(meta["namespace"], name), workload, why)
+            (out.pending if isinstance(error, Forbidden) else out.unknown).append(entry)
         for pod in self._run.rejected.values():
             why = f"the kubelet of {pod['spec']['nodeName']} refuses it: {pod['status'].get('message')}"
-            out.pending.append(self._fate(pod, why))
+            out.pending.append(self._entry(pod, why))
         for obj in self._run.applied.opaque:
             key = f"{obj['metadata'].get('namespace') or 'default'}/{obj['metadata'].get('name')}"
             why = f"{obj['kind']} is a kind that is not modelled, and it seems to run pods"
-            out.unknown.append(Fate(f"{key}-*", f"{obj['kind']} {key}", why))
+            out.unknown.append(PodOutcome(f"{key}-*", f"{obj['kind']} {key}", why))
         if not (self._run.settled or out.unknown):
-            out.unknown.append(Fate("*/*", "Pod */*", UNSETTLED))
+            out.unknown.append(PodOutcome("*/*", "Pod */*", UNSETTLED))
 
-    def _fate(self, pod: Json, detail: str, remark: str = "") -> Fate:
-        return Fate(key_of(pod), self._workload(pod), detail, remark)
+    def _entry(self, pod: Json, detail: str, remark: str = "") -> PodOutcome:
+        return PodOutcome(key_of(pod), self._workload(pod), detail, remark)
 
     def _workload(self, pod: Json) -> str:
         namespace, owner = pod["metadata"]["namespace"], controller_of(pod)
@@ -251,7 +251,7 @@ class _Reading:
                 wanted = spec.get("replicas", status.get("desiredNumberScheduled", 0))
                 updated = status.get("updatedReplicas", status.get("updatedNumberScheduled", 0))
                 rolls = kind in (kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.DAEMON_SET)
-                if rolls and updated < wanted and self._run.dormancy.is_awake(kind, key_of(obj)):
+                if rolls and updated < wanted and self._run.sync_filter.allows(kind, key_of(obj)):
                     yield f"{kind.name} {key_of(obj)} stalls with {updated} of {wanted} up-to-date pods."
 
     def _caveats(self) -> Iterator[str]:
@@ -267,7 +267,7 @@ class _Reading:
             ("These node groups match --without-nodes, so they do not grow", self._run.lost_groups),
             (
                 "Some pods of these are not in the dump, so free room may be less",
-                self._run.dormancy.short_of_pods(),
+                self._run.sync_filter.short_of_pods(),
             ),
             ("Some pods are on nodes that are not in the dump", sorted(named - nodes.keys() - {""})),
             (

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from controlplane.objects.errors import printable
 from controlplane.plan.explanation import Explanation
-from controlplane.plan.outcome import Capacity, Fate, Outcome, some
+from controlplane.plan.outcome import Capacity, Outcome, PodOutcome, some
 from controlplane.scheduler.explain import Verdict
 from controlplane.scheduler.plugins.fit import human
 
@@ -41,7 +41,7 @@ def _workloads(outcome: Outcome) -> list[str]:
         name: getattr(outcome, name)
         for name in ("placed", "pending", "unknown", "preempted", "lost", "removed")
     }
-    counts = {name: Counter(each.workload for each in fates) for name, fates in columns.items() if fates}
+    counts = {name: Counter(each.workload for each in pods) for name, pods in columns.items() if pods}
     nodes: dict[str, Counter[str]] = defaultdict(Counter)
     for each in outcome.placed:
         nodes[each.workload][each.detail] += 1
@@ -58,9 +58,9 @@ def _workloads(outcome: Outcome) -> list[str]:
     return _cut(_table(rows)) if names else []
 
 
-def _by_cause(fates: Sequence[Fate]) -> list[str]:
-    groups: dict[tuple[str, str], list[Fate]] = defaultdict(list)
-    for each in fates:
+def _by_cause(pods: Sequence[PodOutcome]) -> list[str]:
+    groups: dict[tuple[str, str], list[PodOutcome]] = defaultdict(list)
+    for each in pods:
         groups[each.detail, each.remark].append(each)
     lines = []
     for (detail, remark), members in groups.items():
@@ -68,17 +68,17 @@ def _by_cause(fates: Sequence[Fate]) -> list[str]:
     return _cut(lines)
 
 
-def _who(fates: Sequence[Fate]) -> str:
+def _who(pods: Sequence[PodOutcome]) -> str:
     by_workload: dict[str, list[str]] = defaultdict(list)
-    for each in fates:
+    for each in pods:
         by_workload[each.workload].append(each.pod)
     return some(
         pods[0] if len(pods) == 1 else f"{len(pods):,} pods of {name}" for name, pods in by_workload.items()
     )
 
 
-def _preemptions(fates: Sequence[Fate]) -> list[str]:
-    return _cut([f"{each.pod}, by {each.detail}{each.remark and '; '}{each.remark}" for each in fates])
+def _preemptions(pods: Sequence[PodOutcome]) -> list[str]:
+    return _cut([f"{each.pod}, by {each.detail}{each.remark and '; '}{each.remark}" for each in pods])
 
 
 def _new_nodes(outcome: Outcome) -> list[str]:

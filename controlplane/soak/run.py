@@ -27,21 +27,21 @@ from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.profile import Profile
 from controlplane.soak.bugs import planted
 from controlplane.soak.faults.chaos import Chaos
-from controlplane.soak.faults.lives import Lives
+from controlplane.soak.faults.clients import ClientFaults
 from controlplane.soak.faults.machines import SlowRuntime, WatchedProvider, with_slow_pre_bind
-from controlplane.soak.faults.meddling import Meddler
+from controlplane.soak.faults.restarts import RestartingActor
 from controlplane.soak.faults.store import BootingStore, FaultyStore
 from controlplane.soak.invariants import convergence
 from controlplane.soak.invariants.running import KubeletWitness
 from controlplane.soak.invariants.scaling import AutoscalerWitness
 from controlplane.soak.invariants.scheduling import SchedulerWitness
-from controlplane.soak.invariants.stored import Truth
+from controlplane.soak.invariants.stored import StoredState
 from controlplane.soak.invariants.witness import Witness
 from controlplane.soak.options import Options
 from controlplane.soak.report.timeline import Timeline
 from controlplane.soak.scenario import Scenario
 from controlplane.soak.trace import Trace, Violation
-from controlplane.soak.users import HostedActor, Invariant, Judge
+from controlplane.soak.users import HostedActor, Invariant, UserInvariants
 from controlplane.soak.workload import SECOND_SCHEDULER, Workload
 from controlplane.store.database import Database
 from controlplane.store.expiry import expire
@@ -71,11 +71,11 @@ class Result:
     not_checked: Sequence[str] = ()  # the invariants about which the run says nothing
 
 
-def run(options: Options, stormed: Callable[[float], None] = lambda seconds: None) -> Result:
-    """`stormed` is told the length of each storm that has passed."""
+def run(options: Options, on_storm_end: Callable[[float], None] = lambda seconds: None) -> Result:
+    """`on_storm_end` is told the length of each storm that has passed."""
     began, clock = time.perf_counter(), trio.testing.MockClock(autojump_threshold=0)
     with seeded_task_order(options.seed), planted(options.bug), _unlogged():
-        result = trio.run(lambda: _Run(options, stormed).run(), clock=clock)
+        result = trio.run(lambda: _Run(options, on_storm_end).run(), clock=clock)
     return attrs.evolve(result, wall_seconds=round(time.perf_counter() - began, 3))
 
 
@@ -91,23 +91,23 @@ def _unlogged() -> Iterator[None]:
 
 
 class _Run(trio.abc.Instrument):
-    def __init__(self, options: Options, stormed: Callable[[float], None]) -> None:
+    def __init__(self, options: Options, on_storm_end: Callable[[float], None]) -> None:
         self._options = options
-        self._stormed = stormed
+        self._on_storm_end = on_storm_end
         self._scenario = Scenario.derive(options.seed, options.node_count, options.config)
         config = self._scenario.config
         self._trace = Trace(options.actors)
         self._chaos = Chaos(options.seed, options.rates, self._trace)
-        self._truth = Truth(self._trace, config.feature_gates)
-        self._timeline = Timeline(self._truth, self._chaos) if options.charted else None
+        self._stored = StoredState(self._trace, config.feature_gates)
+        self._timeline = Timeline(self._stored, self._chaos) if options.charted else None
         self._database = Database(_now, Random(f"{options.seed}/store"), config.feature_gates)
         for resource, table in self._database.tables.items():
             table.history_bytes_max = HISTORY_BYTES_MAX if resource == "pods" else HISTORY_BYTES_MAX // 8
         self._store = MemoryStore(Pipeline(self._database))
-        self._judge = Judge(options.invariants, self._database, self._trace)
+        self._user_invariants = UserInvariants(options.invariants, self._database, self._trace)
         self._profiles = options.profiles or default_profiles()
         self._schedulers: list[SchedulerWitness] = []
-        self._lives: list[Lives] = []
+        self._actors: list[RestartingActor] = []
         self._digest = hashlib.sha256()
         self._written_at = 0.0
         self._storm_s = 0.0
@@ -119,7 +119,7 @@ class _Run(trio.abc.Instrument):
         try:
             with self._trace.stop:
                 async with trio.open_nursery() as self._nursery:
-                    await self._weather(await self._start())
+                    await self._storms_and_calms(await self._start())
                     self._nursery.cancel_scope.cancel()
         except* (Exception, SystemExit) as group:
             self._trace.crash(group)
@@ -130,11 +130,11 @@ class _Run(trio.abc.Instrument):
             storm_s,
             round(trio.current_time() - storm_s),
             0,
-            self._truth.created,
+            self._stored.created,
             dict(sorted(self._chaos.fired.items())),
             [violation] if violation else [],
             self._digest.hexdigest(),
-            min(int(storm_s) + 1, self._options.duration_s) if self._chaos.raging else storm_s,
+            min(int(storm_s) + 1, self._options.duration_s) if self._chaos.in_storm else storm_s,
             self._timeline.finish() if self._timeline else None,
             [name for name in self._skipped() if not (violation and violation.invariant == name)],
         )
@@ -161,7 +161,7 @@ class _Run(trio.abc.Instrument):
         if kind is not kinds.EVENT:
             self._written_at = trio.current_time()
             self._trace.note_change(change)
-            self._truth.changed(kind, change)
+            self._stored.changed(kind, change)
 
     # The cluster
 
@@ -169,9 +169,9 @@ class _Run(trio.abc.Instrument):
         options, database, chaos, nursery = self._options, self._database, self._chaos, self._nursery
         names = [profile.name for profile in self._profiles]
         writer = self._store.pipeline.writer()
-        workload = Workload(options.seed, self._scenario, writer, self._truth, chaos, names)
-        meddler = Meddler(writer, chaos, workload, self._lives, nursery)
-        database.listeners += [self._changed, meddler.changed] + [self._judge.changed] * bool(
+        workload = Workload(options.seed, self._scenario, writer, self._stored, chaos, names)
+        client_faults = ClientFaults(writer, chaos, workload, self._actors, nursery)
+        database.listeners += [self._changed, client_faults.changed] + [self._user_invariants.changed] * bool(
             options.invariants
         )
         for kind, obj in kinds.initial_objects():
@@ -181,8 +181,8 @@ class _Run(trio.abc.Instrument):
 
         groups = self._scenario.config.node_groups
         scheduler, runtime = self._scheduler("scheduler"), SimulatedRuntime(_now)
-        kubelet = KubeletWitness(runtime, self._truth.nodes, self._trace)
-        autoscaler = AutoscalerWitness(groups, scheduler, self._truth, self._trace)
+        kubelet = KubeletWitness(runtime, self._stored.nodes, self._trace)
+        autoscaler = AutoscalerWitness(groups, scheduler, self._stored, self._trace)
         booting = BootingStore(self._store, chaos, nursery, "provider", Witness(), self._store.user)
         provider = SimulatedProvider(booting, groups, _now, Random(f"{options.seed}/provider"))
         witnesses = {"kubelet": kubelet, "autoscaler": autoscaler, "controllers": Witness()}
@@ -195,11 +195,11 @@ class _Run(trio.abc.Instrument):
             await nursery.start(second(seed=options.seed + 2**64).run)
         for name, body in options.actors.items():
             build = functools.partial(HostedActor, body, database)
-            nursery.start_soon(self._live(name, main.context(name), build, Witness()).run)
+            nursery.start_soon(self._restarting(name, main.context(name), build, Witness()).run)
         return workload
 
     def _scheduler(self, who: str) -> SchedulerWitness:
-        self._schedulers.append(SchedulerWitness(who, self._truth, self._trace, self._agrees))
+        self._schedulers.append(SchedulerWitness(who, self._stored, self._trace, self._agrees))
         self._nursery.start_soon(self._schedulers[-1].keep_probing)
         return self._schedulers[-1]
 
@@ -210,7 +210,7 @@ class _Run(trio.abc.Instrument):
         names = {"scheduler": scheduler.who, "binder": scheduler.binder.who}
 
         def wrap(name: str, context: Context, build: Callable[[Context], Actor]) -> Actor:
-            return self._live(names.get(name, name), context, build, witnesses[name])
+            return self._restarting(names.get(name, name), context, build, witnesses[name])
 
         metrics = Metrics()
         if self._timeline:
@@ -228,10 +228,12 @@ class _Run(trio.abc.Instrument):
             wrap=wrap,
         )
 
-    def _live(self, who: str, context: Context, build: Callable[[Context], Actor], witness: Witness) -> Lives:
+    def _restarting(
+        self, who: str, context: Context, build: Callable[[Context], Actor], witness: Witness
+    ) -> RestartingActor:
         connect = functools.partial(FaultyStore, self._store, self._chaos, self._nursery)
-        self._lives.append(Lives(who, context, build, witness, connect, self._chaos))
-        return self._lives[-1]
+        self._actors.append(RestartingActor(who, context, build, witness, connect, self._chaos))
+        return self._actors[-1]
 
     def _agrees(self, scheduler: Scheduler, uid: str, node: str) -> bool:
         """The model knows the built-in filters and workload. With the user's, ask the filters too."""
@@ -244,19 +246,19 @@ class _Run(trio.abc.Instrument):
 
     # Time
 
-    async def _weather(self, workload: Workload) -> None:
+    async def _storms_and_calms(self, workload: Workload) -> None:
         random = Random(f"{self._options.seed}/weather")
         while (left_s := self._options.duration_s - self._storm_s) > 0:
-            length_s = min(round(random.randint(*STORM_S) / self._scenario.wildness**0.5), left_s)
+            length_s = min(round(random.randint(*STORM_S) / self._scenario.rate_scale**0.5), left_s)
             began = trio.current_time()
-            self._chaos.raging = True
+            self._chaos.in_storm = True
             try:
                 await workload.storm(length_s)
             finally:
                 self._storm_s += min(length_s, round(trio.current_time() - began, 3))
-            self._chaos.raging = False
+            self._chaos.in_storm = False
             await self._calm()
-            self._stormed(length_s)
+            self._on_storm_end(length_s)
 
     async def _calm(self) -> None:
         timers = self._scenario.config.autoscaler
@@ -266,19 +268,19 @@ class _Run(trio.abc.Instrument):
         quiet_s = max(quiet_s, 2 * (sweeps.missing_node_grace_period_s + sweeps.node_monitor_grace_period_s))
         self._written_at = trio.current_time()
         give_up_at = trio.current_time() + SETTLE_QUIETS_MAX * quiet_s
-        bound = [uid for uid, pod in self._truth.pods.items() if pod.node]
+        bound = [uid for uid, pod in self._stored.pods.items() if pod.node]
         while trio.current_time() < self._written_at + quiet_s:
             if trio.current_time() > give_up_at:
-                convergence.check_running(self._truth, bound, self._trace)
+                convergence.check_running(self._stored, bound, self._trace)
                 self._trace.violate(
                     "settles", f"writes go on {SETTLE_QUIETS_MAX * quiet_s:.0f}s after the last fault"
                 )
             await trio.sleep_until(self._written_at + quiet_s)
-        convergence.check_views(self._database, self._lives, self._trace)
-        convergence.check_running(self._truth, self._truth.pods, self._trace)
-        convergence.check_pods(self._truth, self._schedulers, self._agrees, self._trace)
-        convergence.check_nodes(self._truth, self._trace)
-        self._judge.settled()
+        convergence.check_views(self._database, self._actors, self._trace)
+        convergence.check_running(self._stored, self._stored.pods, self._trace)
+        convergence.check_pods(self._stored, self._schedulers, self._agrees, self._trace)
+        convergence.check_nodes(self._stored, self._trace)
+        self._user_invariants.settled()
         self._passed_a_calm |= not self._trace.violation  # One violation hides whatever later checks find.
         await trio.lowlevel.checkpoint()
 

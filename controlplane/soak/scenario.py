@@ -14,7 +14,7 @@ ZONES = ("a", "b")
 SMALL_NODES = 10
 
 
-def wildness(nodes: int) -> float:
+def rate_scale(nodes: int) -> float:
     """Some events cost as much as the cluster is large. They are this much rarer in a large one."""
     return min(1, SMALL_NODES / nodes)
 
@@ -24,7 +24,7 @@ class Scenario:
     config: Config
     static_nodes: Mapping[str, Json]  # those that belong to no group
     cpu_max: int  # millicores, with every group at its largest
-    wildness: float
+    rate_scale: float
 
     @classmethod
     def derive(cls, seed: int, nodes: int, given: Config) -> "Scenario":
@@ -37,7 +37,7 @@ class Scenario:
         static = [_node(index) for index in range(nodes - elastic)]
         cpu_max = 4000 * len(static)
         cpu_max += sum(group.max_size * quantity.milli(group.capacity["cpu"]) for group in config.node_groups)
-        return cls(config, {node["metadata"]["name"]: node for node in static}, cpu_max, wildness(nodes))
+        return cls(config, {node["metadata"]["name"]: node for node in static}, cpu_max, rate_scale(nodes))
 
 
 def _config(random: Random, elastic: int) -> Config:

@@ -31,9 +31,9 @@ class Violation:
 class Trace:
     """A subject is an object's key, or the UID of its owner."""
 
-    def __init__(self, guests: Collection[str] = ()) -> None:
-        self._guests = guests  # users' actors
-        self._guest_kinds: set[str] = set()  # Changes to whatever they write are noted too.
+    def __init__(self, user_actors: Collection[str] = ()) -> None:
+        self._user_actors = user_actors  # users' actors
+        self._user_kinds: set[str] = set()  # Changes to whatever they write are noted too.
         self.violation: Violation | None = None
         self.stop = trio.CancelScope()
         self._notes: deque[tuple[float, str, str, tuple[str, ...]]] = deque(maxlen=NOTES_MAX)
@@ -50,8 +50,8 @@ class Trace:
                 node = dig(change.obj, "spec", "nodeName") or dig(change.obj, "status", "nominatedNodeName")
                 what = f"{'' if change.old else 'new '}{kind.lower()} {change.key}: {state}"
                 self.note(WRITER.get(), what, change.key, node or "")
-        elif WRITER.get() in self._guests or kind in self._guest_kinds:
-            self._guest_kinds.add(kind)
+        elif WRITER.get() in self._user_actors or kind in self._user_kinds:
+            self._user_kinds.add(kind)
             owners = (owner["uid"] for owner in change.obj["metadata"].get("ownerReferences", ()))
             self.note(WRITER.get(), f"{kind} {change.key}: {change.type.lower()}", change.key, *owners)
 

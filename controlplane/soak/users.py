@@ -95,7 +95,7 @@ class HostedActor:
             await trio.sleep_forever()  # Only a restart runs it again.
 
 
-class Judge:
+class UserInvariants:
     """Holds a run's user invariants."""
 
     def __init__(self, classes: Sequence[type[Invariant]], database: Database, trace: Trace) -> None:

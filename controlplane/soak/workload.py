@@ -14,7 +14,7 @@ from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, key_of
 from controlplane.objects.placement.constraints import HOSTNAME, PREFERRED, REQUIRED, ZONE
 from controlplane.soak.faults.chaos import Chaos
-from controlplane.soak.invariants.stored import Truth
+from controlplane.soak.invariants.stored import StoredState
 from controlplane.soak.scenario import ZONES, Scenario
 from controlplane.store.pipeline import Writer
 
@@ -44,19 +44,19 @@ class Workload:
         seed: int,
         scenario: Scenario,
         writer: Writer,
-        truth: Truth,
+        stored: StoredState,
         chaos: Chaos,
         schedulers: Sequence[str],
     ) -> None:
         self.scenario = scenario
-        self.truth = truth
+        self.stored = stored
         self._writer, self._database = writer, writer.database
         self._chaos = chaos
         self._schedulers = schedulers
         self._random = Random(f"{seed}/workload")
         self._numbers = itertools.count(1)
         self._rules = (
-            self._random.choice((0.02, 0.15, 0.3)) * scenario.wildness**0.5
+            self._random.choice((0.02, 0.15, 0.3)) * scenario.rate_scale**0.5
         )  # the chance of each placement rule
         self._sizes = self._random.choice((SIZES, SIZES[-2:]))  # With large pods, each mistake shows.
         self._peak = self._random.choice((0.7, 1.3, 1.3))  # of demand, against the most cpu there can be
@@ -94,7 +94,7 @@ class Workload:
                     self._cpu_target = cpu_max * self._peak * random.choice((0.1, 0.25, 0.55, 0.8, 0.9, 1))
                     self._tide_turns_at += TIDE_S * max(1, cpu_max / 40_000) * random.uniform(0.3, 1.7)
                 self._give_up(random)
-                ahead = self.truth.created - self._age_s / POD_GAP_S
+                ahead = self.stored.created - self._age_s / POD_GAP_S
                 if ahead < HEAD_START_PODS:
                     with contextlib.suppress(ApiError):
                         self._act(random)
@@ -103,8 +103,8 @@ class Workload:
                 self._age_s += gap_s
 
     def _give_up(self, random: Random) -> None:
-        if len(pending := self.truth.pending) > BACKLOG_MAX + self._replicas_max:
-            pod = self.truth.pods[random.choice(list(pending))].raw
+        if len(pending := self.stored.pending) > BACKLOG_MAX + self._replicas_max:
+            pod = self.stored.pods[random.choice(list(pending))].raw
             owner = controller_of(pod)
             kind, name = (
                 OWNERS.get(owner.get("kind", ""), kinds.POD),
@@ -116,13 +116,13 @@ class Workload:
                 self._writer.delete(kind, f"default/{name}", {"propagationPolicy": "Background"})
 
     def _act(self, random: Random) -> None:
-        finished = [pod for pod in self.truth.pods.values() if not pod.live and not pod.terminating]
+        finished = [pod for pod in self.stored.pods.values() if not pod.live and not pod.terminating]
         for pod in finished:
             if not any(owner["kind"] == "Job" for owner in pod.raw["metadata"].get("ownerReferences", ())):
                 self._writer.delete(kinds.POD, pod.key, {})
         if random.random() < 0.1:
             self._roll_out(random)
-        elif self.truth.cpu_wanted < self._cpu_target:
+        elif self.stored.cpu_wanted < self._cpu_target:
             random.choice((self.add_pod, self.add_pod, self.add_pod, self._add_job, self._add_set))(random)
         else:
             random.choice((self._remove_pods, self._remove_set))(random)
@@ -187,7 +187,7 @@ class Workload:
         )
 
     def _remove_pods(self, random: Random) -> None:
-        bare = [pod.key for pod in self.truth.pods.values() if "ownerReferences" not in pod.raw["metadata"]]
+        bare = [pod.key for pod in self.stored.pods.values() if "ownerReferences" not in pod.raw["metadata"]]
         for key in random.sample(bare, min(len(bare), 3)):
             self._writer.delete(kinds.POD, key, {})
 
@@ -206,7 +206,7 @@ class Workload:
             "containers": [container],
             "restartPolicy": "Never" if run_for_s else "Always",
             "priorityClassName": random.choice(("", "", *PRIORITIES))
-            if random.random() < self.scenario.wildness
+            if random.random() < self.scenario.rate_scale
             else "",
             "schedulerName": SECOND_SCHEDULER if second else random.choice(self._schedulers),
             "affinity": {},

@@ -10,7 +10,7 @@ from controlplane.plan import outcome
 from controlplane.plan.as_is import Snapshot
 from controlplane.plan.dump import read_dump
 from controlplane.plan.files import items_in
-from controlplane.plan.simulation import Question
+from controlplane.plan.run import Question
 from tests.support.programs import ROOT
 
 SAMPLE = ROOT / "config" / "plan"

@@ -10,7 +10,7 @@ from controlplane.plan import outcome
 from controlplane.plan.as_is import Snapshot
 from controlplane.plan.dump import read_dump
 from controlplane.plan.files import Item
-from controlplane.plan.simulation import Question
+from controlplane.plan.run import Question
 
 OLD = "2021-03-04T05:06:07Z"
 ZONE = "topology.kubernetes.io/zone"

@@ -3,7 +3,7 @@
 import pytest
 
 from controlplane.objects.errors import InputError
-from controlplane.plan import simulation
+from controlplane.plan import run as plan_run
 from tests.plan import dumps as d
 from tests.plan.dumps import counts, plan
 from tests.support.objects import pod as written_pod
@@ -193,15 +193,15 @@ def test_a_group_that_never_delivers_does_not_keep_the_run_going():
 
 
 def test_a_run_that_reaches_its_limit_says_so(monkeypatch):
-    monkeypatch.setattr(simulation, "WRITES_MAX", 0)
-    monkeypatch.setattr(simulation, "WRITES_PER_OBJECT_MAX", 0)
+    monkeypatch.setattr(plan_run, "WRITES_MAX", 0)
+    monkeypatch.setattr(plan_run, "WRITES_PER_OBJECT_MAX", 0)
     result = d.planned([d.node("a")], d.manifest("Deployment", "web", replicas=600))
     assert result.exit_code == 3
     assert "still changing" in result.unknown[0].detail
 
 
 def test_a_dump_that_asks_for_pods_without_end_is_not_followed_for_ever(monkeypatch):
-    monkeypatch.setattr(simulation.changes, "NEW_PODS_MAX", 100)
+    monkeypatch.setattr(plan_run.changes, "NEW_PODS_MAX", 100)
     result = d.planned([d.node("a"), d.manifest("ReplicaSet", "web", replicas=10**9)])
     assert "still changing" in result.unknown[0].detail
 
@@ -239,7 +239,7 @@ def test_a_priority_class_is_known_from_the_pods_that_have_it():
     }
 
 
-def test_a_sidecar_that_the_template_lacks_is_a_doubt():
+def test_a_sidecar_that_the_template_lacks_is_unknown():
     objects = [d.node("a"), *d.deployment("web", ["a"])]
     objects[-1]["spec"]["containers"].append({**d.pod_spec("500m")["containers"][0], "name": "istio-proxy"})
     (unknown,) = plan(objects, d.manifest("Deployment", "web", replicas=2))["unknown"]
@@ -251,7 +251,7 @@ def test_a_workload_whose_pods_alone_were_dumped_is_not_planned_as_new():
     assert counts(plan(objects, d.manifest("Deployment", "web"))) == {"unknown": 1}
 
 
-def test_a_quota_is_a_doubt_only_once_it_is_passed():
+def test_a_quota_is_unknown_only_once_it_is_passed():
     quota = d.stored("v1", "ResourceQuota", "team", spec={"hard": {"requests.cpu": "2"}})
     for replicas, expected in ((2, "placed"), (3, "unknown")):
         assert counts(plan([d.node("a"), quota], d.manifest("Deployment", "x", replicas=replicas))) == {

@@ -7,7 +7,7 @@ from random import Random
 
 import attrs
 
-from controlplane.soak.scenario import wildness
+from controlplane.soak.scenario import rate_scale
 from controlplane.soak.trace import Trace
 
 
@@ -48,7 +48,7 @@ def seeded_faults(seed: int) -> list[str]:
 
 def seeded_rate(seed: int, name: str, nodes: int) -> float:
     rate = log_uniform(Random(f"{seed}/{name}/rate"), *FAULTS[name].rates)
-    return rate * wildness(nodes) if FAULTS[name].relists else rate
+    return rate * rate_scale(nodes) if FAULTS[name].relists else rate
 
 
 class Chaos:
@@ -57,14 +57,14 @@ class Chaos:
     def __init__(self, seed: int, rates: Mapping[str, float], trace: Trace) -> None:
         self.rates = rates
         self.trace = trace
-        self.raging = False
+        self.in_storm = False
         # Told who has a write held up, to which key and for how long. That is when meddling does most harm.
         self.on_held: Callable[[str, str, float], None] = lambda who, key, length_s: None
         self.fired = Counter[str]()
         self.random = {name: Random(f"{seed}/{name}") for name in FAULTS}
 
     def strikes(self, name: str, boost: float = 1) -> bool:
-        if not (self.raging and (rate := self.rates.get(name))):
+        if not (self.in_storm and (rate := self.rates.get(name))):
             return False
         struck = self.random[name].random() < max(rate, min(rate * boost, BOOSTED_MAX))
         if struck:

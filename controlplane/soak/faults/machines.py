@@ -26,7 +26,7 @@ class SlowRuntime:
     _chaos: Chaos
     _witness: KubeletWitness
 
-    async def _dawdle(self, what: str, uid: str = "") -> None:
+    async def _delay(self, what: str, uid: str = "") -> None:
         subjects = [self._witness.key(uid)] if uid else []
         if delay_s := self._chaos.delay_s("slow-runtime", "kubelet", what, *subjects):
             await trio.sleep(delay_s)
@@ -39,7 +39,7 @@ class SlowRuntime:
 
     async def changes(self) -> Mapping[str, Sandbox | None]:
         reading = await self._runtime.changes()
-        await self._dawdle("a reading is late")
+        await self._delay("a reading is late")
         return reading
 
     def restore(self, uid: str, sandbox: Sandbox) -> None:
@@ -49,7 +49,7 @@ class SlowRuntime:
         await self._runtime.open(uid)
 
     async def start(self, uid: str, name: str, image: str, script: Script, streak: int) -> None:
-        await self._dawdle("a container is slow to start", uid)
+        await self._delay("a container is slow to start", uid)
         if self._witness.may_start(uid, name):
             await self._runtime.start(uid, name, image, script, streak)
 
@@ -57,11 +57,11 @@ class SlowRuntime:
         await self._runtime.rescript(uid, name, script)
 
     async def stop(self, uid: str, name: str, kill_at: float) -> None:
-        await self._dawdle("a container is slow to stop", uid)
+        await self._delay("a container is slow to stop", uid)
         await self._runtime.stop(uid, name, kill_at)
 
     async def remove(self, uid: str) -> None:
-        await self._dawdle("a sandbox is slow to go", uid)
+        await self._delay("a sandbox is slow to go", uid)
         await self._runtime.remove(uid)
         self._witness.removed(uid)
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 from controlplane.objects.meta import dig, key_of
 from controlplane.scheduler.actor import Scheduler
-from controlplane.soak.faults.lives import Lives
+from controlplane.soak.faults.restarts import RestartingActor
 from controlplane.soak.invariants.model import open_node
 from controlplane.soak.invariants.scheduling import SchedulerWitness
-from controlplane.soak.invariants.stored import Truth
+from controlplane.soak.invariants.stored import StoredState
 from controlplane.soak.trace import Trace
 from controlplane.store.database import Database
 from controlplane.store.informer import Informer
@@ -16,26 +16,26 @@ LIVENESS = ("settles", "fits-gets-bound", "bound-gets-run", "no-leftovers")
 AUTOSCALER_TAINTS = ("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler")
 
 
-def check_views(database: Database, lives: Iterable[Lives], trace: Trace) -> None:
-    for life in lives:
-        for deliver, kind in life.store.watches.items() if life.store else ():
-            informer, stored = getattr(deliver, "__self__", None), database.tables[kind.resource].objects
-            if isinstance(informer, Informer) and informer.objects != stored:
+def check_views(database: Database, actors: Iterable[RestartingActor], trace: Trace) -> None:
+    for actor in actors:
+        for deliver, kind in actor.store.watches.items() if actor.store else ():
+            informer, actual = getattr(deliver, "__self__", None), database.tables[kind.resource].objects
+            if isinstance(informer, Informer) and informer.objects != actual:
                 keys = sorted(
                     key
-                    for key in {*stored, *informer.objects}
-                    if stored.get(key) != informer.objects.get(key)
+                    for key in {*actual, *informer.objects}
+                    if actual.get(key) != informer.objects.get(key)
                 )
                 trace.violate(
-                    "settles", f"the {life.who}'s view of {kind.plural} is wrong about {keys}", *keys
+                    "settles", f"the {actor.who}'s view of {kind.plural} is wrong about {keys}", *keys
                 )
 
 
-def check_running(truth: Truth, uids: Iterable[str], trace: Trace) -> None:
-    for pod in filter(None, map(truth.pods.get, uids)):
+def check_running(stored: StoredState, uids: Iterable[str], trace: Trace) -> None:
+    for pod in filter(None, map(stored.pods.get, uids)):
         if not (pod.live and pod.node):
             continue
-        if pod.node not in truth.nodes:
+        if pod.node not in stored.nodes:
             detail = f"{pod.key} is bound to {pod.node}, which has gone"
             trace.violate("bound-gets-run", detail, pod.key, pod.node)
         elif pod.terminating or dig(pod.raw, "status", "phase") != "Running":
@@ -44,35 +44,37 @@ def check_running(truth: Truth, uids: Iterable[str], trace: Trace) -> None:
 
 
 def check_pods(
-    truth: Truth,
+    stored: StoredState,
     schedulers: Sequence[SchedulerWitness],
     agrees: Callable[[Scheduler, str, str], bool],
     trace: Trace,
 ) -> None:
-    placed = {node: truth.bound_to(node) for node in truth.nodes}
-    held = {node: truth.nominated_to(node) for node in truth.nodes}
+    placed = {node: stored.bound_to(node) for node in stored.nodes}
+    held = {node: stored.nominated_to(node) for node in stored.nodes}
     for scheduler in schedulers:
-        scheduler.settled([*truth.nodes, *scheduler.actor.core.cache.table.rows])
+        scheduler.settled([*stored.nodes, *scheduler.actor.core.cache.table.rows])
         for uid, node in scheduler.assumptions.node.items():
             key = scheduler.view.pods[uid].key
             trace.violate("no-leftovers", f"{key} is still assumed on {node}", key)
-        for pod in (truth.pods[uid] for uid in truth.pending):
-            waits = any(other.terminating for other in truth.bound_to(pod.nominated))
+        for pod in (stored.pods[uid] for uid in stored.pending):
+            waits = any(other.terminating for other in stored.bound_to(pod.nominated))
             if waits or pod.raw["spec"]["schedulerName"] not in scheduler.actor.core.pipelines:
                 continue
-            if (node := open_node(pod, truth.nodes, placed, held)) and agrees(scheduler.actor, pod.uid, node):
+            if (node := open_node(pod, stored.nodes, placed, held)) and agrees(
+                scheduler.actor, pod.uid, node
+            ):
                 trace.violate("fits-gets-bound", f"{pod.key} is pending, and fits on {node}", pod.key, node)
-            if pod.nominated and truth.nominators.get(pod.uid) == scheduler.who:
+            if pod.nominated and stored.nominators.get(pod.uid) == scheduler.who:
                 detail = f"{pod.key} is still nominated to {pod.nominated}, where nothing is leaving"
                 trace.violate("no-leftovers", detail, pod.key, pod.nominated)
 
 
-def check_nodes(truth: Truth, trace: Trace) -> None:
-    for node in truth.nodes.values():
+def check_nodes(stored: StoredState, trace: Trace) -> None:
+    for node in stored.nodes.values():
         marks = [
             each["key"]
             for each in dig(node, "spec", "taints", default=())
             if each["key"] in AUTOSCALER_TAINTS
         ]
-        if marks := marks + ["a cordon"] * (truth.cordoners.get(key_of(node)) == "autoscaler"):
+        if marks := marks + ["a cordon"] * (stored.cordoners.get(key_of(node)) == "autoscaler"):
             trace.violate("no-leftovers", f"{key_of(node)} is left with {' and '.join(marks)}", key_of(node))

@@ -51,7 +51,7 @@ def _peak(spec: Json, resource: str, read: Callable[[str], int]) -> int:
 
 
 @attrs.define(eq=False)
-class Tenant:
+class ModelPod:
     uid: str
     key: str
     needs: Needs
@@ -62,7 +62,7 @@ class Tenant:
     terminating: bool
 
     @classmethod
-    def read(cls, raw: Json, known: "Tenant | None") -> "Tenant":
+    def read(cls, raw: Json, known: "ModelPod | None") -> "ModelPod":
         meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", EMPTY)
         node, terminating = spec.get("nodeName", ""), "deletionTimestamp" in meta
         return cls(
@@ -89,28 +89,28 @@ class Tenant:
     def daemon(self) -> bool:
         return any(owner["kind"] == "DaemonSet" for owner in self.raw["metadata"].get("ownerReferences", ()))
 
-    def selected_by(self, labels: Mapping[str, str], owner: "Tenant") -> bool:
+    def selected_by(self, labels: Mapping[str, str], owner: "ModelPod") -> bool:
         meta = self.raw["metadata"]
         near: bool = meta["namespace"] == owner.raw["metadata"]["namespace"]
         return near and labels.items() <= meta.get("labels", EMPTY).items()
 
 
-class View:
+class PodsAndNodes:
     """The pods and nodes as somebody has been told of them."""
 
     def __init__(self) -> None:
         self.nodes: dict[str, Json] = {}
-        self.pods: dict[str, Tenant] = {}
+        self.pods: dict[str, ModelPod] = {}
         self.pending: dict[str, None] = {}
         self.cpu_wanted = 0  # by all live pods
-        self._bound: defaultdict[str, dict[str, Tenant]] = defaultdict(dict)
-        self._nominated: defaultdict[str, dict[str, Tenant]] = defaultdict(dict)
+        self._bound: defaultdict[str, dict[str, ModelPod]] = defaultdict(dict)
+        self._nominated: defaultdict[str, dict[str, ModelPod]] = defaultdict(dict)
 
-    def bound_to(self, node: str) -> list[Tenant]:
+    def bound_to(self, node: str) -> list[ModelPod]:
         """The live ones."""
         return list(self._bound.get(node, EMPTY).values())
 
-    def nominated_to(self, node: str) -> list[Tenant]:
+    def nominated_to(self, node: str) -> list[ModelPod]:
         return list(self._nominated.get(node, EMPTY).values())
 
     def set_node(self, name: str, raw: Json | None) -> None:
@@ -119,10 +119,10 @@ class View:
         else:
             self.nodes.pop(name, None)
 
-    def set_pod(self, uid: str, raw: Json | None) -> tuple[Tenant | None, Tenant | None]:
+    def set_pod(self, uid: str, raw: Json | None) -> tuple[ModelPod | None, ModelPod | None]:
         """Returns the pod before and after."""
         old = self.pods.get(uid)
-        new = Tenant.read(raw, old) if raw else None
+        new = ModelPod.read(raw, old) if raw else None
         if old and old.live:
             self.cpu_wanted -= old.needs.cpu
             for index, node in ((self._bound, old.node), (self._nominated, old.nominated)):
@@ -143,7 +143,7 @@ class View:
         return old, new
 
 
-def shortage(pod: Tenant, node: Json, others: Iterable[Tenant], *, affinity: bool = True) -> str:
+def shortage(pod: ModelPod, node: Json, others: Iterable[ModelPod], *, affinity: bool = True) -> str:
     """What the pod lacks on a node beside these others, or nothing."""
     rest = list({other.uid: other for other in others if other.uid != pod.uid}.values())
     room = defaultdict(lambda: "0", dig(node, "status", "allocatable", default=EMPTY))
@@ -172,7 +172,7 @@ def repelling_taints(node: Json) -> list[Json]:
     return taints + [CORDON] * dig(node, "spec", "unschedulable", default=False)
 
 
-def tolerates(pod: Tenant, taint: Json) -> bool:
+def tolerates(pod: ModelPod, taint: Json) -> bool:
     return any(
         each.get("key", taint["key"]) == taint["key"]
         and each.get("effect", taint["effect"]) == taint["effect"]
@@ -182,10 +182,10 @@ def tolerates(pod: Tenant, taint: Json) -> bool:
 
 
 def open_node(
-    pod: Tenant,
+    pod: ModelPod,
     nodes: Mapping[str, Json],
-    placed: Mapping[str, list[Tenant]],
-    held: Mapping[str, list[Tenant]],
+    placed: Mapping[str, list[ModelPod]],
+    held: Mapping[str, list[ModelPod]],
 ) -> str:
     """A node on which the pod surely passes every filter, or nothing.
 
@@ -212,7 +212,7 @@ def open_node(
                 counts[domain] += sum(each.selected_by(_labels(rule), pod) for each in near)
         return counts
 
-    friends = [(term, count(term, nodes)) for term in attracting]
+    affinities = [(term, count(term, nodes)) for term in attracting]
     siblings = [(rule, count(rule, selected)) for rule in spreads]
     for name, node in selected.items():
         labels = node["metadata"].get("labels", EMPTY)
@@ -222,7 +222,7 @@ def open_node(
         if (
             all(tolerates(pod, taint) for taint in repelling_taints(node))
             and not shortage(pod, node, [*placed.get(name, ()), *nominees])
-            and all(counts[labels.get(term["topologyKey"])] for term, counts in friends)
+            and all(counts[labels.get(term["topologyKey"])] for term, counts in affinities)
             and all(
                 (domain := labels.get(rule["topologyKey"]))
                 and counts[domain] + len(nominees) + 1 - min(counts.values()) <= rule["maxSkew"]

@@ -9,7 +9,7 @@ from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig, key_of
 from controlplane.objects.placement.views import Pod
-from controlplane.soak.invariants.model import Tenant, shortage
+from controlplane.soak.invariants.model import ModelPod, shortage
 from controlplane.soak.invariants.witness import Witness
 from controlplane.soak.trace import Trace
 
@@ -21,13 +21,13 @@ class KubeletWitness(Witness):
         self._runtime = runtime
         self._nodes = nodes
         self._trace = trace
-        self._pods: dict[str, Tenant] = {}  # until their sandboxes go
-        self._held: defaultdict[str, dict[str, Tenant]] = defaultdict(dict)  # by node
+        self._pods: dict[str, ModelPod] = {}  # until their sandboxes go
+        self._held: defaultdict[str, dict[str, ModelPod]] = defaultdict(dict)  # by node
 
     def key(self, uid: str) -> str:
         return self._pods[uid].key if uid in self._pods else ""
 
-    def born(self, actor: Actor) -> None:
+    def started(self, actor: Actor) -> None:
         assert isinstance(actor, Kubelet)
         self._actor = actor
         for uid in [uid for uid in self._pods if not self._runtime.peek(uid)]:
@@ -35,14 +35,14 @@ class KubeletWitness(Witness):
 
     def admitted(self, pod: Pod, node: str) -> None:
         self._trace.note("kubelet", f"admits {pod.key} to {node}", pod.key, node)
-        tenant, held = Tenant.read(pod.raw, None), self._held[node]
+        admitted, held = ModelPod.read(pod.raw, None), self._held[node]
         if node in self._nodes and (
-            lack := shortage(tenant, self._nodes[node], held.values(), affinity=False)
+            lack := shortage(admitted, self._nodes[node], held.values(), affinity=False)
         ):
             keys = [other.key for other in held.values()]
             detail = f"{pod.key} was admitted to {node}, where it lacks {lack}, beside {', '.join(keys)}"
             self._trace.violate("admission-fits", detail, pod.key, *keys)
-        self._pods[pod.uid] = held[pod.uid] = tenant
+        self._pods[pod.uid] = held[pod.uid] = admitted
 
     def updating(self, kind: Kind, obj: Json) -> None:
         if kind is kinds.POD and (phase := dig(obj, "status", "phase")) in ("Succeeded", "Failed"):

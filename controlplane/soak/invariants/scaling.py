@@ -8,36 +8,36 @@ from controlplane.actors.context import Actor
 from controlplane.autoscaler.provider import Instance
 from controlplane.config.settings import NodeGroup
 from controlplane.objects.meta import Json, condition_of
-from controlplane.soak.invariants.model import Tenant, repelling_taints, tolerates
+from controlplane.soak.invariants.model import ModelPod, repelling_taints, tolerates
 from controlplane.soak.invariants.scheduling import SchedulerWitness
-from controlplane.soak.invariants.stored import Truth
-from controlplane.soak.invariants.witness import Viewer
+from controlplane.soak.invariants.stored import StoredState
+from controlplane.soak.invariants.witness import WatchWitness
 from controlplane.soak.trace import Trace
 
 TO_BE_DELETED = {"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}
 UPCOMING_FOR_S = 600  # Any longer, and it may have been given up on.
 
 
-class AutoscalerWitness(Viewer):
+class AutoscalerWitness(WatchWitness):
     """Only the scheduler that shares its process is protected. Any other gets a delay, and no promise."""
 
     def __init__(
-        self, groups: Sequence[NodeGroup], scheduler: SchedulerWitness, truth: Truth, trace: Trace
+        self, groups: Sequence[NodeGroup], scheduler: SchedulerWitness, stored: StoredState, trace: Trace
     ) -> None:
         super().__init__()
         self._groups = {group.name: group for group in groups}
         self._scheduler = scheduler
-        self._truth = truth
+        self._stored = stored
         self._trace = trace
         self._upcoming: dict[str, float] = {}  # when each was requested, until it is usable, used or gone
         self._empty: dict[str, float] = {}  # usable nodes with no pods: since when
         self._stopped_pending = (0.0, 0)  # an instant, and how many pods did
 
-    def born(self, actor: Actor) -> None:
-        super().born(actor)
+    def started(self, actor: Actor) -> None:
+        super().started(actor)
         self._empty.clear()
 
-    def saw_pod(self, uid: str, old: Tenant | None, new: Tenant | None) -> list[str]:
+    def saw_pod(self, uid: str, old: ModelPod | None, new: ModelPod | None) -> list[str]:
         if old and old.pending and not (new and new.pending):
             self._stopped_pending = trio.current_time(), self._just_pending() + 1
         return []
@@ -76,8 +76,8 @@ class AutoscalerWitness(Viewer):
             for each, since in self._empty.items()
             if since < now
             and each in instances
-            and each in self._truth.nodes
-            and _usable(self._truth.nodes[each])
+            and each in self._stored.nodes
+            and _usable(self._stored.nodes[each])
         ]
         spare = [each for each in upcoming + empty if instances[each].group == group.name]
         pending = self._just_pending() + sum(
@@ -88,19 +88,21 @@ class AutoscalerWitness(Viewer):
             self._trace.violate("no-spare-scale-up", detail, *spare)
 
     def removing(self, name: str) -> None:
-        truth, scheduler = self._truth, self._scheduler
+        stored, scheduler = self._stored, self._scheduler
         self._trace.note("autoscaler", f"removes {name}", name)
-        if name not in truth.nodes:  # Somebody else has deleted the Node, and only its machine is left.
+        if name not in stored.nodes:  # Somebody else has deleted the Node, and only its machine is left.
             return
         expected = scheduler.assumptions.on(name) + scheduler.nominations.on(name) if scheduler.ready else []
-        users = scheduler.binder.claims(name) + [truth.pods[uid] for uid in expected if uid in truth.pending]
+        users = scheduler.binder.claims(name) + [
+            stored.pods[uid] for uid in expected if uid in stored.pending
+        ]
         for pod in users:
             if not (pod.daemon or pod.terminating or tolerates(pod, TO_BE_DELETED)):
                 detail = f"{name} is removed, though the scheduler chose it for {pod.key}"
                 self._trace.violate("safe-scale-down", detail, pod.key, name)
 
 
-def _may_use(pod: Tenant, group: NodeGroup) -> bool:
+def _may_use(pod: ModelPod, group: NodeGroup) -> bool:
     wanted = pod.raw["spec"].get("nodeSelector", {})
     return not pod.daemon and all(group.labels.get(key, value) == value for key, value in wanted.items())
 

@@ -11,9 +11,9 @@ from controlplane.actors.context import Actor
 from controlplane.objects.meta import EMPTY, Json
 from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.actor import Scheduler
-from controlplane.soak.invariants.model import Tenant, open_node, shortage
-from controlplane.soak.invariants.stored import Truth
-from controlplane.soak.invariants.witness import Viewer, Witness
+from controlplane.soak.invariants.model import ModelPod, open_node, shortage
+from controlplane.soak.invariants.stored import StoredState
+from controlplane.soak.invariants.witness import WatchWitness, Witness
 from controlplane.soak.trace import Trace
 from controlplane.store.doorbell import Doorbell
 
@@ -43,61 +43,61 @@ class Places:
 
 
 class BinderWitness(Witness):
-    def __init__(self, who: str, truth: Truth, trace: Trace) -> None:
+    def __init__(self, who: str, stored: StoredState, trace: Trace) -> None:
         self.who = who
-        self._truth = truth
+        self._stored = stored
         self._trace = trace
-        self._flying: defaultdict[str, Counter[tuple[str, str]]] = defaultdict(Counter)  # by node
+        self._in_flight: defaultdict[str, Counter[tuple[str, str]]] = defaultdict(Counter)  # by node
 
     @contextlib.contextmanager
     def binding(self, uid: str, node: str, version: str) -> Iterator[None]:
-        self._flying[node][uid, version] += 1
+        self._in_flight[node][uid, version] += 1
         try:
             yield
         finally:
-            self._flying[node] -= Counter([(uid, version)])
-            if not self._flying[node]:
-                del self._flying[node]
+            self._in_flight[node] -= Counter([(uid, version)])
+            if not self._in_flight[node]:
+                del self._in_flight[node]
 
     def bound(self, key: str, uid: str) -> None:
-        if self._truth.binders.get(uid) != self.who:
+        if self._stored.binders.get(uid) != self.who:
             self._trace.violate("bind-once", f"a binding decided for an earlier {key} hit its namesake", key)
 
-    def claims(self, node: str) -> list[Tenant]:
+    def claims(self, node: str) -> list[ModelPod]:
         """The live pods that a binding of ours has put on a node, or still can."""
-        truth = self._truth
-        landed = [pod for pod in truth.bound_to(node) if truth.binders.get(pod.uid) == self.who]
+        stored = self._stored
+        landed = [pod for pod in stored.bound_to(node) if stored.binders.get(pod.uid) == self.who]
         return landed + [
-            truth.pods[uid]
-            for uid, version in self._flying.get(node, ())
-            if uid in truth.pending and version in ("", truth.pods[uid].raw["metadata"]["resourceVersion"])
+            stored.pods[uid]
+            for uid, version in self._in_flight.get(node, ())
+            if uid in stored.pending and version in ("", stored.pods[uid].raw["metadata"]["resourceVersion"])
         ]
 
 
-class SchedulerWitness(Viewer):
+class SchedulerWitness(WatchWitness):
     """`agrees` is a second opinion on whether a pod fits, for rules that the model does not know."""
 
     def __init__(
-        self, who: str, truth: Truth, trace: Trace, agrees: Callable[[Scheduler, str, str], bool]
+        self, who: str, stored: StoredState, trace: Trace, agrees: Callable[[Scheduler, str, str], bool]
     ) -> None:
         super().__init__()
         self.who = who
-        self.binder = BinderWitness(who.replace("scheduler", "binder"), truth, trace)
+        self.binder = BinderWitness(who.replace("scheduler", "binder"), stored, trace)
         self.assumptions, self.nominations = Places(), Places()
-        self._truth = truth
+        self._stored = stored
         self._trace = trace
         self._agrees = agrees
-        self._stirred = Doorbell()  # rung when room may have been freed
+        self._room_freed = Doorbell()  # rung when room may have been freed
 
-    def born(self, actor: Actor) -> None:
+    def started(self, actor: Actor) -> None:
         assert isinstance(actor, Scheduler)
-        super().born(actor)
+        super().started(actor)
         self.actor, self.assumptions, self.nominations = actor, Places(), Places()
         self._withdrawn: dict[str, set[str]] = {}  # nodes that it has nominated and given up, by UID
         self._suspects: dict[str, int] = {}  # the turn in the queue of each
         self._probes = 0
-        for uid in [uid for uid, who in self._truth.nominators.items() if who == self.who]:
-            del self._truth.nominators[uid]  # To the new life, they are hints.
+        for uid in [uid for uid, who in self._stored.nominators.items() if who == self.who]:
+            del self._stored.nominators[uid]  # To the new life, they are hints.
 
     # What the scheduler says
 
@@ -110,7 +110,7 @@ class SchedulerWitness(Viewer):
     def forgot(self, pod: Pod, node: str) -> None:
         self._trace.note(self.who, f"forgets {pod.key} on {node}", pod.key, node)
         self.assumptions.set(pod.uid, "")
-        self._stirred.ring()
+        self._room_freed.ring()
 
     def nominated(self, pod: Pod, node: str) -> None:
         old = self.nominations.set(pod.uid, node)
@@ -120,7 +120,7 @@ class SchedulerWitness(Viewer):
             self._is_pending(pod, "nominated")
         if old:
             self._withdrawn.setdefault(pod.uid, set()).add(old)
-            self._stirred.ring()
+            self._room_freed.ring()
 
     def _is_pending(self, pod: Pod, verb: str) -> bool:
         if pod.uid not in self.view.pending:
@@ -129,7 +129,7 @@ class SchedulerWitness(Viewer):
             )
         return pod.uid in self.view.pending
 
-    def _check_room(self, pod: Tenant, name: str) -> None:
+    def _check_room(self, pod: ModelPod, name: str) -> None:
         view = self.view
         if name not in view.nodes:
             self._trace.violate(
@@ -158,9 +158,9 @@ class SchedulerWitness(Viewer):
 
     # What the scheduler is told
 
-    def saw_pod(self, uid: str, old: Tenant | None, new: Tenant | None) -> list[str]:
+    def saw_pod(self, uid: str, old: ModelPod | None, new: ModelPod | None) -> list[str]:
         if old and (not new or (old.node, old.nominated, old.live) != (new.node, new.nominated, new.live)):
-            self._stirred.ring()
+            self._room_freed.ring()
         if not (new and new.pending):
             self._withdrawn.pop(uid, None)
             return [self.assumptions.set(uid, ""), self.nominations.set(uid, "")]
@@ -169,9 +169,9 @@ class SchedulerWitness(Viewer):
         return []
 
     def saw_node(self, name: str, raw: Json | None) -> None:
-        self._stirred.ring()
+        self._room_freed.ring()
 
-    def placed_on(self, node: str) -> list[Tenant]:
+    def placed_on(self, node: str) -> list[ModelPod]:
         return self.view.bound_to(node) + [self.view.pods[uid] for uid in self.assumptions.on(node)]
 
     def settled(self, nodes: Sequence[str]) -> None:
@@ -199,7 +199,7 @@ class SchedulerWitness(Viewer):
 
     async def keep_probing(self) -> NoReturn:
         while True:
-            await self._stirred.wait()
+            await self._room_freed.wait()
             await trio.sleep(PROBE_S)
             self._probe()
             while self._suspects:
@@ -223,7 +223,7 @@ class SchedulerWitness(Viewer):
         uids = list(parked)
         start = self._probes * PROBED_MAX % len(uids)
         placed = {node: self.placed_on(node) for node in view.nodes}
-        held: defaultdict[str, list[Tenant]] = defaultdict(list)
+        held: defaultdict[str, list[ModelPod]] = defaultdict(list)
         for uid, (_, node) in core.cache.nominated.items():
             held[node] += [view.pods[uid]] if uid in view.pods else []
         for uid in dict.fromkeys(
@@ -245,7 +245,7 @@ class SchedulerWitness(Viewer):
             if suspects.get(uid) == parked[uid]:
                 self._trace.violate(invariant, detail, pod.key, node)
 
-    def _parked(self, pod: Tenant) -> int | None:
+    def _parked(self, pod: ModelPod) -> int | None:
         """The pod's turn in the queue, if only an event can bring its next attempt."""
         core = self.actor.core
         if pod.raw["spec"]["schedulerName"] not in core.pipelines or pod.uid in self.assumptions.node:

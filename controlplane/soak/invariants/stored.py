@@ -6,7 +6,7 @@ from controlplane.objects import kinds
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import condition_of, dig
-from controlplane.soak.invariants.model import View
+from controlplane.soak.invariants.model import PodsAndNodes
 from controlplane.soak.trace import WRITER, Trace
 from controlplane.store.protocol import Change
 
@@ -14,7 +14,7 @@ from controlplane.store.protocol import Change
 PLUGIN_RAISED = re.compile(r'running (?!Bind )(?!PreBind plugin "VolumeBinding")\w+ plugin')
 
 
-class Truth(View):
+class StoredState(PodsAndNodes):
     """The store as it really is, and who did what to each pod."""
 
     def __init__(self, trace: Trace, gates: Gates) -> None:

@@ -7,7 +7,7 @@ from controlplane.actors.context import Actor, Observer
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
-from controlplane.soak.invariants.model import Tenant, View
+from controlplane.soak.invariants.model import ModelPod, PodsAndNodes
 from controlplane.store.protocol import Change
 
 
@@ -16,7 +16,7 @@ class Witness(Observer):
 
     ready = False  # whether the actor is up, and has its first lists
 
-    def born(self, actor: Actor) -> None: ...
+    def started(self, actor: Actor) -> None: ...
 
     def listed(self, kind: Kind, objects: Sequence[Json], version: int) -> None: ...
 
@@ -34,16 +34,16 @@ class Witness(Observer):
     def bound(self, key: str, uid: str) -> None: ...
 
 
-class Viewer(Witness):
+class WatchWitness(Witness):
     """Keeps its own copy of what the actor has been told about pods and nodes."""
 
     def __init__(self) -> None:
-        self.view = View()
+        self.view = PodsAndNodes()
         self.relisting: set[Kind] = set()  # The actor takes a list in slices, so its view is then a mixture.
         self._lists: dict[tuple[Kind, int], Sequence[Json]] = {}
 
-    def born(self, actor: Actor) -> None:
-        self.view, self.relisting, self._lists = View(), set(), {}
+    def started(self, actor: Actor) -> None:
+        self.view, self.relisting, self._lists = PodsAndNodes(), set(), {}
 
     def listed(self, kind: Kind, objects: Sequence[Json], version: int) -> None:
         if kind in (kinds.POD, kinds.NODE):
@@ -81,7 +81,7 @@ class Viewer(Witness):
         old, new = self.view.set_pod(key, raw)
         return self.saw_pod(key, old, new) + [each.node or each.nominated for each in (old, new) if each]
 
-    def saw_pod(self, uid: str, old: Tenant | None, new: Tenant | None) -> list[str]:
+    def saw_pod(self, uid: str, old: ModelPod | None, new: ModelPod | None) -> list[str]:
         """The actor is about to learn this. Returns any further nodes that it touches."""
         return []
 

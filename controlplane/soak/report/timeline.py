@@ -10,7 +10,7 @@ from controlplane.meters import Histogram
 from controlplane.metrics import Metrics
 from controlplane.objects.meta import Json
 from controlplane.soak.faults.chaos import FAULTS, Chaos
-from controlplane.soak.invariants.model import View
+from controlplane.soak.invariants.model import PodsAndNodes
 
 STEPS_MAX = 300  # Past this, steps become twice as long.
 FIRST_STEP_S = 0.25
@@ -31,8 +31,8 @@ class Step:
 class Timeline:
     """A calm is mostly silence, and much longer than a storm. So it has a step only where a line moves."""
 
-    def __init__(self, truth: View, chaos: Chaos) -> None:
-        self._truth = truth
+    def __init__(self, stored: PodsAndNodes, chaos: Chaos) -> None:
+        self._stored = stored
         self._chaos = chaos
         self._step_s = FIRST_STEP_S
         self._steps = [Step(0, False, 0, 0)]
@@ -45,11 +45,13 @@ class Timeline:
 
     def sample(self) -> None:
         """Call it at each turn of the loop."""
-        truth, chaos = self._truth, self._chaos
-        if (seen := (chaos.raging, len(truth.pending), len(truth.nodes), chaos.fired.total())) == self._seen:
+        stored, chaos = self._stored, self._chaos
+        if (
+            seen := (chaos.in_storm, len(stored.pending), len(stored.nodes), chaos.fired.total())
+        ) == self._seen:
             return
         step = self._now()
-        step.stormy |= chaos.raging
+        step.stormy |= chaos.in_storm
         step.pending, step.nodes = max(step.pending, seen[1]), max(step.nodes, seen[2])
         if seen[3] != self._seen[3]:
             step.faults += chaos.fired - self._fired

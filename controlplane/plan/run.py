@@ -21,9 +21,9 @@ from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, condition_of, controller_of, dig
 from controlplane.plan import changes
 from controlplane.plan.as_is import Snapshot
-from controlplane.plan.dormancy import RUNNING, Dormancy
 from controlplane.plan.dump import WORKLOADS
 from controlplane.plan.stores import ControllersStore, KubeletStore, PlanPipeline, needs_counting
+from controlplane.plan.sync_filter import RUNNING, SyncFilter
 from controlplane.scheduler.actor import Scheduler
 from controlplane.scheduler.core import Core
 from controlplane.scheduler.profile import Profile
@@ -61,7 +61,7 @@ class Events(Recorder):
 
 
 @attrs.frozen
-class _Late:
+class _DelayedAutoscaler:
     """A rollout here takes no time. An autoscaler that looked in the midst of it would buy nodes in vain.
 
     It reads every pod as it starts, so it does not start until one is waiting.
@@ -78,13 +78,13 @@ class _Late:
         await self._actor.run(trio.TASK_STATUS_IGNORED)
 
 
-class Simulation:
+class PlanRun:
     """Once `run` has returned, its attributes are all that happened."""
 
     core: Core
 
     def __init__(self, snapshot: Snapshot, question: Question, report: Callable[[str], None]) -> None:
-        self.snapshot, self.events, self.dormancy = snapshot, Events(), Dormancy(snapshot)
+        self.snapshot, self.events, self.sync_filter = snapshot, Events(), SyncFilter(snapshot)
         self.settled = True
         self.keys: dict[str, str] = {}  # of every pod that was written, by UID
         self.evicted: dict[str, Json] = {}  # by UID: pods that lost their node, or that a taint drove off it
@@ -104,7 +104,7 @@ class Simulation:
         self._config = attrs.evolve(config, node_groups=groups, faults=Faults())
         self.pipeline = PlanPipeline(snapshot, self._now, config.feature_gates)
         self.database = self.pipeline.database
-        self.database.listeners += [self.dormancy.notice, self._notice]
+        self.database.listeners += [self.sync_filter.notice, self._notice]
         self.applied = changes.apply_all(self.pipeline.writer(), snapshot, question.manifests)
 
     def run(self) -> None:
@@ -131,7 +131,7 @@ class Simulation:
         """Each one reads every pod, so leave out those whose kind neither exists nor can come to."""
         own = RUNNING[controller]
         if own == (kinds.POD,):
-            return bool(self.dormancy.retainted)
+            return bool(self.sync_filter.retainted)
         if own == (kinds.REPLICA_SET,):
             own = kinds.REPLICA_SET, kinds.DEPLOYMENT
         return len(own) == 0 or kinds.PERSISTENT_VOLUME in own or any(map(self._has, own))
@@ -150,13 +150,13 @@ class Simulation:
         def wrap(name: str, context: Context, build: Builder) -> Actor:
             context = attrs.evolve(context, recorder=self.events)
             if name == "controllers":
-                view = ControllersStore(store, self.dormancy.disturbed)
+                view = ControllersStore(store, self.sync_filter.disturbed)
                 context = attrs.evolve(context, store=view)
-                return Controllers(context, self._config, self.dormancy.catalog(controllers))
+                return Controllers(context, self._config, self.sync_filter.catalog(controllers))
             if name == "kubelet":
                 context = attrs.evolve(context, store=KubeletStore(store, self.snapshot))
             if name == "autoscaler":
-                return _Late(build(context), self._waiting)
+                return _DelayedAutoscaler(build(context), self._waiting)
             if isinstance(actor := build(context), Scheduler):
                 self.core = actor.core
             return actor
@@ -213,4 +213,4 @@ class Simulation:
         elif terminal(pod) and not terminating(pod):
             # Its replacement would fare the same, for ever.
             self.rejected[owner := controller_of(pod).get("uid", uid)] = pod
-            self.dormancy.retire(owner)
+            self.sync_filter.stop_syncing(owner)

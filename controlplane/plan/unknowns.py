@@ -38,18 +38,18 @@ def missing_owner(reference: Mapping[str, str]) -> str:
     return f"its controller, {reference['kind']} {reference['name']}, {state}"
 
 
-class Doubts:
+class Unknowns:
     def __init__(self, snapshot: Snapshot, pipeline: PlanPipeline, schedulers: Collection[str]) -> None:
         self._snapshot, self._database, self._schedulers = snapshot, pipeline.database, schedulers
         self._pipeline = pipeline
-        self._of_family = functools.cache(self._family_doubt)
-        self._of_namespace = functools.cache(self._quota_doubt)
+        self._of_workload = functools.cache(self._about_workload)
+        self._of_namespace = functools.cache(self._about_quota)
 
     def about(self, pod: Pod) -> str:
         """For a pod that had no node in the dump. Empty if there is no doubt."""
-        return next(filter(None, self._doubts(pod)), "")
+        return next(filter(None, self._reasons(pod)), "")
 
-    def _doubts(self, pod: Pod) -> Iterator[str]:
+    def _reasons(self, pod: Pod) -> Iterator[str]:
         spec, snapshot = pod.raw["spec"], self._snapshot
         yield self._pipeline.unjudged.get(pod.uid, "")
         if pod.spec.scheduler_name not in self._schedulers and not pod.node:
@@ -61,15 +61,15 @@ class Doubts:
         yield missing_priority(spec)
         yield pod.spec.unknown
         if pod.spec.mounts and not pod.node:
-            yield from map(self._claim_doubt, (key for key, made in claims_of(pod).items() if not made))
-            yield from (self._claim_doubt(key) for key in claims_of(pod) if self._claim(key))
+            yield from map(self._about_claim, (key for key, made in claims_of(pod).items() if not made))
+            yield from (self._about_claim(key) for key in claims_of(pod) if self._claim(key))
         for term in pod.spec.pod_terms if kinds.NAMESPACE in snapshot.absent else ():
             selector = term.query.namespace_selector
             if selector is not NOTHING and any(each.key != NAME_LABEL for each in selector.requirements):
                 yield "it selects namespaces by label, and the dump has no Namespaces"
         if dig(snapshot.objects[kinds.POD], pod.key, "metadata", "uid") != pod.uid:
             if owner := controller_of(pod.raw):
-                yield self._of_family(kind_of(owner), make_key(pod.namespace, owner["name"]))
+                yield self._of_workload(kind_of(owner), make_key(pod.namespace, owner["name"]))
             yield self._of_namespace(pod.namespace)
         else:
             yield snapshot.dump.unknown_constraints.get((kinds.POD, pod.key), "")
@@ -77,7 +77,7 @@ class Doubts:
     def _claim(self, key: str) -> Json | None:
         return self._database.find(kinds.PERSISTENT_VOLUME_CLAIM.resource, key)
 
-    def _claim_doubt(self, key: str) -> str:
+    def _about_claim(self, key: str) -> str:
         if not (raw := self._claim(key)):
             return missing(kinds.PERSISTENT_VOLUME_CLAIM, key)
         claim = Claim.parse(raw)
@@ -90,7 +90,7 @@ class Doubts:
             return f"its claim {key} needs the default StorageClass, and the dump has none" if unsaid else ""
         return "" if self._database.find(kind.resource, name) else missing(kind, name)
 
-    def _family_doubt(self, kind: Kind | None, key: str) -> str:
+    def _about_workload(self, kind: Kind | None, key: str) -> str:
         """For the new pods of a workload."""
         if kind not in WORKLOADS or not kind or not (owner := self._database.find(kind.resource, key)):
             return ""
@@ -159,7 +159,7 @@ class Doubts:
             by_namespace[quota["metadata"]["namespace"]].append(quota)
         return by_namespace
 
-    def _quota_doubt(self, namespace: str) -> str:
+    def _about_quota(self, namespace: str) -> str:
         """Quotas are not enforced, so say when one might have had a say. Their scopes are not read."""
         if not (quotas := self._quotas.get(namespace)):
             return ""

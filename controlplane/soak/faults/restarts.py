@@ -13,7 +13,7 @@ from controlplane.soak.invariants.witness import Witness
 
 
 @attrs.define(eq=False)
-class Lives:
+class RestartingActor:
     """To the supervisor it is one actor that never crashes."""
 
     who: str
@@ -33,7 +33,7 @@ class Lives:
         while True:
             self.store = self._connect(self.who, self._witness, self._context.store.user)
             actor = self._build(attrs.evolve(self._context, store=self.store, observer=self._witness))
-            self._witness.born(actor)
+            self._witness.started(actor)
             async with trio.open_nursery() as nursery:
                 self._life = nursery.cancel_scope
                 await nursery.start(actor.run)

@@ -37,14 +37,14 @@ RUNNING: Mapping[str, tuple[Kind, ...]] = {
 }
 
 
-class Dormancy:
+class SyncFilter:
     """A Deployment and its ReplicaSets are one family, and wake together."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._asleep: set[tuple[Kind, str]] = set()
+        self._left_alone: set[tuple[Kind, str]] = set()
         self._families: dict[str, list[tuple[Kind, str]]] = defaultdict(list)  # by the UID of each member
-        self._retired: set[str] = set()
+        self._stopped: set[str] = set()
         self.retainted: set[str] = set()  # the nodes whose taints the plan has changed
         self.disturbed: set[str] = set()  # the namespaces in which a pod has come to a node, or left one
         for kind in (*WORKLOADS, kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME):
@@ -52,25 +52,25 @@ class Dormancy:
                 head = (kind is kinds.REPLICA_SET and snapshot.owner_of(obj)) or obj
                 family = self._families[obj["metadata"]["uid"]] = self._families[head["metadata"]["uid"]]
                 family.append((kind, key))
-                self._asleep.add((kind, key))
+                self._left_alone.add((kind, key))
         for kind in (*WORKLOADS, kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME):
             for obj in snapshot.objects[kind].values():
                 if self._under_way(kind, obj):
-                    self._rouse(obj["metadata"]["uid"])
+                    self._allow(obj["metadata"]["uid"])
 
-    def is_awake(self, kind: Kind, key: str) -> bool:
-        return (kind, key) not in self._asleep
+    def allows(self, kind: Kind, key: str) -> bool:
+        return (kind, key) not in self._left_alone
 
-    def retire(self, uid: str) -> None:
+    def stop_syncing(self, uid: str) -> None:
         """Have a workload's controller do nothing more for it."""
-        self._retired.add(uid)
+        self._stopped.add(uid)
 
     def notice(self, kind: Kind, change: Change) -> None:
         """A listener of the database. Each change that rouses an object also has its controller sync it."""
         obj, old = change.obj, change.old
         if kind is kinds.POD:
             if "deletionTimestamp" in obj["metadata"] or "nodeName" in obj["spec"]:
-                self._rouse(controller_of(obj).get("uid", ""))
+                self._allow(controller_of(obj).get("uid", ""))
                 self.disturbed.add(obj["metadata"]["namespace"])
         elif kind is kinds.NODE:
             if old and old["spec"].get("taints") != obj["spec"].get("taints"):
@@ -78,10 +78,10 @@ class Dormancy:
             labels = obj["metadata"].get("labels")
             if not old or change.key in self.retainted or old["metadata"].get("labels") != labels:
                 for daemon_set in self._snapshot.objects[kinds.DAEMON_SET].values():
-                    self._rouse(daemon_set["metadata"]["uid"])
+                    self._allow(daemon_set["metadata"]["uid"])
         elif not old or old.get("spec") != obj.get("spec") or kind not in WORKLOADS:
-            self._rouse(obj["metadata"]["uid"])
-            self._rouse(dig(obj, "spec", "claimRef", "uid", default=""))
+            self._allow(obj["metadata"]["uid"])
+            self._allow(dig(obj, "spec", "claimRef", "uid", default=""))
 
     def catalog(self, names: Collection[str]) -> dict[str, Callable[[Frame], Controller]]:
         return dict.fromkeys(names, self._build)
@@ -91,15 +91,15 @@ class Dormancy:
             if RUNNING[frame.name] == (kinds.POD,):
                 return dig(frame.caches[kinds.POD].objects, key, "spec", "nodeName") in self.retainted
             return all(
-                self.is_awake(kind, key)
-                and dig(frame.caches[kind].objects, key, "metadata", "uid") not in self._retired
+                self.allows(kind, key)
+                and dig(frame.caches[kind].objects, key, "metadata", "uid") not in self._stopped
                 for kind in RUNNING[frame.name]
             )
 
         return _Filtered(CONTROLLERS[frame.name](frame), wanted)
 
-    def _rouse(self, uid: str) -> None:
-        self._asleep.difference_update(self._families.pop(uid, ()))
+    def _allow(self, uid: str) -> None:
+        self._left_alone.difference_update(self._families.pop(uid, ()))
 
     def _under_way(self, kind: Kind, obj: Json) -> bool:
         """Whether the object's own status says that its controller had not finished."""

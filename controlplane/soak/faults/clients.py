@@ -12,7 +12,7 @@ from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, dig, key_of, replace_in
 from controlplane.soak.faults.chaos import Chaos, log_uniform
-from controlplane.soak.faults.lives import Lives
+from controlplane.soak.faults.restarts import RestartingActor
 from controlplane.soak.faults.store import READY, unready
 from controlplane.soak.trace import WRITER
 from controlplane.soak.workload import Workload
@@ -25,7 +25,7 @@ RESTART_BOOST = 3  # A death matters most while a write is on its way.
 REACTION_S = (0.01, 3)
 
 
-class Meddler:
+class ClientFaults:
     """What it does to a node, it undoes within minutes, so the cluster heals by itself."""
 
     def __init__(
@@ -33,15 +33,15 @@ class Meddler:
         writer: Writer,
         chaos: Chaos,
         workload: Workload,
-        lives: Sequence[Lives],
+        actors: Sequence[RestartingActor],
         nursery: trio.Nursery,
     ) -> None:
         self._writer, self._database = writer, writer.database
         self._chaos = chaos
         self._workload = workload
-        self._lives = lives
+        self._actors = actors
         self._nursery = nursery
-        self._upset: set[str] = set()  # nodes
+        self._disrupted: set[str] = set()  # nodes
         self._actions = {
             "restart": self._restart,
             "pod-churn": self._churn_pod,
@@ -74,10 +74,10 @@ class Meddler:
 
     async def _restart(self, random: Random, near: Json, writer: str) -> None:
         """Mostly, whoever has just written dies. A scheduler and its binder often die together."""
-        everyone = [each.who for each in self._lives]
+        everyone = [each.who for each in self._actors]
         who = writer if writer in everyone and random.random() < 0.7 else random.choice(everyone)
         partner = who.replace("binder", "scheduler") if random.random() < 0.7 else who
-        for each in self._lives:
+        for each in self._actors:
             if each.who in (who, partner):
                 each.kill()
 
@@ -85,7 +85,7 @@ class Meddler:
         pod = self._database.find("pods", key_of(near)) if near["kind"] == "Pod" else None
         if pod and not (unbound and "nodeName" in pod["spec"]) and random.random() < 0.7:
             return pod
-        view = self._workload.truth
+        view = self._workload.stored
         uids = list(view.pending if unbound or random.random() < 0.3 else view.pods)
         return view.pods[random.choice(uids)].raw if uids else None
 
@@ -95,7 +95,7 @@ class Meddler:
         return (
             name
             if name and random.random() < 0.5
-            else random.choice(list(self._workload.truth.nodes) or [""])
+            else random.choice(list(self._workload.stored.nodes) or [""])
         )
 
     async def _churn_pod(self, random: Random, near: Json, writer: str) -> None:
@@ -128,10 +128,10 @@ class Meddler:
 
     async def _churn_node(self, random: Random, near: Json, writer: str) -> None:
         name = self._node_name(random, near)
-        if name in self._upset:
+        if name in self._disrupted:
             return
         action = random.choice(("delete", "delete", "NoSchedule", "NoExecute", "cordon", "silence"))
-        self._upset.add(name)
+        self._disrupted.add(name)
         try:
             if action == "delete":
                 await self._replace_node(random, name)
@@ -140,7 +140,7 @@ class Meddler:
                 await trio.sleep(self._chaos.length_s("node-churn"))
                 self._mark_node(name, action, False)
         finally:
-            self._upset.remove(name)
+            self._disrupted.remove(name)
 
     def _mark_node(self, name: str, mark: str, on: bool) -> None:
         node = self._database.get(kinds.NODE, name)
