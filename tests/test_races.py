@@ -82,7 +82,7 @@ async def test_a_successor_sees_the_last_binding_though_its_watch_shows_nothing(
     store = FaultyStore(world.store)
     world.create(pod("later-by-name", "3"))
     store.pause(POD)
-    store.fail("bind", "landed")
+    store.fail("bind", "write-unknown/now")
     async with world.running(*PAIR, store=store):
         await trio.sleep(0.5)
     world.create(pod("earlier-by-name", "3"))
@@ -95,13 +95,12 @@ async def test_a_successor_sees_the_last_binding_though_its_watch_shows_nothing(
 async def test_a_preemptor_deleted_as_it_is_nominated_holds_no_room(autojump_clock, world):
     store = FaultyStore(world.store)
 
-    async def delete_first(*args, **kwargs):
-        del store.patch
+    async def delete_first(write):
         world.remove("urgent")
         await trio.sleep(1)
-        return await world.store.patch(*args, **kwargs)
+        return await world.store.write(write)
 
-    store.patch = delete_first
+    store.intercept("patch", delete_first, once=True)
     contest(world)
     async with world.running(*PAIR, store=store):
         await trio.sleep(10)
@@ -127,12 +126,12 @@ async def test_a_victims_replacement_stays_out_of_another_schedulers_nomination(
 async def test_a_victim_that_leaves_during_its_eviction_wakes_the_preemptor(autojump_clock, world):
     store = FaultyStore(world.store)
 
-    async def find_it_gone(*args, **kwargs):
+    async def find_it_gone(write):
         world.remove("victim")
         await trio.sleep(1)
-        return await world.store.delete(*args, **kwargs)
+        return await world.store.write(write)
 
-    store.delete = find_it_gone
+    store.intercept("delete", find_it_gone)
     contest(world)
     async with world.running(*PAIR, store=store):
         await trio.sleep(20)
@@ -143,16 +142,16 @@ async def test_a_victim_that_leaves_during_its_eviction_wakes_the_preemptor(auto
 async def test_the_room_of_a_finished_pod_is_free_before_its_phase_shows(autojump_clock, world):
     store, admitted = FaultyStore(world.store), []
 
-    async def fill_at_once(kind, obj, *rest):
+    async def fill_at_once(write):
         """A scheduler acts on the phase before the kubelet has had the answer to its write."""
-        stored = await world.store.update(kind, obj, *rest)
+        stored = await world.store.write(write)
         if dig(stored, "status", "phase") == "Succeeded":
             world.create(pod("next", "4", nodeName="a"))
             await trio.sleep(5)
             admitted.append(phase(world, "next"))
         return stored
 
-    store.update = fill_at_once
+    store.intercept("update", fill_at_once)
     world.create(pod("job", "4", nodeName="a", restartPolicy="Never", annotations={RUN_FOR: "1s"}))
     async with world.running("kubelet", store=store):
         await trio.sleep(20)

@@ -3,6 +3,7 @@ import trio
 from controlplane.actors import events
 from controlplane.objects import kinds
 from controlplane.store import expiry
+from tests.support.faults import FaultyStore
 from tests.support.objects import node, pod
 from tests.support.world import World
 
@@ -65,16 +66,14 @@ async def test_a_flood_is_bounded_in_the_queue_and_in_the_store(autojump_clock, 
 
 async def test_several_writers_merge_repeats_and_finish_after_a_close(autojump_clock):
     world = World()
-    create = world.store.create
+    store = FaultyStore(world.store)
 
-    class Slow:
-        patch = world.store.patch
+    async def slowly(write):
+        await trio.sleep(1)
+        return await world.store.write(write)
 
-        async def create(self, kind, obj):
-            await trio.sleep(1)
-            return await create(kind, obj)
-
-    recorder, web = events.Recorder(Slow(), world.now, world.metrics), world.create(pod("web"))
+    store.intercept("create", slowly)
+    recorder, web = events.Recorder(store, world.now, world.metrics), world.create(pod("web"))
     for message in "aabaca":
         recorder.record(web, "tester", "Tested", message)
     recorder.close()

@@ -141,7 +141,7 @@ async def test_a_leader_that_cannot_renew_stops_writing_and_stands_by_once_it_ha
 ):
     world.create(node("n", "100"))
     leader, standby = await start(), await start()
-    leader.line.store.fail("update", *["lost"] * 40)  # Only its renewals fail.
+    leader.line.store.fail("update", *["write-unknown/never"] * 40)  # Only its renewals fail.
     count = 0
     while not standby.leading:
         world.create(pod(f"web-{(count := count + 1)}", "1"))
@@ -244,7 +244,7 @@ async def test_a_restored_lease_that_names_a_standby_does_not_make_two_leaders(a
 
 async def test_a_renewal_whose_answer_was_lost_does_not_end_the_term(autojump_clock, world, start):
     leader = await start()
-    leader.line.store.fail("update", "landed")
+    leader.line.store.fail("update", "write-unknown/now")
     await trio.sleep(60)
     assert leader.leading and lease(world)["leaseTransitions"] == 0
 

@@ -73,7 +73,8 @@ async def test_a_job_orphans_by_default(autojump_clock, world, policy, finalizer
     template = {"spec": pod("p", restartPolicy="Never")["spec"]}
     manifest = {"metadata": {"name": "j", "namespace": "default"}, "spec": {"template": template}}
     world.writer.create(kinds.JOB, manifest)
-    job, gone = world.writer.delete(kinds.JOB, "default/j", {"propagationPolicy": policy})
+    job = world.writer.delete(kinds.JOB, "default/j", {"propagationPolicy": policy})
+    gone = world.get(kinds.JOB, "j") is None
     assert (job["metadata"].get("finalizers"), gone) == (finalizers, not finalizers)
 
 

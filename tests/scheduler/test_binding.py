@@ -34,7 +34,7 @@ async def test_a_pinned_pod_is_never_bound_yet_takes_room(autojump_clock, world,
     async with world.running(*PAIR, store=faulty):
         world.create(node("a"), pod("pinned", "3", nodeName="a"), pod("late", "3"))
         await trio.sleep(1)
-    assert not [call for call in faulty.calls if call[0] == "bind"]
+    assert not [call for call in faulty.calls if call.verb == "bind"]
     assert "1 Insufficient cpu" in condition_of(world.pod("late"), "PodScheduled")["message"]
 
 
@@ -59,7 +59,7 @@ async def test_a_pod_bound_elsewhere_frees_its_assumed_room_and_wakes_who_waits(
 
 @pytest.mark.race("failed-bind-never-retried")
 async def test_a_refusal_frees_the_room_and_requeues_after_a_backoff(autojump_clock, world, faulty):
-    faulty.fail("bind", "refused", "refused")
+    faulty.fail("bind", "write-refused", "write-refused")
     async with world.running(*PAIR, store=faulty):
         world.create(node("a"), pod("web", "3"))
         await trio.sleep(2.9)
@@ -69,7 +69,15 @@ async def test_a_refusal_frees_the_room_and_requeues_after_a_backoff(autojump_cl
         assert world.node_of("web") == "a"
 
 
-@pytest.mark.parametrize("faults", [["landed"], ["lost"], ["landed", "refused"], ["lost", "refused", "lost"]])
+@pytest.mark.parametrize(
+    "faults",
+    [
+        ["write-unknown/now"],
+        ["write-unknown/never"],
+        ["write-unknown/now", "write-refused"],
+        ["write-unknown/never", "write-refused", "write-unknown/never"],
+    ],
+)
 @pytest.mark.race("bind-timed-out-but-committed")
 async def test_after_a_timeout_only_the_watch_frees_the_room(autojump_clock, world, faulty, faults):
     world.create(node("a"), pod("first", "3"), pod("second", "3"))
@@ -82,16 +90,16 @@ async def test_after_a_timeout_only_the_watch_frees_the_room(autojump_clock, wor
         sent = len(faulty.calls)
         await trio.sleep(600)
     assert [world.node_of("first"), world.node_of("second")] == ["a", None]
-    assert {call[1] for call in faulty.calls if call[0] == "bind"} == {"default/first"}
+    assert {call.key for call in faulty.calls if call.verb == "bind"} == {"default/first"}
     assert len(faulty.calls) == sent
 
 
 def bindings(faulty):
-    return [(call[1], call[3]) for call in faulty.calls if call[0] == "bind"]
+    return [(call.key, call.body["target"]["name"]) for call in faulty.calls if call.verb == "bind"]
 
 
 async def test_each_binding_with_no_answer_is_reported_and_backed_off(autojump_clock, world, faulty):
-    faulty.fail("bind", "lost", "lost", "lost")
+    faulty.fail("bind", "write-unknown/never", "write-unknown/never", "write-unknown/never")
     async with world.running(*PAIR, store=faulty):
         world.create(node("a"), pod("web"))
         await trio.sleep(6.9)  # one second, then two, then four
@@ -105,7 +113,7 @@ async def test_each_binding_with_no_answer_is_reported_and_backed_off(autojump_c
 
 
 async def test_a_pod_whose_only_node_went_during_its_backoff_says_so(autojump_clock, world, faulty):
-    faulty.fail("bind", "lost")
+    faulty.fail("bind", "write-unknown/never")
     async with world.running(*PAIR, store=faulty):
         world.create(node("a"), pod("web"))
         await trio.sleep(0.5)
@@ -129,15 +137,14 @@ async def test_no_binding_is_sent_again_to_a_node_that_no_longer_fits(
     world.create(node("a"), pod("web", "3"))
     faulty.pause(kinds.POD)
 
-    async def fail_once(*args):
-        del faulty.bind
+    async def fail_once(write):
         if failure == "no answer":
-            faulty.fail("bind", "lost")
+            faulty.fail("bind", "write-unknown/never")
         else:
             world.patch(kinds.POD, "web", {"metadata": {"annotations": {"a": "b"}}})
-        await faulty.bind(*args)
+        await faulty.write(write)
 
-    faulty.bind = fail_once
+    faulty.intercept("bind", fail_once, once=True)
     async with world.running(*PAIR, store=faulty):
         await trio.sleep(0.5)
         spoil(world)
@@ -153,25 +160,24 @@ async def test_the_room_is_given_up_in_the_end_but_never_while_a_binding_can_lan
     autojump_clock, world, faulty
 ):
     world.create(node("a"), pod("first", "3"), pod("second", "3"))
-    faulty.fail("bind", *["lost"] * (1 + RESENDS_MAX))
-    faulty.fail("patch", *["refused"] * 10)
+    faulty.fail("bind", *["write-unknown/never"] * (1 + RESENDS_MAX))
+    faulty.fail("patch", *["write-refused"] * 10)
     async with world.running(*PAIR, store=faulty):
         await trio.sleep(1.5)
-        (late,) = (call[1:] for call in faulty.calls if call[0] == "bind")
+        (late,) = (call for call in faulty.calls if call.verb == "bind")
         assert not world.pod("first")["status"].get("conditions")
         await trio.sleep(60)
     assert [world.node_of("first"), world.node_of("second")] == [None, "a"]
     with pytest.raises(Conflict):
-        await world.store.bind(*late)
+        await world.store.write(late)
 
 
 async def test_a_pod_that_changes_under_its_binding_is_bound_with_no_complaint(autojump_clock, world, faulty):
-    async def change_first(*args):
-        del faulty.bind
+    async def change_first(write):
         world.patch(kinds.POD, "web", {"metadata": {"annotations": {"a": "b"}}})
-        await faulty.bind(*args)
+        await faulty.write(write)
 
-    faulty.bind = change_first
+    faulty.intercept("bind", change_first, once=True)
     async with world.running(*PAIR, store=faulty):
         world.create(node("a"), pod("web"))
         await trio.sleep(0.1)
@@ -179,11 +185,10 @@ async def test_a_pod_that_changes_under_its_binding_is_bound_with_no_complaint(a
 
 
 async def test_a_conflict_that_no_change_explains_is_reported_and_retried(autojump_clock, world, faulty):
-    async def object_once(*args):
-        del faulty.bind
+    async def object_once(write):
         raise Conflict("a webhook said so")
 
-    faulty.bind = object_once
+    faulty.intercept("bind", object_once, once=True)
     async with world.running(*PAIR, store=faulty):
         world.create(node("a"), pod("web"))
         await trio.sleep(1.1)
@@ -224,15 +229,15 @@ async def test_a_relist_releases_the_room_of_a_pod_that_went_unseen(autojump_clo
 async def test_bindings_in_flight_are_bounded(autojump_clock, world, faulty):
     flying = peak = 0
 
-    async def slow_bind(*args):
+    async def slow_bind(write):
         nonlocal flying, peak
         flying += 1
         peak = max(peak, flying)
         await trio.sleep(1)
         flying -= 1
-        await world.store.bind(*args)
+        await world.store.write(write)
 
-    faulty.bind = slow_bind
+    faulty.intercept("bind", slow_bind)
     world.create(node("a", capacity={"pods": "500"}), *(pod(f"p{i}", "1m") for i in range(300)))
     async with world.running(*PAIR, store=faulty):
         await trio.sleep(10)
@@ -265,11 +270,10 @@ async def test_a_restarted_scheduler_keeps_the_room_of_bindings_still_in_flight(
 async def test_a_restarted_binder_finishes_what_it_held(autojump_clock, world, faulty, monkeypatch):
     monkeypatch.delattr(SetAside, "report")  # Without it, the failure of one binding is a crash.
 
-    async def crash_once(*args):
-        del faulty.bind
+    async def crash_once(write):
         raise RuntimeError("crash")
 
-    faulty.bind = crash_once
+    faulty.intercept("bind", crash_once, once=True)
     async with world.running(*PAIR, store=faulty, restart=True):
         world.create(node("a"), pod("one"), pod("two"))
         await trio.sleep(5)

@@ -108,7 +108,7 @@ async def test_the_nomination_is_stored_first_holds_the_room_and_is_cleared_by_t
 
 async def test_nobody_is_evicted_until_the_nomination_is_stored(autojump_clock, world, faulty):
     world.create(node("a"), resident("victim", "a"), urgent())
-    faulty.fail("patch", *["refused", "lost"] * 3)
+    faulty.fail("patch", *["write-refused", "write-unknown/never"] * 3)
     async with world.running(*PAIR, store=faulty):
         await trio.sleep(1)
         assert terminating(world) == []

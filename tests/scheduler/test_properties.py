@@ -57,9 +57,7 @@ def change_something(world, scenes, step, *, placed):
             lambda: patch({"metadata": {"labels": scenes.labels()}}),
             lambda: patch({"status": {"phase": "Succeeded"}}, "status"),
             *[lambda: patch({"status": {"nominatedNodeName": scenes.pick(node, node, None)}}, "status")] * 3,
-            lambda: world.database.bind(
-                f"{space}/{pod['name']}", {"metadata": {"name": pod["name"]}, "target": {"name": node}}
-            ),
+            lambda: world.writer.bind(f"{space}/{pod['name']}", "", node),
             lambda: world.patch(
                 kinds.NAMESPACE, space, {"metadata": {"labels": {"tier": scenes.pick("gold", "tin")}}}
             ),

@@ -166,7 +166,7 @@ async def test_a_volume_that_was_only_assumed_is_free_again_when_its_last_pod_go
     autojump_clock, world, faulty
 ):
     world.create(node("a"), storage_class("local"), volume("v"), claim("x"), claim("y"))
-    faulty.fail("update", *["lost"] * 8)
+    faulty.fail("update", *["write-unknown/never"] * 8)
     async with world.running(*ACTORS, store=faulty):
         world.create(user("x1", "x"), user("x2", "x"), user("y", "y"))
         for name in ("x1", "x2"):
@@ -177,7 +177,7 @@ async def test_a_volume_that_was_only_assumed_is_free_again_when_its_last_pod_go
         assert holder(world, "v") == "y"
 
 
-@pytest.mark.parametrize("fault", ["lost", "landed", "refused"])
+@pytest.mark.parametrize("fault", ["write-unknown/never", "write-unknown/now", "write-refused"])
 async def test_a_failed_write_is_made_good(autojump_clock, world, faulty, fault):
     world.create(node("a"), storage_class("local"), volume("v"), volume("w"), claim("x"), user("web", "x"))
     faulty.fail("update", fault)

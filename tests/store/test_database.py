@@ -6,8 +6,8 @@ import pytest
 from controlplane.objects.errors import AlreadyExists, BadRequest, Conflict, NotFound, TooLarge, Unclassified
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import replace_in, version_of
-from controlplane.objects.patching.patches import MERGE
-from controlplane.store.writes import Options
+from controlplane.objects.users import ADMIN
+from controlplane.store.writes import Options, Write
 from tests.support.writes import NOW, Writes, bare_pod, blamed
 
 LABELLED = {"metadata": {"labels": {"a": "b"}}}
@@ -107,12 +107,13 @@ def test_spec_and_status_are_written_apart(writes):
 
 
 def test_a_dry_run_answers_but_stores_nothing(writes):
-    database, dry = writes.database, Options(dry_run=True)
+    writer, dry = writes.writer, Options(dry_run=True)
     pod = writes.create(POD, bare_pod())
-    assert database.create(NODE, {"metadata": {"name": "n"}}, dry)["metadata"]["creationTimestamp"] == NOW
-    assert database.patch(POD, "default/x", LABELLED, MERGE, "", dry)["metadata"]["labels"] == {"a": "b"}
-    assert database.bind("default/x", {"target": {"name": "n"}}, dry)["spec"]["nodeName"] == "n"
-    assert database.delete(POD, "default/x", {}, dry)[1]
+    assert writer.create(NODE, {"metadata": {"name": "n"}}, dry)["metadata"]["creationTimestamp"] == NOW
+    assert writer.patch(POD, "default/x", LABELLED, "", dry)["metadata"]["labels"] == {"a": "b"}
+    binding = Write(ADMIN, "bind", POD, "default/x", {"target": {"name": "n"}}, "binding", dry)
+    assert writer.write(binding)["spec"]["nodeName"] == "n"
+    assert writes.pipeline.execute(Write(ADMIN, "delete", POD, "default/x", {}, "", dry)).type == "DELETED"
     assert [change.obj for change in writes.changes] == [pod]
 
 

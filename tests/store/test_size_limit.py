@@ -7,7 +7,7 @@ import trio
 from controlplane.objects import kinds
 from controlplane.objects.errors import Invalid, TooLarge
 from controlplane.objects.patching.patches import MERGE
-from controlplane.store import database as module
+from controlplane.store import committing as module
 from controlplane.store.writes import Options
 from tests.support.objects import budget, node, pod
 from tests.support.world import World
@@ -35,9 +35,9 @@ async def test_a_pod_at_the_limit_lives_its_whole_life(world, monkeypatch, autoj
     monkeypatch.setattr(
         module, "OBJECT_BYTES_MAX", len(msgspec.json.encode(world.create(node("n"), manifest)))
     )
-    for options in (Options(), Options(dry_run=True)):
+    for options in (MERGING, Options(patch_type=MERGE, dry_run=True)):
         with pytest.raises(TooLarge):
-            world.writer.patch(POD, "default/web", {"metadata": {"labels": {"a": "b"}}}, MERGE, "", options)
+            world.writer.patch(POD, "default/web", {"metadata": {"labels": {"a": "b"}}}, "", options)
     async with world.running():
         await trio.sleep(60)
         assert world.pod("web")["status"]["phase"] == "Running"
