@@ -4,7 +4,7 @@ import structlog
 import trio
 
 from controlplane.actors.context import Context
-from controlplane.actors.messages import BindRefusal, BindRequest, Doubt, Links, PreBindFailed
+from controlplane.actors.messages import BindRefusal, BindRequest, Links, PreBindFailed, UnknownOutcome
 from controlplane.actors.workqueue import WorkQueue
 from controlplane.objects.errors import ApiError, Conflict, NotFound, Unknown
 from controlplane.objects.placement.newer import ignored_fields
@@ -44,7 +44,9 @@ class Binder:
 
     def _begin(self, request: BindRequest) -> None:
         if request.version:  # Our last life sent it.
-            self._doubt(request, request.doubt or Doubt("the binder crashed while it was binding the pod"))
+            self._report_unknown(
+                request, request.unknown or UnknownOutcome("the binder crashed while it was binding the pod")
+            )
         elif request.steps:
             self._nursery.start_soon(self._pre_bind, request)
         elif self._delay_s:
@@ -99,19 +101,19 @@ class Binder:
             await self._refuse(request, f"binding rejected: {error.message}", error=True)
         else:
             message = f'running Bind plugin "DefaultBinder": {error.message}'
-            self._doubt(request, Doubt(message, conflict=result == "taken"))
+            self._report_unknown(request, UnknownOutcome(message, conflict=result == "taken"))
 
-    def _doubt(self, request: BindRequest, doubt: Doubt) -> None:
+    def _report_unknown(self, request: BindRequest, unknown: UnknownOutcome) -> None:
         """The request stays open, so that a scheduler that crashes charges its node again."""
 
         async def tell_and_wait() -> None:
             with trio.CancelScope() as request.waiting:
                 if not request.closed:
-                    await self._links.bind_refusals.send(BindRefusal(request, doubt.message))
+                    await self._links.bind_refusals.send(BindRefusal(request, unknown.message))
                     await trio.sleep_forever()
             self._finish(request)
 
-        request.doubt = doubt
+        request.unknown = unknown
         self._nursery.start_soon(tell_and_wait)
 
     async def _refuse(self, request: BindRequest, message: str, error: bool) -> None:

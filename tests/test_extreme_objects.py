@@ -9,7 +9,7 @@ import trio
 from structlog.testing import capture_logs
 
 from controlplane.config.settings import AutoscalerConfig, Config, NodeGroup
-from controlplane.live.view import View
+from controlplane.live.view import PageView
 from controlplane.metrics import ACTORS
 from controlplane.objects import kinds, schema
 from controlplane.objects.errors import ApiError, Forbidden
@@ -144,7 +144,7 @@ async def extreme_run(seed):
             failures = [each["message"] for each in world.all(kinds.EVENT) if "plugin" in each["message"]]
             assert not [each for each in failures if "Error" in each or "Warning" in each]
     async with trio.open_nursery() as nursery:
-        nursery.start_soon((page := View(default_profiles())).run, store)
+        nursery.start_soon((page := PageView(default_profiles())).run, store)
         await page.listed.wait()
         assert len(page.tiles()["nodes"]) == len(world.all(kinds.NODE))
         nursery.cancel_scope.cancel()

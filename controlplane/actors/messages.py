@@ -34,7 +34,7 @@ class BindRequest:
     closed: bool = False
     waiting: trio.CancelScope | None = None  # the binder's, for the steps or for the request to be closed
     version: str = ""  # of the pod, once the binding is sent. It can land on no other version.
-    doubt: "Doubt | None" = None
+    unknown: "UnknownOutcome | None" = None
 
     def close(self) -> None:
         """The scheduler's watch has shown the pod bound or gone, or that this binding cannot land."""
@@ -44,7 +44,7 @@ class BindRequest:
 
 
 @attrs.frozen
-class Doubt:
+class UnknownOutcome:
     """A binding failed, and yet the pod may be on its node. Only the scheduler's watch can tell."""
 
     message: str
@@ -53,7 +53,7 @@ class Doubt:
 
 @attrs.frozen
 class BindRefusal:
-    """Unless the request has a `doubt`, the pod was certainly not bound by it, and never will be."""
+    """Unless the request has a `unknown`, the pod was certainly not bound by it, and never will be."""
 
     request: BindRequest
     message: str

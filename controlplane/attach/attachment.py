@@ -15,8 +15,8 @@ import trio
 
 from controlplane.actors.events import Recorder
 from controlplane.attach import election, permissions
+from controlplane.attach.actors import TermActors
 from controlplane.attach.contact import AWAY, Contact
-from controlplane.attach.crew import Crew
 from controlplane.attach.term import WRITES_IN_FLIGHT_MAX, Term
 from controlplane.config.settings import Config
 from controlplane.metrics import Metrics
@@ -24,7 +24,7 @@ from controlplane.objects import names
 from controlplane.objects.errors import ApiError, UserError
 from controlplane.scheduler.profile import Profile
 from controlplane.store.doorbell import Doorbell
-from controlplane.store.remote.client import Client, Request
+from controlplane.store.remote.client import RemoteClient, RemoteRequest
 from controlplane.store.remote.errors import Untrusted
 from controlplane.store.remote.store import RemoteStore
 
@@ -51,7 +51,7 @@ class Attachment:
 
     def __init__(
         self,
-        client: Client,
+        client: RemoteClient,
         config: Config,
         actors: Collection[str],
         profiles: Sequence[Profile],
@@ -72,17 +72,17 @@ class Attachment:
             now,
             self._start_over,
         )
-        self._serving: tuple[Term, trio.CancelScope] | None = None  # while there is a crew
-        self._crew: Crew | None = None
-        self._ready = Doorbell()  # rings once for each crew
+        self._serving: tuple[Term, trio.CancelScope] | None = None  # while the actors run
+        self._term_actors: TermActors | None = None
+        self._ready = Doorbell()  # rings each time that new actors are ready
 
     def unready(self) -> list[str]:
         if not self._contact.up:
             return ["kube-apiserver"]
-        return self._crew.unready() if self._crew else ["actors"]
+        return self._term_actors.unready() if self._term_actors else ["actors"]
 
     def unhealthy(self) -> list[str]:
-        return self._crew.unhealthy() if self._crew else []
+        return self._term_actors.unhealthy() if self._term_actors else []
 
     async def check_permissions(self) -> None:
         """Raises UserError, naming all that are missing, if a vital one is. It waits for the server."""
@@ -120,7 +120,7 @@ class Attachment:
             task_status.started()
             while True:
                 await self._ready.wait()
-                # The last crew's caches hold cycles, and the command line has tamed the collector.
+                # The old actors' caches hold cycles, and the command line makes collections rare.
                 gc.unfreeze()
                 gc.collect()
         raise AssertionError("the loop never ends")
@@ -144,16 +144,16 @@ class Attachment:
             await self._serve(term, recorder)
             writing.cancel()  # The term is over, and a standby writes nothing.
         finally:
-            self._crew = self._serving = None
+            self._term_actors = self._serving = None
             self.metrics.leading.set_function(lambda: False)
             recorder.close()
             writing.relative_deadline = FLUSH_S
             # Every other write that was sent has been answered by now, or has put the term in doubt.
             await self._hand_over(term)
-        await term.outlast_doubt()  # The next crew's lists must show all that this one wrote.
+        await term.outlast_doubt()  # The next actors must list all that these ones wrote.
 
     def _start_over(self, why: str) -> None:
-        """Replace the crew, since what it knows may be untrue. The new one lists everything."""
+        """Replace the actors, since what they know may be untrue. The new ones list everything."""
         if self._serving:
             (term, scope), self._serving = self._serving, None
             structlog.get_logger().warning("starting_over", why=why)
@@ -167,12 +167,12 @@ class Attachment:
         if not await self._ask(vote.acquire, term):
             log.info("standing_by", leader=vote.holder)
         store = RemoteStore(self._client, self._random, term.send, self._start_over)
-        self._crew = Crew(
+        self._term_actors = TermActors(
             store, recorder, term.begun, self._config, self.metrics, self._actors, self._profiles, self._now
         )
         async with trio.open_nursery() as nursery:
             self._serving = term, nursery.cancel_scope
-            nursery.start_soon(self._crew.run, self._ready.ring)
+            nursery.start_soon(self._term_actors.run, self._ready.ring)
             while not term.begun.is_set():
                 await trio.sleep(election.LOOK_S)
                 await self._ask(vote.acquire, term)
@@ -211,5 +211,5 @@ class Attachment:
             with trio.move_on_after(LEASE_REQUEST_S, shield=True), contextlib.suppress(ApiError):
                 await self._election.release()
 
-    async def _send_for_lease(self, request: Request) -> bytes:
+    async def _send_for_lease(self, request: RemoteRequest) -> bytes:
         return await self._client.call(request, trio.current_time() + LEASE_REQUEST_S)

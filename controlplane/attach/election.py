@@ -31,7 +31,7 @@ class Election:
     name: str
     identity: str
     _now: Callable[[], float]
-    _on_rewind: Callable[[str], None] = lambda why: None  # told when etcd has been restored from a snapshot
+    _on_restore: Callable[[str], None] = lambda why: None  # told when etcd has been restored from a snapshot
     _lease: Json | None = None  # the last version seen
     _free_at: float = -math.inf  # when that version has certainly run out
     _barred_until: float = -math.inf  # when a term that a restore erased has certainly run out
@@ -105,7 +105,7 @@ class Election:
         if last and version_of(stored) < int(last):
             if self.holder not in ("", self.identity):  # It may still lead, whatever the Lease now says.
                 self._barred_until = trio.current_time() + LEASE_S
-            self._on_rewind(f"the version of the Lease went back from {last} to {version_of(stored)}")
+            self._on_restore(f"the version of the Lease went back from {last} to {version_of(stored)}")
         self._see(stored)
         return stored
 

@@ -10,7 +10,7 @@ from controlplane.objects import kinds
 from controlplane.objects.errors import BadRequest, quote
 from controlplane.objects.kind import Kind
 from controlplane.scheduler.state.catalog import WATCHED
-from controlplane.store.remote.client import Client, Request
+from controlplane.store.remote.client import RemoteClient, RemoteRequest
 
 REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 NAMESPACES_ASKED_MAX = 500
@@ -111,7 +111,7 @@ def needed(actors: Collection[str], lease: str) -> list[Permission]:
     return list(dict.fromkeys(each()))
 
 
-async def missing(client: Client, wanted: Collection[Permission]) -> list[Permission]:
+async def missing(client: RemoteClient, wanted: Collection[Permission]) -> list[Permission]:
     """Raises ApiError. A write that is allowed in only some namespaces is missing, but not vital."""
 
     async def allowed(each: Permission) -> bool:
@@ -119,12 +119,12 @@ async def missing(client: Client, wanted: Collection[Permission]) -> list[Permis
         asked |= {"subresource": each.subresource, "namespace": each.namespace, "name": each.name}
         review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview"}
         answer = await client.call(
-            Request("POST", REVIEWS, {**review, "spec": {"resourceAttributes": asked}})
+            RemoteRequest("POST", REVIEWS, {**review, "spec": {"resourceAttributes": asked}})
         )
         return msgspec.json.decode(answer, type=_Review).status.allowed
 
     async def allowed_somewhere(each: Permission) -> bool:
-        answer = await client.call(Request("GET", f"/api/v1/namespaces?limit={NAMESPACES_ASKED_MAX}"))
+        answer = await client.call(RemoteRequest("GET", f"/api/v1/namespaces?limit={NAMESPACES_ASKED_MAX}"))
         for item in msgspec.json.decode(answer, type=_Namespaces).items:
             if await allowed(attrs.evolve(each, namespace=item.metadata.name)):
                 return True

@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from controlplane.objects.errors import Unknown
-from controlplane.store.remote.client import Client, Request
+from controlplane.store.remote.client import RemoteClient, RemoteRequest
 from controlplane.store.remote.errors import Unavailable, Untrusted
 
 MARGIN_S = 2.0  # A write's deadline is this long before the lease ends, for its time on the way.
@@ -19,7 +19,7 @@ WRITES_IN_FLIGHT_MAX = 128  # not counting events
 class Term:
     """It begins with the first `extend`. After `end`, cancel its users, or a write waits for ever."""
 
-    def __init__(self, client: Client, now: Callable[[], float]) -> None:
+    def __init__(self, client: RemoteClient, now: Callable[[], float]) -> None:
         self.begun = trio.Event()
         self.abandoned = False  # whether it was ended only so that we can list again
         self._client = client
@@ -53,7 +53,7 @@ class Term:
     def end(self) -> None:
         self._deadline = -math.inf
 
-    async def send(self, request: Request) -> bytes:
+    async def send(self, request: RemoteRequest) -> bytes:
         """A write is held while the lease is too short for it, or while the server cannot be reached."""
         if not request.writes:
             return await self._client.call(request)
@@ -71,6 +71,6 @@ class Term:
                         pass
             await extended.wait()
 
-    async def send_event(self, request: Request) -> bytes:
+    async def send_event(self, request: RemoteRequest) -> bytes:
         """Fenced like any write. However it fares, it holds up neither a binding nor the handover."""
         return await self.send(attrs.evolve(request, expendable=True))

@@ -14,19 +14,19 @@ from controlplane.autoscaler import marks
 from controlplane.autoscaler.daemons import Daemons
 from controlplane.autoscaler.fleet import Fleet, survey
 from controlplane.autoscaler.hints import Hints
-from controlplane.autoscaler.pending import seat_pending, stale_hints
+from controlplane.autoscaler.pending import pack_pending, stale_hints
 from controlplane.autoscaler.provider import Provider
 from controlplane.autoscaler.removal import Remover
-from controlplane.autoscaler.sandbox import Sandbox
 from controlplane.autoscaler.scale_down import ScaleDown
 from controlplane.autoscaler.scale_up import ScaleUp
-from controlplane.autoscaler.view import View
+from controlplane.autoscaler.snapshot import ClusterSnapshot
+from controlplane.autoscaler.view import AutoscalerView
 from controlplane.autoscaler.work import GLANCE, NODE, Work, finish
 from controlplane.config.settings import Config
 from controlplane.objects import kinds
 from controlplane.objects.meta import Json, dig, key_of
 from controlplane.objects.placement.views import Node
-from controlplane.scheduler.profile import Pipeline, Profile
+from controlplane.scheduler.profile import Framework, Profile
 from controlplane.scheduler.state.catalog import WATCHED
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.informer import Informer
@@ -49,15 +49,15 @@ class Autoscaler:
         self._config = config.autoscaler
         self._groups = {group.name: group for group in config.node_groups}
         self._provider = provider
-        self._pipelines = {profile.name: Pipeline(profile) for profile in profiles}
+        self._frameworks = {profile.name: Framework(profile) for profile in profiles}
         self._doorbell = Doorbell()
-        self.view = View(self._doorbell.ring)
+        self.view = AutoscalerView(self._doorbell.ring)
         self._nodes, self._pods = Informer(kinds.NODE, self._on_node), Informer(kinds.POD, self._on_pod)
         self._hints = Hints(context.store, self.view)
         self._up = ScaleUp(context, config, provider, self.view)
         self._down = ScaleDown(config)
-        self._remover = Remover(context, self.view, provider, self._down, questions, self._pipelines)
-        self._seats: dict[str, str] = {}  # where the last scan counted each pending pod
+        self._remover = Remover(context, self.view, provider, self._down, questions, self._frameworks)
+        self._placements: dict[str, str] = {}  # where the last scan counted each pending pod
         self._untidy = True
         context.metrics.unneeded_nodes.set_function(lambda: len(self._down.unneeded_since))
 
@@ -126,42 +126,42 @@ class Autoscaler:
         # One snapshot, with no await between its parts.
         under_way, generation = list(self._remover.under_way.values()), view.generation
         fleet = survey(view, self._provider.instances, self._remover.under_way, context.now() - patience_s)
-        sandbox = Sandbox(view.cache.table, self._pipelines, list(view.daemons.values()))
+        snapshot = ClusterSnapshot(view.cache.table, self._frameworks, list(view.daemons.values()))
         unbound = list(view.unbound.values())
 
-        await finish(_undo_orphan_marks(sandbox, fleet))
-        stale = await finish(stale_hints(sandbox, unbound, fleet.upcoming, fleet.leaving))
-        await finish(self._imagine_upcoming(sandbox, fleet))
+        await finish(_undo_orphan_marks(snapshot, fleet))
+        stale = await finish(stale_hints(snapshot, unbound, fleet.upcoming, fleet.leaving))
+        await finish(self._add_upcoming(snapshot, fleet))
         deadlines = [each.requested_at + patience_s for each in fleet.upcoming.values()]
-        deadlines.append(await self._up.keep_groups(sandbox, fleet))
-        seating = await finish(seat_pending(sandbox, unbound, stale, self._seats))
+        deadlines.append(await self._up.keep_groups(snapshot, fleet))
+        packing = await finish(pack_pending(snapshot, unbound, stale, self._placements))
         if fleet.healthy:
-            deadlines.append(await self._up.help(sandbox, fleet, seating))
-        self._seats = seating.seats
-        await finish(self._hints.replace(seating.seats, set(sandbox.imagined), stale))
+            deadlines.append(await self._up.help(snapshot, fleet, packing))
+        self._placements = packing.placements
+        await finish(self._hints.replace(packing.placements, set(snapshot.template_nodes), stale))
 
         self._down.added(max((each.requested_at for each in self._provider.instances.values()), default=0))
         if fleet.healthy:
-            verdict = await finish(self._down.plan(sandbox, fleet, under_way, context.now(), generation))
-            for name, why in verdict.blocked.items():
+            plan = await finish(self._down.plan(snapshot, fleet, under_way, context.now(), generation))
+            for name, why in plan.blocked.items():
                 structlog.get_logger().info("node_kept", node=name, why=why)
-            self._remover.start(nursery, verdict.removals)
-            deadlines.append(verdict.deadline)
+            self._remover.start(nursery, plan.removals)
+            deadlines.append(plan.deadline)
         else:
             self._down.unneeded_since.clear()
             structlog.get_logger().warning("too_many_nodes_unready")
         self._untidy = await finish(self._remover.tidy()) or bool(stale)
         return min(deadlines, default=math.inf)
 
-    def _imagine_upcoming(self, sandbox: Sandbox, fleet: Fleet) -> Work[None]:
+    def _add_upcoming(self, snapshot: ClusterSnapshot, fleet: Fleet) -> Work[None]:
         for name, instance in fleet.upcoming.items():
-            sandbox.imagine(self._groups[instance.group], name)
+            snapshot.add_template_node(self._groups[instance.group], name)
             yield NODE
 
 
-def _undo_orphan_marks(sandbox: Sandbox, fleet: Fleet) -> Work[None]:
+def _undo_orphan_marks(snapshot: ClusterSnapshot, fleet: Fleet) -> Work[None]:
     """A node that an earlier life marked is as good as any other, unless this scan takes the removal up."""
-    for node in list(sandbox.table.nodes):
+    for node in list(snapshot.table.nodes):
         if node and node.name not in fleet.leaving and marks.annotation(node.raw, marks.REMOVAL):
-            sandbox.table.set_node(node.name, Node.parse(marks.marked(node.raw)))
+            snapshot.table.set_node(node.name, Node.parse(marks.marked(node.raw)))
         yield GLANCE

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 
 from controlplane.actors.context import Context
-from controlplane.autoscaler.view import View
+from controlplane.autoscaler.view import AutoscalerView
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
 from controlplane.objects.gates import Gates
@@ -19,7 +19,7 @@ from controlplane.store.informer import Informer
 class Daemons:
     """Keeps the view's `daemons`. It is the Reader through which admission sees limit ranges and classes."""
 
-    def __init__(self, context: Context, view: View) -> None:
+    def __init__(self, context: Context, view: AutoscalerView) -> None:
         self._context = context
         self._view = view
         self._sets = Informer(kinds.DAEMON_SET, self._set_changed)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import attrs
 
 from controlplane.autoscaler.provider import Instance
-from controlplane.autoscaler.view import View, is_usable
+from controlplane.autoscaler.view import AutoscalerView, is_usable
 from controlplane.config.settings import AutoscalerConfig
 from controlplane.objects.meta import condition_of
 
@@ -27,7 +27,7 @@ class Fleet:
 
 
 def survey(
-    view: View, instances: Mapping[str, Instance], removing: Collection[str], overdue_before: float
+    view: AutoscalerView, instances: Mapping[str, Instance], removing: Collection[str], overdue_before: float
 ) -> Fleet:
     """An instance is upcoming from its request until its node is usable or its time is up."""
     fleet = Fleet(leaving=set(removing))

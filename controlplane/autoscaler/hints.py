@@ -3,7 +3,7 @@
 import contextlib
 
 from controlplane.actors.workqueue import WorkQueue
-from controlplane.autoscaler.view import View
+from controlplane.autoscaler.view import AutoscalerView
 from controlplane.autoscaler.work import GLANCE, Work
 from controlplane.objects import kinds
 from controlplane.objects.errors import Conflict, NotFound
@@ -15,7 +15,7 @@ WRITES_IN_FLIGHT_MAX = 16
 class Hints:
     """Each write is conditional on the version in view, so none lands on another writer's value."""
 
-    def __init__(self, store: Store, view: View) -> None:
+    def __init__(self, store: Store, view: AutoscalerView) -> None:
         self._store = store
         self._view = view
         self._wanted: dict[str, str] = {}  # by UID, until the view shows it
@@ -25,12 +25,12 @@ class Hints:
     async def run(self) -> None:
         await self._queue.run(self._write, WRITES_IN_FLIGHT_MAX)
 
-    def replace(self, seats: dict[str, str], upcoming: set[str], stale: dict[str, str]) -> Work[None]:
+    def replace(self, placements: dict[str, str], upcoming: set[str], stale: dict[str, str]) -> Work[None]:
         self._wanted, self._stale = {}, dict(stale)
         for uid in stale:
             self._queue.add(uid)
             yield GLANCE
-        for uid, node in seats.items():
+        for uid, node in placements.items():
             pod = self._view.unbound.get(uid)
             # The scheduler counts a nominated pod in its own node's domain, but not in the minimum over
             # the others. Pods that must spread evenly would keep each other out of every domain.

@@ -7,7 +7,7 @@ import attrs
 
 from controlplane.actors.set_aside import blaming
 from controlplane.autoscaler import machines
-from controlplane.autoscaler.sandbox import Sandbox
+from controlplane.autoscaler.snapshot import ClusterSnapshot
 from controlplane.autoscaler.view import is_daemon, is_expendable, is_unschedulable
 from controlplane.autoscaler.work import FILTER, GLANCE, MOVE, Work
 from controlplane.objects.placement.views import Pod
@@ -16,12 +16,12 @@ Batch = deque[Pod]  # pods that the filters cannot tell apart
 
 
 @attrs.define
-class Seating:
-    seats: dict[str, str] = attrs.Factory(dict)  # the node that each pod is counted on, by UID
-    homeless: list[Batch] = attrs.Factory(list)
+class Packing:
+    placements: dict[str, str] = attrs.Factory(dict)  # the node that each pod is counted on, by UID
+    unplaced: list[Batch] = attrs.Factory(list)
 
 
-def is_social(pod: Pod) -> bool:
+def depends_on_other_pods(pod: Pod) -> bool:
     """Whether placing other pods can make room for this one."""
     spec = pod.spec
     return any(each.hard for each in spec.spreads) or any(
@@ -30,18 +30,18 @@ def is_social(pod: Pod) -> bool:
 
 
 def stale_hints(
-    sandbox: Sandbox, unbound: Sequence[Pod], upcoming: Mapping[str, object], leaving: set[str]
+    snapshot: ClusterSnapshot, unbound: Sequence[Pod], upcoming: Mapping[str, object], leaving: set[str]
 ) -> Work[dict[str, str]]:
-    """The nominations to withdraw, by UID. Call it before any node is imagined.
+    """The nominations to withdraw, by UID. Call it before any template node is added.
 
     Ours are known by the node's name, so a scheduler's nomination to one of our nodes looks the same.
     That is harmless: we withdraw only what the scheduler could not honour, even by preempting.
     """
-    table, stale, arrived = sandbox.table, {}, []
+    table, stale, arrived = snapshot.table, {}, []
     for pod in unbound:
         yield GLANCE
         if pod.nominated and pod.nominated not in upcoming:
-            if sandbox.node(pod.nominated):
+            if snapshot.node(pod.nominated):
                 table.nominate(pod, pod.nominated)
                 arrived.append(pod)
                 yield MOVE
@@ -50,7 +50,7 @@ def stale_hints(
     for pod in reversed(arrived):  # Of pods that are in each other's way, the newer gives up.
         if machines.is_our_name(pod.nominated) and pod.nominated not in leaving and is_unschedulable(pod):
             table.unnominate(pod.uid)
-            if (yield from _could_run(sandbox, pod)) or not sandbox.judges(pod):
+            if (yield from _could_run(snapshot, pod)) or not snapshot.judges(pod):
                 table.nominate(pod, pod.nominated)
             else:
                 stale[pod.uid] = pod.nominated
@@ -60,70 +60,76 @@ def stale_hints(
     return stale
 
 
-def _could_run(sandbox: Sandbox, pod: Pod) -> Work[bool]:
+def _could_run(snapshot: ClusterSnapshot, pod: Pod) -> Work[bool]:
     yield FILTER + 2 * MOVE
-    if sandbox.find(pod, pod.nominated):
+    if snapshot.find(pod, pod.nominated):
         return True
-    pipeline = sandbox.pipelines.get(pod.spec.scheduler_name)
-    if not (pipeline and pipeline.profile.post_filter and pod.spec.may_preempt):
+    framework = snapshot.frameworks.get(pod.spec.scheduler_name)
+    if not (framework and framework.profile.post_filter and pod.spec.may_preempt):
         return False
-    victims = [other for other in sandbox.pods_on(pod.nominated) if other.spec.priority < pod.spec.priority]
+    victims = [other for other in snapshot.pods_on(pod.nominated) if other.spec.priority < pod.spec.priority]
     for victim in victims:
-        sandbox.table.unplace(victim.uid)
-    fits = bool(victims and sandbox.find(pod, pod.nominated))
+        snapshot.table.unplace(victim.uid)
+    fits = bool(victims and snapshot.find(pod, pod.nominated))
     for victim in victims:
-        sandbox.table.place(victim, pod.nominated)
+        snapshot.table.place(victim, pod.nominated)
     yield FILTER + 2 * MOVE * len(victims)
     return fits
 
 
-def seat_pending(
-    sandbox: Sandbox, unbound: Sequence[Pod], stale: Mapping[str, str], earlier: Mapping[str, str]
-) -> Work[Seating]:
+def pack_pending(
+    snapshot: ClusterSnapshot, unbound: Sequence[Pod], stale: Mapping[str, str], earlier: Mapping[str, str]
+) -> Work[Packing]:
     """Charge each pod that waits to a node, if one has room. No pod is paid for twice.
 
-    A pod keeps its `earlier` seat where it can: packed in another order, the same pods might need more.
+    A pod keeps its `earlier` node where it can: packed in another order, the same pods might need more.
     """
-    seating = Seating()
+    packing = Packing()
     returning: list[Pod] = []
     rest: list[Pod] = []
     for pod in unbound:
         yield GLANCE
-        if pod.nominated and pod.uid not in stale and sandbox.node(pod.nominated):
-            sandbox.table.place(pod, pod.nominated)
-            seating.seats[pod.uid] = pod.nominated
+        if pod.nominated and pod.uid not in stale and snapshot.node(pod.nominated):
+            snapshot.table.place(pod, pod.nominated)
+            packing.placements[pod.uid] = pod.nominated
             yield MOVE
-        elif is_unschedulable(pod) and sandbox.judges(pod) and not (is_daemon(pod) or is_expendable(pod)):
-            if (seat := earlier.get(pod.uid, "")) in sandbox.imagined:
-                sandbox.table.place(pod, seat)
-                seating.seats[pod.uid] = seat
+        elif is_unschedulable(pod) and snapshot.judges(pod) and not (is_daemon(pod) or is_expendable(pod)):
+            if (node := earlier.get(pod.uid, "")) in snapshot.template_nodes:
+                snapshot.table.place(pod, node)
+                packing.placements[pod.uid] = node
                 yield MOVE
             else:
-                (returning if sandbox.node(seat) else rest).append(pod)
+                (returning if snapshot.node(node) else rest).append(pod)
     for pod in returning:
-        if seat := sandbox.seat(pod, earlier[pod.uid]):
-            seating.seats[pod.uid] = seat
+        if node := snapshot.schedule(pod, earlier[pod.uid]):
+            packing.placements[pod.uid] = node
         else:
             rest.append(pod)
         yield FILTER + MOVE
-    batches = sweep = sorted((yield from _batches(sandbox, rest)), key=_urgency)
+    batches = sweep = sorted((yield from _batches(snapshot, rest)), key=_urgency)
     while sweep:
-        seated = len(seating.seats)
+        placed = len(packing.placements)
         for batch in sweep:
-            while batch and (seat := sandbox.seat(batch[0])):
-                seating.seats[batch.popleft().uid] = seat
+            while batch and (node := snapshot.schedule(batch[0])):
+                packing.placements[batch.popleft().uid] = node
                 yield FILTER + MOVE
             yield FILTER
-        sweep = [each for each in sweep if each and is_social(each[0]) and len(seating.seats) > seated]
-    seating.homeless = [batch for batch in batches if batch]
-    return seating
+        sweep = [
+            each
+            for each in sweep
+            if each and depends_on_other_pods(each[0]) and len(packing.placements) > placed
+        ]
+    packing.unplaced = [batch for batch in batches if batch]
+    return packing
 
 
-def _batches(sandbox: Sandbox, pods: Iterable[Pod]) -> Work[list[Batch]]:
+def _batches(snapshot: ClusterSnapshot, pods: Iterable[Pod]) -> Work[list[Batch]]:
     batches: dict[Hashable, Batch] = {}
     for pod in pods:
         with blaming(pod.raw):
-            batches.setdefault(sandbox.pipelines[pod.spec.scheduler_name].likeness(pod), deque()).append(pod)
+            batches.setdefault(snapshot.frameworks[pod.spec.scheduler_name].signature(pod), deque()).append(
+                pod
+            )
         yield GLANCE
     return list(batches.values())
 

@@ -13,7 +13,7 @@ from controlplane.autoscaler import marks
 from controlplane.autoscaler.blockers import TERMINATION_SLACK_S, occupies_until
 from controlplane.autoscaler.provider import Provider, ProviderError
 from controlplane.autoscaler.scale_down import Removal, ScaleDown
-from controlplane.autoscaler.view import View, is_live, is_usable
+from controlplane.autoscaler.view import AutoscalerView, is_live, is_usable
 from controlplane.autoscaler.work import GLANCE, Work, finish
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError, Conflict, NotFound
@@ -43,7 +43,7 @@ class Remover:
     def __init__(
         self,
         context: Context,
-        view: View,
+        view: AutoscalerView,
         provider: Provider,
         planner: ScaleDown,
         questions: Channel[NodeQuestion] | None,

@@ -9,7 +9,7 @@ from controlplane.actors.set_aside import blaming
 from controlplane.autoscaler import machines, marks
 from controlplane.autoscaler.blockers import Blocker, Budgets, blocker, needs_a_place, occupies_until
 from controlplane.autoscaler.fleet import Fleet
-from controlplane.autoscaler.sandbox import Sandbox
+from controlplane.autoscaler.snapshot import ClusterSnapshot
 from controlplane.autoscaler.view import is_daemon, is_expendable, is_usable
 from controlplane.autoscaler.work import FILTER, GLANCE, MOVE, NODE, Work
 from controlplane.config.settings import AutoscalerConfig, Config
@@ -34,7 +34,7 @@ class _Kept:
 
 
 @attrs.define
-class Verdict:
+class ScaleDownPlan:
     removals: list[Removal] = attrs.Factory(list)
     blocked: dict[str, str] = attrs.Factory(dict)  # the nodes that have a new reason to stay
     deadline: float = math.inf  # when to look again even if nothing changes
@@ -58,67 +58,74 @@ class ScaleDown:
         self._paused_until = max(self._paused_until, at + self._config.scale_down_delay_after_failure_s)
 
     def plan(
-        self, sandbox: Sandbox, fleet: Fleet, under_way: Sequence[Removal], now: float, generation: int
-    ) -> Work[Verdict]:
-        """Take nodes out of the sandbox one by one, so that no two count on the same room."""
-        verdict, budgets = Verdict(), Budgets(sandbox.table.catalog)
-        candidates = yield from self._candidates(sandbox, fleet, now, verdict)
+        self,
+        snapshot: ClusterSnapshot,
+        fleet: Fleet,
+        under_way: Sequence[Removal],
+        now: float,
+        generation: int,
+    ) -> Work[ScaleDownPlan]:
+        """Take nodes out of the snapshot one by one, so that no two count on the same room."""
+        plan, budgets = ScaleDownPlan(), Budgets(snapshot.table.catalog)
+        candidates = yield from self._candidates(snapshot, fleet, now, plan)
         for name in sorted(fleet.leaving):
-            if node := sandbox.node(name):
-                yield from _vacate(sandbox, node)
-        for name in sandbox.imagined:  # A node that may never come is no place to move to.
-            sandbox.table.set_node(name, None)
+            if node := snapshot.node(name):
+                yield from _vacate(snapshot, node)
+        for name in snapshot.template_nodes:  # A node that may never come is no place to move to.
+            snapshot.table.set_node(name, None)
             yield NODE
         unneeded: list[Removal] = []
         drains, kept = 0, {}
         for removal in candidates:
             name, old = removal.node.name, self._kept.get(removal.node.name)
             if removal.pods and old and now < (recheck_at := self._recheck_at(old, generation)):
-                kept[name], verdict.deadline = old, min(verdict.deadline, recheck_at)
+                kept[name], plan.deadline = old, min(plan.deadline, recheck_at)
             elif removal.pods and drains >= DRAINS_PLANNED_MAX:
                 continue
-            elif found := (yield from _try(sandbox, removal, budgets, self._config, now)):
+            elif found := (yield from _try(snapshot, removal, budgets, self._config, now)):
                 kept[name] = _Kept(found, now, generation)
-                verdict.deadline = min(verdict.deadline, found.until)
+                plan.deadline = min(plan.deadline, found.until)
                 if not old or old.blocker != found:
-                    verdict.blocked[name] = found.reason
+                    plan.blocked[name] = found.reason
             else:
                 unneeded.append(removal)
                 drains += bool(removal.pods)
         self._kept, self.interrupted = kept, set()
         names = [removal.node.name for removal in unneeded]
         self.unneeded_since = {name: self.unneeded_since.get(name, now) for name in names}
-        self._pick(verdict, unneeded, fleet, under_way, now)
-        return verdict
+        self._pick(plan, unneeded, fleet, under_way, now)
+        return plan
 
     def _recheck_at(self, kept: _Kept, generation: int) -> float:
         pause_s = min(RECHECK_S, self._config.scale_down_unneeded_time_s)
         return min(kept.blocker.until, kept.at + pause_s if generation != kept.generation else math.inf)
 
     def _candidates(
-        self, sandbox: Sandbox, fleet: Fleet, now: float, verdict: Verdict
+        self, snapshot: ClusterSnapshot, fleet: Fleet, now: float, plan: ScaleDownPlan
     ) -> Work[list[Removal]]:
         """Half-removed nodes first, then empty ones, then those unneeded longest, so that choices hold."""
         found: list[Removal] = []
         for name, instance in fleet.members.items():
             yield GLANCE
-            node = sandbox.node(name)
+            node = snapshot.node(name)
             if node and fleet.staying[instance.group] > self._minimum[instance.group]:
                 with blaming(node.raw):
-                    if removal := (yield from self._candidate(sandbox, node, now, verdict)):
+                    if removal := (yield from self._candidate(snapshot, node, now, plan)):
                         found.append(removal)
         found.sort(key=lambda each: (bool(each.pods), self.unneeded_since.get(each.node.name, now)))
         return sorted(found, key=lambda each: each.node.name not in self.interrupted)
 
-    def _candidate(self, sandbox: Sandbox, node: Node, now: float, verdict: Verdict) -> Work[Removal | None]:
+    def _candidate(
+        self, snapshot: ClusterSnapshot, node: Node, now: float, plan: ScaleDownPlan
+    ) -> Work[Removal | None]:
         if marks.annotation(node.raw, marks.DISABLED) == "true":
             return None
-        pods, usable = sandbox.pods_on(node.name), is_usable(node)
+        pods, usable = snapshot.pods_on(node.name), is_usable(node)
         yield len(pods)
         if not usable:  # Pods that are stuck terminating there stop counting in time.
             ends = {pod.uid: occupies_until(pod, usable) for pod in pods}
             pods = [pod for pod in pods if is_daemon(pod) or now < ends[pod.uid]]
-            verdict.deadline = min([verdict.deadline, *(end for end in ends.values() if end > now)])
+            plan.deadline = min([plan.deadline, *(end for end in ends.values() if end > now)])
         if _utilization(node, pods) > self._config.scale_down_utilization_threshold:
             return None
         yield GLANCE * len(pods)
@@ -128,7 +135,7 @@ class ScaleDown:
 
     def _pick(
         self,
-        verdict: Verdict,
+        plan: ScaleDownPlan,
         unneeded: list[Removal],
         fleet: Fleet,
         under_way: Sequence[Removal],
@@ -141,7 +148,7 @@ class ScaleDown:
             group = fleet.members[name].group
             wait_s = config.scale_down_unneeded_time_s if usable else config.scale_down_unready_time_s
             if now < (due := max(self.unneeded_since[name] + wait_s, self._paused_until)):
-                verdict.deadline = min(verdict.deadline, due)
+                plan.deadline = min(plan.deadline, due)
             elif (
                 staying[group] > self._minimum[group]
                 and len(going) < REMOVALS_MAX
@@ -149,7 +156,7 @@ class ScaleDown:
             ):
                 staying[group] -= 1
                 going.append(removal)
-                verdict.removals.append(removal)
+                plan.removals.append(removal)
 
 
 def _utilization(node: Node, pods: Sequence[Pod]) -> float:
@@ -161,7 +168,7 @@ def _utilization(node: Node, pods: Sequence[Pod]) -> float:
 
 
 def _try(
-    sandbox: Sandbox, removal: Removal, budgets: Budgets, config: AutoscalerConfig, now: float
+    snapshot: ClusterSnapshot, removal: Removal, budgets: Budgets, config: AutoscalerConfig, now: float
 ) -> Work[Blocker | None]:
     moving = [pod for pod in removal.pods.values() if needs_a_place(pod)]
     for pod in moving:
@@ -170,15 +177,15 @@ def _try(
             found = blocker(pod, budgets, config, now)
         if found:
             return Blocker(f"pod {pod.key} {found.reason}", found.until)
-    if stranded := (yield from _vacate(sandbox, removal.node)):
+    if stranded := (yield from _vacate(snapshot, removal.node)):
         return Blocker(f"pod {stranded.key} has no other place")
     budgets.spend(moving)
     return None
 
 
-def _vacate(sandbox: Sandbox, node: Node) -> Work[Pod | None]:
+def _vacate(snapshot: ClusterSnapshot, node: Node) -> Work[Pod | None]:
     """Take a node out and seat its pods elsewhere. If one has no place, change nothing and return it."""
-    table, pods = sandbox.table, sandbox.pods_on(node.name)
+    table, pods = snapshot.table, snapshot.pods_on(node.name)
     for pod in pods:
         table.unplace(pod.uid)
         yield MOVE
@@ -187,7 +194,7 @@ def _vacate(sandbox: Sandbox, node: Node) -> Work[Pod | None]:
     moving = sorted(filter(needs_a_place, pods), key=lambda pod: -pod.spec.requests.get("cpu", 0))
     for pod in moving:
         yield FILTER + MOVE
-        if not sandbox.seat(pod):
+        if not snapshot.schedule(pod):
             table.set_node(node.name, node)
             for each in pods:
                 table.unplace(each.uid)

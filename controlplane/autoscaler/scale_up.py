@@ -1,4 +1,4 @@
-"""Ask the provider for the nodes that homeless pods need, and tell the pods."""
+"""Ask the provider for the nodes that unplaced pods need, and tell the pods."""
 
 import math
 from collections import Counter, deque
@@ -13,10 +13,10 @@ from controlplane.autoscaler import expanders, machines
 from controlplane.autoscaler.estimator import Option, estimate
 from controlplane.autoscaler.fleet import Backoff, Fleet
 from controlplane.autoscaler.marks import COMPONENT, SCALE_UP_DELAY, annotation
-from controlplane.autoscaler.pending import Batch, Seating
+from controlplane.autoscaler.pending import Batch, Packing
 from controlplane.autoscaler.provider import Provider, ProviderError
-from controlplane.autoscaler.sandbox import Sandbox
-from controlplane.autoscaler.view import View
+from controlplane.autoscaler.snapshot import ClusterSnapshot
+from controlplane.autoscaler.view import AutoscalerView
 from controlplane.autoscaler.work import GLANCE, MOVE, NODE, Work, finish
 from controlplane.config.settings import Config, NodeGroup
 from controlplane.objects.placement.views import Pod
@@ -31,7 +31,7 @@ FILTERS_PER_SCAN_MAX = 200_000  # Past this, a scan starts no further round, and
 class ScaleUp:
     """Its methods return the Unix time at which to look again even if nothing changes."""
 
-    def __init__(self, context: Context, config: Config, provider: Provider, view: View) -> None:
+    def __init__(self, context: Context, config: Config, provider: Provider, view: AutoscalerView) -> None:
         self._context = context
         self._config = config.autoscaler
         self._groups = config.node_groups
@@ -43,7 +43,7 @@ class ScaleUp:
         self._told: dict[str, str] = {}  # why each pod last got no node, by UID
         self._warned: set[str] = set()  # the UIDs of pods whose delay cannot be read
 
-    async def keep_groups(self, sandbox: Sandbox, fleet: Fleet) -> float:
+    async def keep_groups(self, snapshot: ClusterSnapshot, fleet: Fleet) -> float:
         """Give up on instances that are overdue, and bring each group up to its minimum."""
         deadline = math.inf
         for instance in fleet.overdue:
@@ -61,38 +61,38 @@ class ScaleUp:
                 if self._obstacle(group, fleet) or not (name := await self._create(group, fleet)):
                     deadline = min(deadline, self._retry_at([group]))
                     break
-                sandbox.imagine(group, name)
+                snapshot.add_template_node(group, name)
         return deadline
 
-    async def help(self, sandbox: Sandbox, fleet: Fleet, seating: Seating) -> float:
-        """Grow one group after another until none can help. Pods that get a node move to `seating.seats`."""
-        old_enough_at = await finish(self._hold_back_young(seating))
-        wait = not self._waited and await finish(_all_new(seating.homeless, self._context.now()))
+    async def help(self, snapshot: ClusterSnapshot, fleet: Fleet, packing: Packing) -> float:
+        """Grow one group after another until none can help. Pods that get a node join the placements."""
+        old_enough_at = await finish(self._hold_back_young(packing))
+        wait = not self._waited and await finish(_all_new(packing.unplaced, self._context.now()))
         self._waited = wait
         if wait:  # More are probably on their way, and they pack better together.
             return self._context.now()
         options: dict[str, Option] = {}
-        while seating.homeless:
+        while packing.unplaced:
             options = {}
             for group in self._groups:
                 if not self._obstacle(group, fleet):
                     room = group.max_size - fleet.sizes[group.name]
-                    options[group.name] = await finish(estimate(sandbox, group, seating.homeless, room))
+                    options[group.name] = await finish(estimate(snapshot, group, packing.unplaced, room))
             if not (useful := [option for option in options.values() if option.nodes]):
                 break
             option = expanders.choose(useful, self._config.expanders, self._context.random)
             names = await self._order(option, fleet)
-            await finish(self._settle(sandbox, option, names, fleet, seating))
-            if sandbox.filters_run > FILTERS_PER_SCAN_MAX:
+            await finish(self._settle(snapshot, option, names, fleet, packing))
+            if snapshot.filters_run > FILTERS_PER_SCAN_MAX:
                 return self._context.now()
-        await finish(self._explain(seating.homeless, options, fleet))
-        return min(old_enough_at, self._retry_at(self._groups) if seating.homeless else math.inf)
+        await finish(self._explain(packing.unplaced, options, fleet))
+        return min(old_enough_at, self._retry_at(self._groups) if packing.unplaced else math.inf)
 
-    def _hold_back_young(self, seating: Seating) -> Work[float]:
+    def _hold_back_young(self, packing: Packing) -> Work[float]:
         """Leave out the pods that are too young to bring a node. Returns when the first is old enough."""
         now, first_at, batches = self._context.now(), math.inf, []
         warned, self._warned = self._warned, set()
-        for batch in seating.homeless:
+        for batch in packing.unplaced:
             batches.append(kept := Batch())
             for pod in batch:
                 with blaming(pod.raw):
@@ -102,7 +102,7 @@ class ScaleUp:
                 else:
                     kept.append(pod)
                 yield 1
-        seating.homeless = [batch for batch in batches if batch]
+        packing.unplaced = [batch for batch in batches if batch]
         return first_at
 
     def _delay_s(self, pod: Pod, warned: set[str]) -> float:
@@ -156,40 +156,45 @@ class ScaleUp:
         return names
 
     def _settle(
-        self, sandbox: Sandbox, option: Option, names: Mapping[str, str], fleet: Fleet, seating: Seating
+        self,
+        snapshot: ClusterSnapshot,
+        option: Option,
+        names: Mapping[str, str],
+        fleet: Fleet,
+        packing: Packing,
     ) -> Work[None]:
         group, size = option.group, fleet.sizes[option.group.name]
         change = f"{group.name} {size - len(names)}->{size} (max: {group.max_size})"
-        seats = option.elsewhere.copy() if len(names) == len(option.nodes) else []
+        placements = option.elsewhere.copy() if len(names) == len(option.nodes) else []
         for stand_in, name in names.items():
-            sandbox.imagine(group, name)
-            seats += [(pod, name) for pod in option.nodes[stand_in]]
+            snapshot.add_template_node(group, name)
+            placements += [(pod, name) for pod in option.nodes[stand_in]]
             yield NODE
-        for pod, name in seats:
-            sandbox.table.place(pod, name)
-            seating.seats[pod.uid] = name
+        for pod, name in placements:
+            snapshot.table.place(pod, name)
+            packing.placements[pod.uid] = name
             self._tell(pod, "TriggeredScaleUp", f"pod triggered scale-up: [{{{change}}}]")
             yield 2 * MOVE
 
         def settled(pod: Pod) -> bool:
-            return pod.uid in seating.seats or pod.uid not in self._view.unbound
+            return pod.uid in packing.placements or pod.uid not in self._view.unbound
 
         complete = len(names) == len(option.nodes)
-        for index, batch in enumerate(seating.homeless):
+        for index, batch in enumerate(packing.unplaced):
             if not complete:
-                batch = seating.homeless[index] = deque(pod for pod in batch if not settled(pod))
+                batch = packing.unplaced[index] = deque(pod for pod in batch if not settled(pod))
             while batch and settled(batch[0]):  # An estimate takes each batch from its front.
                 batch.popleft()
                 yield 1
             yield 1
-        seating.homeless = [batch for batch in seating.homeless if batch]
+        packing.unplaced = [batch for batch in packing.unplaced if batch]
 
-    def _explain(self, homeless: Sequence[Batch], options: Mapping[str, Option], fleet: Fleet) -> Work[None]:
+    def _explain(self, unplaced: Sequence[Batch], options: Mapping[str, Option], fleet: Fleet) -> Work[None]:
         told, obstacles = (
             {},
             [self._obstacle(each, fleet) for each in self._groups if each.name not in options],
         )
-        for batch in homeless:
+        for batch in unplaced:
             reasons = Counter(filter(None, obstacles))
             for option in options.values():
                 reasons.update(option.objections[batch[0].uid])
@@ -209,11 +214,11 @@ def _created_at(pod: Pod) -> float:
     return parse_timestamp(pod.raw["metadata"]["creationTimestamp"])
 
 
-def _all_new(homeless: Sequence[Batch], now: float) -> Work[bool]:
-    for batch in homeless:
+def _all_new(unplaced: Sequence[Batch], now: float) -> Work[bool]:
+    for batch in unplaced:
         new_for_s = NEW_GPU_POD_S if machines.gpus(batch[0].spec.requests) else NEW_POD_S
         for pod in batch:
             if now - _created_at(pod) >= new_for_s:
                 return False
             yield GLANCE
-    return bool(homeless)
+    return bool(unplaced)

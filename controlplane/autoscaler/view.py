@@ -7,7 +7,7 @@ from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, condition_of, controller_of, dig
 from controlplane.objects.placement.constraints import UNREADY_TAINTS
 from controlplane.objects.placement.views import Node, Pod
-from controlplane.scheduler.state.cache import Cache
+from controlplane.scheduler.state.cache import SchedulerCache
 
 EXPENDABLE_BELOW = -10
 NOT_READY_TAINTS = tuple(UNREADY_TAINTS.values())
@@ -48,11 +48,11 @@ def is_usable(node: Node) -> bool:
     return node.ready and not any(key in UNFIT_TAINTS or key.startswith(STARTUP_PREFIXES) for key in keys)
 
 
-class View:
+class AutoscalerView:
     """`on_change` hears only of what could change a decision: not of heartbeats, or containers' states."""
 
     def __init__(self, on_change: Callable[[], None]) -> None:
-        self.cache = Cache()  # nodes, bound pods and the catalog
+        self.cache = SchedulerCache()  # nodes, bound pods and the catalog
         self.nodes: dict[str, Node] = {}
         self.unbound: dict[str, Pod] = {}  # by UID
         self.daemons: dict[str, Pod] = {}  # what each DaemonSet would run, by its UID

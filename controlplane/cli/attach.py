@@ -56,7 +56,7 @@ def attach(
     from controlplane.cli import flags, process
     from controlplane.objects.errors import InputError, quote
     from controlplane.scheduler.config import default_profiles, load_profiles
-    from controlplane.store.remote.client import Client
+    from controlplane.store.remote.client import RemoteClient
     from controlplane.store.remote.kubeconfig import find_target
 
     gc.set_threshold(*process.GC_THRESHOLDS)  # It stays on: the start may wait for days on an API server.
@@ -77,7 +77,7 @@ def attach(
     if not scheduler_name:
         raise InputError('--scheduler-name: expected a name, not ""')
     profiles = load_profiles(scheduler_config, NAME) if scheduler_config else default_profiles(scheduler_name)
-    client = Client(find_target(kubeconfig, context))
+    client = RemoteClient(find_target(kubeconfig, context))
 
     async def run(task_status: trio.TaskStatus[int]) -> None:
         attachment = Attachment(client, settings, chosen, profiles)

@@ -11,7 +11,7 @@ from controlplane.actors.workqueue import WorkQueue
 from controlplane.kubelet import nodes
 from controlplane.kubelet.addresses import host_ip
 from controlplane.kubelet.cache import NO_SANDBOX, PodCache
-from controlplane.kubelet.lifecycle import Plan, plan_pod
+from controlplane.kubelet.lifecycle import PodActions, pod_actions
 from controlplane.kubelet.restore import sandbox_of, was_admitted
 from controlplane.kubelet.runtime import Runtime, Sandbox
 from controlplane.kubelet.status import CRASH_LOOP, container_statuses, pod_label, pod_status, rejected_status
@@ -194,18 +194,20 @@ class Kubelet:
             return
         if sandbox is NO_SANDBOX:
             sandbox = Sandbox(now)
-        plan = plan_pod(pod.raw, sandbox, now)
-        opens = not (sandbox.ip or plan.ending)
-        if opens or plan.rescripts or plan.stops or plan.starts:
-            await self._command(worker, plan, opens)
+        actions = pod_actions(pod.raw, sandbox, now)
+        opens = not (sandbox.ip or actions.ending)
+        if opens or actions.rescripts or actions.stops or actions.starts:
+            await self._command(worker, actions, opens)
             # The status can wait for the next reading, unless a restart would hide that the pod was unready.
-            if opens or not any(each.container and not each.container.told_to_stop for each in plan.starts):
+            if opens or not any(
+                each.container and not each.container.told_to_stop for each in actions.starts
+            ):
                 return
-        elif plan.wake_at < math.inf:
-            self._pod_queue.add_after(pod.uid, plan.wake_at - now)
-        if plan.phase in TERMINAL_PHASES:
+        elif actions.wake_at < math.inf:
+            self._pod_queue.add_after(pod.uid, actions.wake_at - now)
+        if actions.phase in TERMINAL_PHASES:
             self._release(worker)  # First, because a scheduler fills the room as soon as it sees the phase.
-        await self._write_status(worker, pod.raw, pod_status(pod.raw, plan, sandbox, worker.host.ip, now))
+        await self._write_status(worker, pod.raw, pod_status(pod.raw, actions, sandbox, worker.host.ip, now))
 
     async def _admit(self, worker: Worker) -> None:
         """Admit the pod, reject it, or look again later. A rejection is final, so no lag may cause one."""
@@ -230,19 +232,19 @@ class Kubelet:
         self._context.observer.admitted(pod, pod.node)
         self._context.metrics.kubelet_admissions["admitted"].inc()
 
-    async def _command(self, worker: Worker, plan: Plan, opens: bool) -> None:
+    async def _command(self, worker: Worker, actions: PodActions, opens: bool) -> None:
         uid, raw = worker.pod.uid, worker.pod.raw
         if opens:
             await self._runtime.open(uid)
-        for member in plan.rescripts:
+        for member in actions.rescripts:
             await self._runtime.rescript(uid, member.name, member.script)
-        for member in plan.stops:
-            await self._runtime.stop(uid, member.name, plan.kill_at)
-            if not plan.ending:
+        for member in actions.stops:
+            await self._runtime.stop(uid, member.name, actions.kill_at)
+            if not actions.ending:
                 self._record(raw, "Killing", f"Container {member.name} definition changed, will be restarted")
             elif member.container and not member.container.told_to_stop:
                 self._record(raw, "Killing", f"Stopping container {member.name}")
-        for member in plan.starts:
+        for member in actions.starts:
             await self._runtime.start(uid, member.name, member.image, member.script, member.next_streak)
             self._context.metrics.container_starts.inc()
             self._record(raw, "Started", f"Started container {member.name}")

@@ -14,27 +14,29 @@ OS_LABEL = "kubernetes.io/os"
 
 
 @attrs.frozen
-class Rejection:
+class AdmissionFailure:
     reason: str
     message: str
 
 
-def _failed(predicate: str, why: str) -> Rejection:
-    return Rejection(predicate, f"Predicate {predicate} failed: {why}")
+def _failed(predicate: str, why: str) -> AdmissionFailure:
+    return AdmissionFailure(predicate, f"Predicate {predicate} failed: {why}")
 
 
-def _wrong_os(pod: Pod, node: Node) -> Rejection | None:
+def _wrong_os(pod: Pod, node: Node) -> AdmissionFailure | None:
     """A simulated node runs the system that it says it does, or else Linux."""
     os = node.labels.get(OS_LABEL) or dig(node.raw, "status", "nodeInfo", "operatingSystem") or "linux"
     if pod.labels.get(OS_LABEL, os) != os:
         message = f"Failed to admit pod as the `{OS_LABEL}` label doesn't match node label"
-        return Rejection("PodOSSelectorNodeLabelDoesNotMatch", message)
+        return AdmissionFailure("PodOSSelectorNodeLabelDoesNotMatch", message)
     if dig(pod.raw, "spec", "os", "name", default=os) != os:
-        return Rejection("PodOSNotSupported", "Failed to admit pod as the OS field doesn't match node OS")
+        return AdmissionFailure(
+            "PodOSNotSupported", "Failed to admit pod as the OS field doesn't match node OS"
+        )
     return None
 
 
-class Room:
+class NodeUsage:
     """What the pods that one node holds have taken."""
 
     def __init__(self) -> None:
@@ -62,11 +64,11 @@ class Room:
         for name, amount in spec.requests.items():
             self._used[name] += sign * amount
 
-    def check(self, pod: Pod, node: Node) -> Rejection | None:
+    def check(self, pod: Pod, node: Node) -> AdmissionFailure | None:
         """The first reason not to take the pod, in upstream's order."""
         return _wrong_os(pod, node) or self._misfit(pod.spec, node)
 
-    def _misfit(self, spec: PodSpec, node: Node) -> Rejection | None:
+    def _misfit(self, spec: PodSpec, node: Node) -> AdmissionFailure | None:
         wanted = {**spec.requests, "pods": 1}
         short = [
             name
@@ -76,7 +78,7 @@ class Room:
         ]
         if short:
             name = next((name for name in CHECKED_FIRST if name in short), min(short))
-            return Rejection(
+            return AdmissionFailure(
                 f"OutOf{name}",
                 f"Node didn't have enough resource: {name}, requested: {wanted[name]}, "
                 f"used: {self._used[name]}, capacity: {node.allocatable.get(name, 0)}",

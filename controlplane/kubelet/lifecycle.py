@@ -13,7 +13,7 @@ DEFAULT_GRACE_S = 30
 
 
 @attrs.define(weakref_slot=False)
-class Plan:
+class PodActions:
     members: list[Member]
     phase: str = "Pending"
     initialized: bool = False
@@ -26,43 +26,43 @@ class Plan:
     wake_at: float = math.inf  # when to look again, even if nothing has changed
 
 
-def plan_pod(pod: Json, sandbox: Sandbox, now: float) -> Plan:
+def pod_actions(pod: Json, sandbox: Sandbox, now: float) -> PodActions:
     spec, members = pod["spec"], members_of(pod, sandbox.containers)
     main = [each for each in members if each.role is Role.MAIN]
     reached = _reached(members)
-    plan = Plan(members, initialized=reached == len(members))
-    plan.kill_at = now + spec.get("terminationGracePeriodSeconds", DEFAULT_GRACE_S)
+    actions = PodActions(members, initialized=reached == len(members))
+    actions.kill_at = now + spec.get("terminationGracePeriodSeconds", DEFAULT_GRACE_S)
 
     # An init container that has failed for good ends the pod, as the last of the main ones does.
-    deciding = main if plan.initialized else members[reached - 1 : reached]
+    deciding = main if actions.initialized else members[reached - 1 : reached]
     done = all(each.finished for each in deciding)
     deadline = sandbox.created_at + spec.get("activeDeadlineSeconds", math.inf)
     in_time = done and all(each.container and each.container.finished_at <= deadline for each in deciding)
-    plan.overdue = now >= deadline and not in_time
+    actions.overdue = now >= deadline and not in_time
     if deleted_by := pod["metadata"].get("deletionTimestamp"):
-        plan.kill_at = parse_timestamp(deleted_by)
-    plan.ending = done or plan.overdue or bool(deleted_by)
+        actions.kill_at = parse_timestamp(deleted_by)
+    actions.ending = done or actions.overdue or bool(deleted_by)
 
     running = [each for each in members if each.running]
-    plan.rescripts = [each for each in running if each.container and each.container.script != each.script]
-    if plan.ending:
+    actions.rescripts = [each for each in running if each.container and each.container.script != each.script]
+    if actions.ending:
         # Sidecars go last, one at a time and in reverse.
         first = [each for each in running if each.role is not Role.SIDECAR] or running[-1:]
-        plan.stops = [
-            each for each in first if each.container and each.container.kill_at > max(plan.kill_at, now)
+        actions.stops = [
+            each for each in first if each.container and each.container.kill_at > max(actions.kill_at, now)
         ]
     else:
-        plan.wake_at = deadline
+        actions.wake_at = deadline
         for member in members[:reached]:
-            if not (plan.initialized and member.role is Role.INIT):
-                _keep_running(plan, member, sandbox.created_at, now)
+            if not (actions.initialized and member.role is Role.INIT):
+                _keep_running(actions, member, sandbox.created_at, now)
 
-    if plan.ending and not running:
-        succeeded = not plan.overdue and all(each.succeeded for each in main)
-        plan.phase = "Succeeded" if succeeded else "Failed"
+    if actions.ending and not running:
+        succeeded = not actions.overdue and all(each.succeeded for each in main)
+        actions.phase = "Succeeded" if succeeded else "Failed"
     elif all(each.container for each in main):
-        plan.phase = "Running"
-    return plan
+        actions.phase = "Running"
+    return actions
 
 
 def _reached(members: list[Member]) -> int:
@@ -76,19 +76,19 @@ def _reached(members: list[Member]) -> int:
     return len(members)
 
 
-def _keep_running(plan: Plan, member: Member, pod_started_at: float, now: float) -> None:
+def _keep_running(actions: PodActions, member: Member, pod_started_at: float, now: float) -> None:
     container = member.container
     if container is None:
         due = pod_started_at + member.start_delay_s
     elif container.running:
         if container.image != member.image and not container.told_to_stop:
-            plan.stops.append(member)
+            actions.stops.append(member)
         return
     elif member.finished:
         return
     else:
         due = container.finished_at + BACKOFFS[member.backoff][0]
     if due <= now:
-        plan.starts.append(member)
+        actions.starts.append(member)
     else:
-        plan.wake_at = min(plan.wake_at, due)
+        actions.wake_at = min(actions.wake_at, due)

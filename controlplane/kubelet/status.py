@@ -4,8 +4,8 @@ import functools
 import hashlib
 from collections.abc import Mapping
 
-from controlplane.kubelet.admission import Rejection
-from controlplane.kubelet.lifecycle import Plan
+from controlplane.kubelet.admission import AdmissionFailure
+from controlplane.kubelet.lifecycle import PodActions
 from controlplane.kubelet.members import BACKOFFS, Member, Role
 from controlplane.kubelet.runtime import Container, Sandbox
 from controlplane.objects.errors import quote
@@ -25,11 +25,11 @@ NEVER_RAN = {
 }
 NO_STATE: Json = {}
 
-Verdict = tuple[str, str, str]  # a condition's status, reason and message
-TRUE: Verdict = ("True", "", "")
+ConditionState = tuple[str, str, str]  # a condition's status, reason and message
+TRUE: ConditionState = ("True", "", "")
 
 
-def rejected_status(pod: Json, rejection: Rejection, now: float) -> Json:
+def rejected_status(pod: Json, rejection: AdmissionFailure, now: float) -> Json:
     return replace(
         pod.get("status", EMPTY),
         observedGeneration=pod["metadata"].get("generation"),
@@ -40,16 +40,16 @@ def rejected_status(pod: Json, rejection: Rejection, now: float) -> Json:
     )
 
 
-def pod_status(pod: Json, plan: Plan, sandbox: Sandbox, host_ip: str, now: float) -> Json:
+def pod_status(pod: Json, actions: PodActions, sandbox: Sandbox, host_ip: str, now: float) -> Json:
     old = pod.get("status", EMPTY)
     pod_ip = host_ip if pod["spec"].get("hostNetwork") else sandbox.ip
-    init = [_container_status(pod, plan, each) for each in plan.members if each.role is not Role.MAIN]
-    main = [_container_status(pod, plan, each) for each in plan.members if each.role is Role.MAIN]
+    init = [_container_status(pod, actions, each) for each in actions.members if each.role is not Role.MAIN]
+    main = [_container_status(pod, actions, each) for each in actions.members if each.role is Role.MAIN]
     status = replace(
         old,
         observedGeneration=pod["metadata"].get("generation"),
-        phase=plan.phase,
-        conditions=_conditions(pod, plan, timestamp(now)),
+        phase=actions.phase,
+        conditions=_conditions(pod, actions, timestamp(now)),
         startTime=old.get("startTime") or timestamp(sandbox.created_at),
         initContainerStatuses=init or None,
         containerStatuses=main,
@@ -59,7 +59,7 @@ def pod_status(pod: Json, plan: Plan, sandbox: Sandbox, host_ip: str, now: float
         status.update(hostIP=host_ip, hostIPs=[{"ip": host_ip}])
     if pod_ip and old.get("podIP") != pod_ip:
         status.update(podIP=pod_ip, podIPs=[{"ip": pod_ip}])
-    if plan.overdue and plan.phase == "Failed":
+    if actions.overdue and actions.phase == "Failed":
         status.update(OVERDUE)
     return status
 
@@ -75,16 +75,16 @@ def pod_label(pod: Json) -> str:
     return f"{meta['name']}_{meta['namespace']}({meta['uid']})"
 
 
-def _container_status(pod: Json, plan: Plan, member: Member) -> Json:
+def _container_status(pod: Json, actions: PodActions, member: Member) -> Json:
     container, last = member.container, NO_STATE
     state: Json
     if container is None:
-        if plan.phase in TERMINAL_PHASES and plan.initialized:
+        if actions.phase in TERMINAL_PHASES and actions.initialized:
             state = {"terminated": NEVER_RAN}
         else:
-            has_init = plan.members[0].role is not Role.MAIN
+            has_init = actions.members[0].role is not Role.MAIN
             state = {"waiting": {"reason": "PodInitializing" if has_init else "ContainerCreating"}}
-    elif container.running or member.finished or plan.ending or not member.backoff:
+    elif container.running or member.finished or actions.ending or not member.backoff:
         state = _state(container)
         last = _state(container.previous) if container.previous else NO_STATE
     else:
@@ -118,11 +118,11 @@ def _state(container: Container) -> Json:
     return {"terminated": replace(terminated, containerID=container.id or None)}
 
 
-def _conditions(pod: Json, plan: Plan, now: str) -> list[Json]:
+def _conditions(pod: Json, actions: PodActions, now: str) -> list[Json]:
     old = {each.get("type"): each for each in pod.get("status", EMPTY).get("conditions", ())}
     generation = pod["metadata"].get("generation")
     ours = []
-    for type_, (status, reason, message) in _verdicts(pod, plan, old).items():
+    for type_, (status, reason, message) in _condition_states(pod, actions, old).items():
         before = old.pop(type_, EMPTY)
         since = before.get("lastTransitionTime") if before.get("status") == status else None
         ours.append(_condition(type_, status, reason, message, since or now, generation))
@@ -132,33 +132,37 @@ def _conditions(pod: Json, plan: Plan, now: str) -> list[Json]:
     return [*old.values(), *ours, scheduled]
 
 
-def _verdicts(pod: Json, plan: Plan, conditions: Mapping[str, Json]) -> dict[str, Verdict]:
+def _condition_states(
+    pod: Json, actions: PodActions, conditions: Mapping[str, Json]
+) -> dict[str, ConditionState]:
     initialized = containers_ready = TRUE
-    if not plan.initialized:
+    if not actions.initialized:
         incomplete = [
             each.name
-            for each in plan.members
+            for each in actions.members
             if (each.role is Role.INIT and not each.succeeded)
             or (each.role is Role.SIDECAR and not each.running)
         ]
         message = f"containers with incomplete status: [{' '.join(incomplete)}]"
         initialized = "False", "ContainersNotInitialized", message
-    if plan.phase == "Succeeded":
+    if actions.phase == "Succeeded":
         initialized, containers_ready = ("True", "PodCompleted", ""), ("False", "PodCompleted", "")
-    elif plan.phase == "Failed":
+    elif actions.phase == "Failed":
         containers_ready = "False", "PodFailed", ""
-    elif unready := [each.name for each in plan.members if each.role is not Role.INIT and not each.running]:
+    elif unready := [
+        each.name for each in actions.members if each.role is not Role.INIT and not each.running
+    ]:
         message = f"containers with unready status: [{' '.join(unready)}]"
         containers_ready = "False", "ContainersNotReady", message
     return {
-        "PodReadyToStartContainers": ("False", "", "") if plan.phase in TERMINAL_PHASES else TRUE,
+        "PodReadyToStartContainers": ("False", "", "") if actions.phase in TERMINAL_PHASES else TRUE,
         "Initialized": initialized,
         "Ready": _gates(pod, conditions) if containers_ready is TRUE else containers_ready,
         "ContainersReady": containers_ready,
     }
 
 
-def _gates(pod: Json, conditions: Mapping[str, Json]) -> Verdict:
+def _gates(pod: Json, conditions: Mapping[str, Json]) -> ConditionState:
     closed = []
     for gate in pod["spec"].get("readinessGates", ()):
         type_ = gate.get("conditionType", "")

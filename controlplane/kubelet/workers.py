@@ -2,7 +2,7 @@
 
 import attrs
 
-from controlplane.kubelet.admission import Rejection, Room
+from controlplane.kubelet.admission import AdmissionFailure, NodeUsage
 from controlplane.objects.placement.views import Node, Pod
 
 
@@ -12,7 +12,7 @@ class Host:
 
     node: Node | None = None  # None while there is no such node, or its kubelet is stopped
     ip: str = ""
-    room: Room = attrs.Factory(Room)
+    room: NodeUsage = attrs.Factory(NodeUsage)
     workers: dict[str, "Worker"] = attrs.Factory(dict)  # by UID, in the order that they arrived
     leaving: set[str] = attrs.Factory(set)  # pods that hold room here, though not in the store
     waiting: dict[str, None] = attrs.Factory(dict)  # pods that do not fit until those have left
@@ -32,6 +32,6 @@ class Worker:
     pod: Pod  # the newest version known, from the watch or from the answer to a write
     host: Host
     admitted: bool = False
-    rejection: Rejection | None = None
+    rejection: AdmissionFailure | None = None
     gone: bool = False  # from the store
     acted: int = 0  # the pod cache's tick after the last command to the runtime

@@ -9,11 +9,11 @@ import attrs
 
 from controlplane.apiserver.tables import pod_summary
 from controlplane.live.lists import in_turns, page_of
-from controlplane.live.view import View, state_of
+from controlplane.live.view import PageView, state_of
 from controlplane.live.waiting import cause_of, cut, message_of
 from controlplane.objects.meta import Json
 from controlplane.objects.placement.views import Node, Pod
-from controlplane.scheduler.explain import Verdict, verdicts
+from controlplane.scheduler.explain import NodeVerdict, verdicts
 from controlplane.scheduler.plugin import PluginError
 
 ROWS_SHOWN_MAX = 100  # of verdicts, labels, annotations, taints or resources
@@ -21,9 +21,9 @@ REASONS_SHOWN_MAX = 20
 VERDICTS_PER_TURN = 100
 
 
-def describe_pod(view: View, raw: Json) -> Json:
+def describe_pod(view: PageView, raw: Json) -> Json:
     pod = view.views.pod(raw)
-    cause = cause_of(pod, view.pipelines)
+    cause = cause_of(pod, view.frameworks)
     return {
         **_pod_row(pod),
         **_metadata(raw),
@@ -36,25 +36,25 @@ def describe_pod(view: View, raw: Json) -> Json:
     }
 
 
-async def judge(view: View, raw: Json, wanted: str) -> Json | None:
+async def judge(view: PageView, raw: Json, wanted: str) -> Json | None:
     """Verdicts on an unbound pod, best first, from the nodes whose name or reasons hold `wanted`."""
     pod = view.views.pod(raw)
-    if pod.node or pod.terminal or not (pipeline := view.pipelines.get(pod.spec.scheduler_name)):
+    if pod.node or pod.terminal or not (framework := view.frameworks.get(pod.spec.scheduler_name)):
         return None
     async with view.still:  # Cheaper than a fork of the table, and its cached counts are kept.
         view.cache.lift(pod.uid)
         try:
-            return await _sum_up(verdicts(pipeline, pod, view.cache.table), wanted)
+            return await _sum_up(verdicts(framework, pod, view.cache.table), wanted)
         except PluginError as error:
             return {"error": str(error)}
         finally:
             view.cache.lift("")
 
 
-async def _sum_up(each_node: Iterable[Verdict], wanted: str) -> Json:
+async def _sum_up(each_node: Iterable[NodeVerdict], wanted: str) -> Json:
     nodes = fitting = matching = 0
     reasons = Counter[str]()
-    best: list[Verdict] = []
+    best: list[NodeVerdict] = []
     async for batch in in_turns(each_node, VERDICTS_PER_TURN):
         nodes += len(batch)
         fitting += sum(not each.rejections for each in batch)
@@ -72,7 +72,7 @@ async def _sum_up(each_node: Iterable[Verdict], wanted: str) -> Json:
     }
 
 
-def describe_node(view: View, node: Node, start: int) -> Json:
+def describe_node(view: PageView, node: Node, start: int) -> Json:
     """Its rejected pods come first. They hold no room, so the scheduler's table does not have them."""
     table = view.cache.table
     row = table.rows[node.name]
@@ -94,11 +94,11 @@ def describe_node(view: View, node: Node, start: int) -> Json:
     }
 
 
-def _mentions(verdict: Verdict, text: str) -> bool:
+def _mentions(verdict: NodeVerdict, text: str) -> bool:
     return text in verdict.name or any(text in no.reason.lower() for no in verdict.rejections)
 
 
-def _rank(verdict: Verdict) -> tuple[int, int]:
+def _rank(verdict: NodeVerdict) -> tuple[int, int]:
     return len(verdict.rejections), -sum(verdict.scores.values())
 
 

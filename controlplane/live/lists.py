@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import trio
 
-from controlplane.live.view import View
-from controlplane.live.waiting import Cause
+from controlplane.live.view import PageView
+from controlplane.live.waiting import WaitCause
 from controlplane.objects.meta import Json
 from controlplane.objects.placement.views import Pod
 
@@ -40,9 +40,9 @@ async def search(nodes: Iterable[str], pods: Iterable[str], text: str, start: in
     return page_of(best, start, lambda key: {"kind": "pod" if "/" in key else "node", "name": key}, total)
 
 
-async def waiting(view: View, name: str, text: str, start: int) -> Json:
+async def waiting(view: PageView, name: str, text: str, start: int) -> Json:
     """The pods that `Waiting.among` gives for the name, if the text is in their key, node or reasons."""
-    found: list[tuple[Cause, Pod]] = []
+    found: list[tuple[WaitCause, Pod]] = []
     async with view.still:
         async for batch in in_turns(view.waiting.among(name), NAMES_PER_TURN):
             found += (each for each in batch if not text or _mentions(*each, text))
@@ -57,10 +57,10 @@ async def in_turns(items: Iterable[T], count: int) -> AsyncIterator[list[T]]:
         await trio.lowlevel.checkpoint()
 
 
-def _mentions(cause: Cause, pod: Pod, text: str) -> bool:
+def _mentions(cause: WaitCause, pod: Pod, text: str) -> bool:
     return text in pod.key or text in pod.node or any(text in reason.lower() for reason in cause.reasons)
 
 
-def _waiting_row(cause: Cause, pod: Pod) -> Json:
+def _waiting_row(cause: WaitCause, pod: Pod) -> Json:
     created = pod.raw["metadata"].get("creationTimestamp")
     return {"key": pod.key, "node": pod.node, "created": created, **cause._asdict()}

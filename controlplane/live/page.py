@@ -19,7 +19,7 @@ from controlplane.config.settings import Faults
 from controlplane.live import details, events, lists
 from controlplane.live.assets import read_asset
 from controlplane.live.history import History
-from controlplane.live.view import View
+from controlplane.live.view import PageView
 from controlplane.meters import instrumented
 from controlplane.metrics import ACTORS, Metrics
 from controlplane.objects import kinds
@@ -75,7 +75,7 @@ class Page:
         self._tokens = page_token(api_token).encode(), api_token.encode()
         self._set_aside = metrics.objects_set_aside
         self._history = History(metrics)
-        self._view: View | None = None
+        self._view: PageView | None = None
         self._wanted = trio.Event()
         self._lifetime = trio.CancelScope()
 
@@ -97,8 +97,8 @@ class Page:
             structlog.get_logger().exception("page_crashed")
         self._view.listed.set()  # Nobody is left waiting.
 
-    def _look(self) -> View:
-        self._view = self._view or View(self._profiles)
+    def _look(self) -> PageView:
+        self._view = self._view or PageView(self._profiles)
         self._lifetime.deadline = trio.current_time() + LINGER_S
         self._wanted.set()
         return self._view
@@ -141,7 +141,7 @@ class Page:
             return {"gone": True}
         return shown | {"events": events.about(tables[kinds.EVENT.resource], raw)}
 
-    def _overview(self, view: View) -> Json:
+    def _overview(self, view: PageView) -> Json:
         tables = self._store.database.tables
         down = {*self._health.unready(), *self._health.unhealthy()}
         return {

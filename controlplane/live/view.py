@@ -15,8 +15,8 @@ from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig, key_of
 from controlplane.objects.placement.constraints import ZONE
 from controlplane.objects.placement.views import Node, Views
-from controlplane.scheduler.profile import Pipeline, Profile
-from controlplane.scheduler.state.cache import Cache
+from controlplane.scheduler.profile import Framework, Profile
+from controlplane.scheduler.state.cache import SchedulerCache
 from controlplane.scheduler.state.catalog import WATCHED
 from controlplane.scheduler.state.index import ANY_POD
 from controlplane.scheduler.state.vectors import Vector
@@ -27,13 +27,13 @@ ALWAYS_SHOWN = ("cpu", "memory", "pods")
 RESOURCES_SHOWN_MAX = 8
 
 
-class View:
+class PageView:
     """It charges nodes with the scheduler's own cache, but knows only what is stored: no assumed pods."""
 
     def __init__(self, profiles: Sequence[Profile]) -> None:
-        self.cache = Cache()
+        self.cache = SchedulerCache()
         self.waiting = Waiting()
-        self.pipelines = {profile.name: Pipeline(profile) for profile in profiles}
+        self.frameworks = {profile.name: Framework(profile) for profile in profiles}
         self.views = Views()
         self.pod_count = 0
         self.unread: dict[str, None] = {}  # the kind and key of each object that made a handler raise
@@ -113,7 +113,7 @@ class View:
             self.cache.confirm(pod)
         else:
             self.cache.nominate(pod, pod.nominated)
-        self.waiting.put(pod, self.pipelines)
+        self.waiting.put(pod, self.frameworks)
 
 
 def state_of(node: Node) -> str:

@@ -23,7 +23,7 @@ _SENTENCE = re.compile(r"0/\d+ nodes are available: (.*?)\.(?: |$)")
 _COUNT = re.compile(r"(?:^|, )([0-9]{1,9}) ")
 
 
-class Cause(NamedTuple):
+class WaitCause(NamedTuple):
     state: str
     reasons: tuple[str, ...] = ()  # without counts of nodes, which depend on when a pod was last tried
 
@@ -32,24 +32,26 @@ class Cause(NamedTuple):
         return hashlib.sha256(ascii(self).encode()).hexdigest()[:16]
 
 
-def cause_of(pod: Pod, schedulers: Collection[str]) -> Cause | None:
+def cause_of(pod: Pod, schedulers: Collection[str]) -> WaitCause | None:
     """None if the pod has started or is being deleted. `schedulers` are the names that this daemon has."""
     if reason := _rejection(pod):
-        return Cause("rejected", (cut(reason),))
+        return WaitCause("rejected", (cut(reason),))
     if pod.terminating or dig(pod.raw, "status", "phase", default="Pending") != "Pending":
         return None
     if pod.node:
-        return Cause("starting")
+        return WaitCause("starting")
     if pod.spec.gated:
-        return Cause("gated", tuple(gate["name"] for gate in pod.raw["spec"]["schedulingGates"][:GATES_MAX]))
+        return WaitCause(
+            "gated", tuple(gate["name"] for gate in pod.raw["spec"]["schedulingGates"][:GATES_MAX])
+        )
     if pod.nominated:
-        return Cause("nominated")
+        return WaitCause("nominated")
     condition = condition_of(pod.raw, "PodScheduled")
     if condition.get("status") == "False" and condition.get("reason") != "SchedulingGated":
         state = "unschedulable" if condition.get("reason") == "Unschedulable" else "error"
-        return Cause(state, tuple(sorted(_tally(message_of(pod)))))
+        return WaitCause(state, tuple(sorted(_tally(message_of(pod)))))
     name = pod.spec.scheduler_name
-    return Cause("queued") if name in schedulers else Cause("foreign", (cut(name),))
+    return WaitCause("queued") if name in schedulers else WaitCause("foreign", (cut(name),))
 
 
 def _rejection(pod: Pod) -> str:
@@ -82,9 +84,9 @@ def cut(text: str) -> str:
 class Waiting:
     def __init__(self) -> None:
         self.rejected: dict[str, dict[str, Pod]] = {}  # by node, and then by the pod's key
-        self._causes: dict[str, Cause] = {}  # by the pod's key
-        self._groups: dict[Cause, OrderedDict[str, Pod]] = {}
-        self._digests: dict[str, Cause] = {}
+        self._causes: dict[str, WaitCause] = {}  # by the pod's key
+        self._groups: dict[WaitCause, OrderedDict[str, Pod]] = {}
+        self._digests: dict[str, WaitCause] = {}
         self._states = Counter[str]()
 
     def put(self, pod: Pod, schedulers: Collection[str]) -> None:
@@ -114,20 +116,20 @@ class Waiting:
             if not self.rejected[node]:
                 del self.rejected[node]
 
-    def among(self, name: str) -> Iterator[tuple[Cause, Pod]]:
+    def among(self, name: str) -> Iterator[tuple[WaitCause, Pod]]:
         """The pods of the group with this digest, or of this state. The empty name gives all."""
         for cause in [self._digests[name]] if name in self._digests else self._groups:
             if name in ("", cause.state) or name in self._digests:
                 yield from zip(itertools.repeat(cause), self._groups[cause].values())
 
     def summary(self) -> Json:
-        def rank(cause: Cause) -> tuple[int, int]:
+        def rank(cause: WaitCause) -> tuple[int, int]:
             return STATES.index(cause.state), -len(self._groups[cause])
 
         groups = [self._describe(cause) for cause in heapq.nsmallest(GROUPS_SHOWN_MAX, self._groups, rank)]
         return {"states": +self._states, "groups": groups, "moreGroups": len(self._groups) - len(groups)}
 
-    def _describe(self, cause: Cause) -> Json:
+    def _describe(self, cause: WaitCause) -> Json:
         """The counts of nodes are those of the pod that joined last."""
         pods = self._groups[cause]
         nodes = _tally(message_of(next(reversed(pods.values()))))

@@ -16,13 +16,13 @@ from controlplane.plan.remedies import Remedy, remedy
 from controlplane.plan.stores import PlanPipeline
 from controlplane.plan.unknowns import Unknowns
 from controlplane.scheduler.decision import Failure, decide
-from controlplane.scheduler.explain import Verdict, explain
+from controlplane.scheduler.explain import NodeVerdict, explain
 from controlplane.scheduler.plugin import PluginError
 from controlplane.scheduler.preemption import Candidate
-from controlplane.scheduler.profile import Pipeline, Profile
-from controlplane.scheduler.state.cache import Cache
+from controlplane.scheduler.profile import Framework, Profile
+from controlplane.scheduler.state.cache import SchedulerCache
 from controlplane.scheduler.state.catalog import WATCHED
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 
 NODES_TRIED_MAX = 30
 
@@ -30,9 +30,9 @@ NODES_TRIED_MAX = 30
 @attrs.define
 class Explanation:
     pod: Pod
-    verdicts: list[Verdict] = attrs.Factory(list)
+    verdicts: list[NodeVerdict] = attrs.Factory(list)
     unknown: str = ""  # why the verdicts may not be the whole story
-    nearest: list[Verdict] = attrs.Factory(list)  # if it fits nowhere: the nearest miss first
+    nearest: list[NodeVerdict] = attrs.Factory(list)  # if it fits nowhere: the nearest miss first
     remedy: Remedy | None = None
     preemption: Candidate | None = None
 
@@ -51,17 +51,17 @@ class Explanation:
 
 def explain_pod(snapshot: Snapshot, name: str, profiles: Sequence[Profile]) -> Explanation:
     """Raises InputError if the dump has no such pod."""
-    views, pipelines = Views(), {profile.name: Pipeline(profile) for profile in profiles}
+    views, frameworks = Views(), {profile.name: Framework(profile) for profile in profiles}
     pod = views.pod(_find(snapshot, name))
-    unknowns = Unknowns(snapshot, PlanPipeline(snapshot, lambda: snapshot.now, Gates()), pipelines)
+    unknowns = Unknowns(snapshot, PlanPipeline(snapshot, lambda: snapshot.now, Gates()), frameworks)
     result = Explanation(pod, unknown=unknowns.about(attrs.evolve(pod, node="")))
-    if not (pipeline := pipelines.get(pod.spec.scheduler_name)):
+    if not (framework := frameworks.get(pod.spec.scheduler_name)):
         return result
     table = _table(snapshot, views, pod)
     try:
-        result.verdicts = explain(pipeline, pod, table)
+        result.verdicts = explain(framework, pod, table)
         if all(verdict.rejections for verdict in result.verdicts):
-            _look_for_room(result, pipeline, table)
+            _look_for_room(result, framework, table)
     except PluginError as error:
         result.unknown = str(error)
     return result
@@ -76,8 +76,8 @@ def _find(snapshot: Snapshot, name: str) -> Json:
     return pods[key]
 
 
-def _table(snapshot: Snapshot, views: Views, without: Pod) -> Table:
-    cache = Cache()
+def _table(snapshot: Snapshot, views: Views, without: Pod) -> NodeTable:
+    cache = SchedulerCache()
     for kind in WATCHED:
         for obj in snapshot.objects[kind].values():
             cache.set_object(kind, None, obj)
@@ -89,10 +89,10 @@ def _table(snapshot: Snapshot, views: Views, without: Pod) -> Table:
     return cache.table
 
 
-def _look_for_room(result: Explanation, pipeline: Pipeline, table: Table) -> None:
+def _look_for_room(result: Explanation, framework: Framework, table: NodeTable) -> None:
     pod = result.pod
 
-    def distance(verdict: Verdict) -> tuple[int, float]:
+    def distance(verdict: NodeVerdict) -> tuple[int, float]:
         row, lacks = table.rows[verdict.name], 0.0
         for name, wanted in pod.spec.requests.items():
             free = int(table.allocatable(name)[row] - table.placed.requested(name)[row])
@@ -103,7 +103,7 @@ def _look_for_room(result: Explanation, pipeline: Pipeline, table: Table) -> Non
     ranked = sorted(result.verdicts, key=distance)
     sorts = {tuple(each.reason for each in verdict.rejections): verdict for verdict in reversed(ranked)}
     tried = {verdict.name: verdict for verdict in (*sorted(sorts.values(), key=distance), *ranked)}
-    remedies = [remedy(pipeline, pod, table, name) for name in list(tried)[:NODES_TRIED_MAX]]
+    remedies = [remedy(framework, pod, table, name) for name in list(tried)[:NODES_TRIED_MAX]]
     costs = {each.node: each.cost for each in remedies if each}
     result.remedy = min(filter(None, remedies), key=lambda each: (each.cost, each.node), default=None)
     result.nearest = sorted(
@@ -111,7 +111,7 @@ def _look_for_room(result: Explanation, pipeline: Pipeline, table: Table) -> Non
         key=lambda each: (each.name not in costs, costs.get(each.name, 0), each.name in costs and each.name),
     )
     if not (pod.node or pod.spec.gated):
-        outcome = _finish(decide(pipeline, pod, table, pod.nominated, False, Random(0)))
+        outcome = _finish(decide(framework, pod, table, pod.nominated, False, Random(0)))
         result.preemption = outcome.candidate if isinstance(outcome, Failure) else None
 
 

@@ -106,7 +106,7 @@ class _OutcomeBuilder:
     def __init__(self, run: PlanRun) -> None:
         self._run, self._snapshot, self._database = run, run.snapshot, run.database
         self._table, self._views = run.core.cache.table, Views()
-        self._unknowns = Unknowns(self._snapshot, run.pipeline, run.core.pipelines)
+        self._unknowns = Unknowns(self._snapshot, run.pipeline, run.core.frameworks)
         self._dumped = {pod["metadata"]["uid"]: pod for pod in self._snapshot.objects[kinds.POD].values()}
         self._now = {pod["metadata"]["uid"]: pod for pod in self._database.each(kinds.POD.resource)}
         self._nodes = {key_of(node): node for node in self._database.each(kinds.NODE.resource)}
@@ -153,21 +153,21 @@ class _OutcomeBuilder:
         """The pod's own condition may count nodes as they were some time ago, so ask again."""
         if pod.spec.gated:
             return GATED["message"]
-        pipeline = self._run.core.pipelines[pod.spec.scheduler_name]
-        if (likeness := pipeline.likeness(pod, pod.nominated and pod.uid)) not in self._reasons:
+        framework = self._run.core.frameworks[pod.spec.scheduler_name]
+        if (signature := framework.signature(pod, pod.nominated and pod.uid)) not in self._reasons:
             self._table.unplace(pod.uid)
             self._run.core.cache.lift(pod.uid)
             try:
-                feasible, refusals = pipeline.filter(pod, self._table)
+                feasible, refusals = framework.filter(pod, self._table)
             except PluginError as error:
                 return str(error)
             if feasible.any():  # A permit plugin or a volume holds it back.
                 said: str = condition_of(pod.raw, "PodScheduled").get("message", "it waits to be bound")
                 return said
-            self._reasons[likeness] = diagnose(pipeline, refusals, self._table.present).message.removesuffix(
-                "."
-            )
-        return self._reasons[likeness]
+            self._reasons[signature] = diagnose(
+                framework, refusals, self._table.present
+            ).message.removesuffix(".")
+        return self._reasons[signature]
 
     def _add_gone(self, pod: Pod, out: Outcome) -> None:
         reference, owner = controller_of(pod.raw), self._snapshot.owner_of(pod.raw)

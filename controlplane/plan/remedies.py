@@ -11,8 +11,8 @@ from controlplane.objects.placement.views import Node, Pod, PodSpec
 from controlplane.objects.selectors import Selector
 from controlplane.scheduler.plugins.fit import human
 from controlplane.scheduler.plugins.taints import CORDON, REPELLING
-from controlplane.scheduler.profile import Pipeline
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.profile import Framework
+from controlplane.scheduler.state.table import NodeTable
 
 NEIGHBOURS_MAX = 500
 
@@ -38,7 +38,7 @@ class Remedy:
         return sum(edit.cost for edit in self.edits)
 
 
-def remedy(pipeline: Pipeline, pod: Pod, table: Table, name: str) -> Remedy | None:
+def remedy(framework: Framework, pod: Pod, table: NodeTable, name: str) -> Remedy | None:
     """Make every edit that might help, then take back each that is not needed, the dearest first."""
     row = table.rows[name]
     node, neighbours = table.node(row), list(table.placed.on_row(row).values())
@@ -49,15 +49,15 @@ def remedy(pipeline: Pipeline, pod: Pod, table: Table, name: str) -> Remedy | No
     moves = [Edit(f"move the pod {each.key} off the node", 1.5, moves=each) for each in movable]
     found = []
     for edits in (rules + list(_request_edits(pod.spec, node, neighbours)) + moves, rules + moves):
-        if _fits(pipeline, pod, table, node, edits):
+        if _fits(framework, pod, table, node, edits):
             for edit in sorted(edits, key=lambda each: -each.cost):
-                if _fits(pipeline, pod, table, node, rest := [each for each in edits if each is not edit]):
+                if _fits(framework, pod, table, node, rest := [each for each in edits if each is not edit]):
                     edits = rest
             found.append(Remedy(name, tuple(edits)))
     return min(found, key=lambda each: each.cost, default=None)
 
 
-def _fits(pipeline: Pipeline, pod: Pod, table: Table, node: Node, edits: Sequence[Edit]) -> bool:
+def _fits(framework: Framework, pod: Pod, table: NodeTable, node: Node, edits: Sequence[Edit]) -> bool:
     """Leaves the table as it was."""
     spec, changed = pod.spec, node
     for edit in edits:
@@ -67,7 +67,7 @@ def _fits(pipeline: Pipeline, pod: Pod, table: Table, node: Node, edits: Sequenc
     for other in moved:
         table.unplace(other.uid)
     try:
-        return pipeline.fits(attrs.evolve(pod, spec=spec), table, table.rows[node.name])
+        return framework.fits(attrs.evolve(pod, spec=spec), table, table.rows[node.name])
     finally:
         table.set_node(node.name, node)
         for other in moved:

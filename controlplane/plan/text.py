@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from controlplane.objects.errors import printable
 from controlplane.plan.explanation import Explanation
 from controlplane.plan.outcome import Capacity, Outcome, PodOutcome, some
-from controlplane.scheduler.explain import Verdict
+from controlplane.scheduler.explain import NodeVerdict
 from controlplane.scheduler.plugins.fit import human
 
 ROWS_MAX = 30
@@ -132,7 +132,7 @@ def explanation_text(result: Explanation) -> str:
     )
 
 
-def _rejections(verdicts: Sequence[Verdict]) -> Iterator[list[str]]:
+def _rejections(verdicts: Sequence[NodeVerdict]) -> Iterator[list[str]]:
     groups: dict[str, list[str]] = defaultdict(list)
     for verdict in verdicts:
         for reason in dict.fromkeys(each.reason for each in verdict.rejections):
@@ -143,7 +143,7 @@ def _rejections(verdicts: Sequence[Verdict]) -> Iterator[list[str]]:
         yield [reason.removeprefix("node(s) "), f"{len(names):,}", some(names, NODES_NAMED_MAX)]
 
 
-def _scores(fitting: Sequence[Verdict], own: str) -> Iterator[list[str]]:
+def _scores(fitting: Sequence[NodeVerdict], own: str) -> Iterator[list[str]]:
     ranked = sorted(fitting, key=lambda each: -sum(each.scores.values()))
     if best := ranked[:BEST_MAX] + [each for each in ranked[BEST_MAX:] if each.name == own]:
         yield ["SCORE", *(each.name for each in best)]
@@ -152,7 +152,7 @@ def _scores(fitting: Sequence[Verdict], own: str) -> Iterator[list[str]]:
         yield ["total", *(str(sum(each.scores.values())) for each in best)]
 
 
-def _misses(verdicts: Sequence[Verdict]) -> Iterator[list[str]]:
+def _misses(verdicts: Sequence[NodeVerdict]) -> Iterator[list[str]]:
     for verdict in verdicts:
         for index, each in enumerate(verdict.rejections):
             yield ["" if index else verdict.name, each.plugin, each.detail or each.reason]

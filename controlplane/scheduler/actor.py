@@ -126,7 +126,7 @@ class Scheduler:
         if new:
             self.core.set_pod(pod := self._context.views.pod(new))
             self.core.review(pod.uid, trio.current_time())
-            ours = pod.spec.scheduler_name in self.core.pipelines
+            ours = pod.spec.scheduler_name in self.core.frameworks
             if ours and (waited_s := self._waits.see(pod, self._context.now())) is not None:
                 self._context.metrics.pod_scheduling_seconds.observe(waited_s)
         elif old:

@@ -11,9 +11,9 @@ from controlplane.objects.placement.constraints import PodQuery
 from controlplane.objects.selectors import Selector, equal_to
 from controlplane.scheduler.infos import Pod
 from controlplane.scheduler.plugin import FAULTS, WAIT_MAX_S, PluginError, Rejection, Step, Wait, as_rejection
-from controlplane.scheduler.profile import Pipeline
-from controlplane.scheduler.state.ledger import Census
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.profile import Framework
+from controlplane.scheduler.state.ledger import MatchingPods
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.topics import Topic
 from controlplane.store.protocol import Store
 
@@ -21,51 +21,53 @@ from controlplane.store.protocol import Store
 @attrs.define(eq=False)
 class Assumption:
     request: BindRequest
-    pipeline: Pipeline
+    framework: Framework
     failures: int = 0  # of the pod's earlier attempts
     waits: dict[str, tuple[float, float]] = attrs.Factory(dict)  # by permit plugin: its deadline and length
     announced: bool = False  # whether its nomination must be stored before it goes to the binder
-    doubted: bool = False  # whether a write is due that will show what became of its failed binding
+    outcome_reported: bool = False  # whether a write is due that will show what became of its failed binding
     resends: int = 0
     resend_at: float = math.inf
 
     def renew_request(self) -> None:
         """The old one can no longer land. The new one has no steps, since those are done."""
-        old, self.doubted = self.request, False
+        old, self.outcome_reported = self.request, False
         old.close()
         self.request = BindRequest(old.pod, old.node, old.decided_at)
 
-    def still_fits(self, table: Table) -> bool:
+    def still_fits(self, table: NodeTable) -> bool:
         """Whether its node is there, and passes every filter as things now stand."""
         pod, node = self.request.pod, self.request.node
         table.unplace(pod.uid)
         try:
-            return node in table.rows and self.pipeline.fits(pod, table, table.rows[node])
+            return node in table.rows and self.framework.fits(pod, table, table.rows[node])
         except PluginError:
             return False
         finally:
             table.place(pod, node)
 
-    def reserve(self, table: Table) -> None:
+    def reserve(self, table: NodeTable) -> None:
         request, steps = self.request, []
-        for name in self.pipeline.profile.pre_bind:
+        for name in self.framework.profile.pre_bind:
             try:
-                step = self.pipeline.plugins[name].reserve(request.pod, request.node, table)
+                step = self.framework.plugins[name].reserve(request.pod, request.node, table)
             except FAULTS as error:
                 raise PluginError("Reserve", name, error) from error
             if step:
                 steps.append(functools.partial(_run_step, name, step))
         request.steps = steps
 
-    def unreserve(self, table: Table) -> list[Topic]:
-        plugins = (self.pipeline.plugins[name] for name in self.pipeline.profile.pre_bind)
+    def unreserve(self, table: NodeTable) -> list[Topic]:
+        plugins = (self.framework.plugins[name] for name in self.framework.profile.pre_bind)
         return [topic for plugin in plugins for topic in plugin.unreserve(self.request.pod, table)]
 
-    def permit(self, desk: "Desk", now: float) -> Rejection | None:
-        for name in self.pipeline.profile.permit:
-            desk.plugin = name
+    def permit(self, permits: "AttemptPermits", now: float) -> Rejection | None:
+        for name in self.framework.profile.permit:
+            permits.plugin = name
             try:
-                answer = self.pipeline.plugins[name].permit(Pod(self.request.pod), self.request.node, desk)
+                answer = self.framework.plugins[name].permit(
+                    Pod(self.request.pod), self.request.node, permits
+                )
                 if isinstance(answer, Wait):
                     length_s = min(answer.seconds, WAIT_MAX_S)
                     self.waits[name] = now + length_s, length_s
@@ -74,22 +76,22 @@ class Assumption:
             except FAULTS as error:
                 raise PluginError("Permit", name, error) from error
             finally:
-                desk.plugin = ""
+                permits.plugin = ""
         return None
 
 
 @attrs.define
-class Desk:
+class AttemptPermits:
     """The `Permits` of one attempt. What a plugin rules takes effect after it returns."""
 
-    _table: Table
+    _table: NodeTable
     _held: Mapping[str, Assumption]  # those that have not gone to the binder
     plugin: str = ""  # the one that is being called
     rulings: dict[str, str | None] = attrs.Factory(dict)  # by UID: a rejection, or None for an allowance
 
     def placed(self, namespace: str, labels: Mapping[str, str]) -> list[Pod]:
         query = PodQuery(Selector.of(equal_to(labels)), (namespace,))
-        return list(map(Pod, self._table.placed.members(Census((query,), terminating=False))))
+        return list(map(Pod, self._table.placed.members(MatchingPods((query,), terminating=False))))
 
     def waiting(self) -> list[Pod]:
         caller = self._caller()

@@ -11,15 +11,15 @@ from controlplane.actors.context import Observer
 from controlplane.actors.messages import BindRefusal, BindRequest
 from controlplane.objects.gates import Gates
 from controlplane.objects.placement.views import Pod
-from controlplane.scheduler.assumption import Assumption, Desk
+from controlplane.scheduler.assumption import Assumption, AttemptPermits
 from controlplane.scheduler.decision import Failure, decide
-from controlplane.scheduler.explain import Verdict, explain
+from controlplane.scheduler.explain import NodeVerdict, explain
 from controlplane.scheduler.intent import Intent
 from controlplane.scheduler.plugin import PluginError
 from controlplane.scheduler.preemption import Candidate
-from controlplane.scheduler.profile import Pipeline, Profile
+from controlplane.scheduler.profile import Framework, Profile
 from controlplane.scheduler.queue import Entry, Queue
-from controlplane.scheduler.state.cache import Cache
+from controlplane.scheduler.state.cache import SchedulerCache
 
 RESENDS_MAX = 3  # of a binding that got no answer, before its pod gives the room up
 
@@ -42,9 +42,9 @@ class Core:
     def __init__(
         self, profiles: Sequence[Profile], gates: Gates, random: Random, reports: Reports, observer: Observer
     ) -> None:
-        self.pipelines = {profile.name: Pipeline(profile) for profile in profiles}
+        self.frameworks = {profile.name: Framework(profile) for profile in profiles}
         self.queue = Queue()
-        self.cache = Cache(self.queue)
+        self.cache = SchedulerCache(self.queue)
         self.intents: dict[str, Intent] = {}
         self.outbox: deque[BindRequest] = deque()
         self._assumptions: dict[str, Assumption] = {}
@@ -74,7 +74,7 @@ class Core:
                 self.cache.assume(pod, assumption.request.node)
                 self._submit_if_ready(pod.uid)
                 return
-            if pod.spec.scheduler_name in self.pipelines:
+            if pod.spec.scheduler_name in self.frameworks:
                 self.queue.put(pod)
             self._hold_room(pod)
 
@@ -91,7 +91,7 @@ class Core:
     def _hold_room(self, pod: Pod) -> None:
         intent = self.intents.get(pod.uid)
         if self.cache.nominate(pod, intent.nominated if intent else pod.nominated):
-            self.queue.stir(pod.uid)
+            self.queue.mark_changed(pod.uid)
 
     # Attempts
 
@@ -102,14 +102,14 @@ class Core:
     def attempt(self, entry: Entry, now: float) -> Iterator[None]:
         """Try a pod that was popped from the queue. Pods and nodes may change at each yield."""
         pod, table = entry.pod, self.cache.table
-        pipeline = self.pipelines[pod.spec.scheduler_name]
+        framework = self.frameworks[pod.spec.scheduler_name]
         intent = self.intents.get(pod.uid)
         nominated = intent.nominated if intent else pod.nominated
         has_victims = bool(intent and any(self.cache.node_of(uid) == nominated for uid in intent.victims))
         self.cache.lift(pod.uid)
         outcome: str | Failure | PluginError | None
         try:
-            outcome = yield from decide(pipeline, pod, table, nominated, has_victims, self._random)
+            outcome = yield from decide(framework, pod, table, nominated, has_victims, self._random)
         except PluginError as error:
             outcome = error
         self.cache.lift("")
@@ -117,15 +117,15 @@ class Core:
             return
         if isinstance(outcome, str):
             self.queue.remove(pod.uid)
-            self._assume(Assumption(BindRequest(entry.pod, outcome, now), pipeline, entry.failures), now)
+            self._assume(Assumption(BindRequest(entry.pod, outcome, now), framework, entry.failures), now)
         elif isinstance(outcome, PluginError):
             self.queue.remove(pod.uid)
             self._retry_later(entry.pod, entry.failures, str(outcome), True, now)
-        elif outcome is None or entry.stirred:
-            self.queue.stir(pod.uid)
+        elif outcome is None or entry.changed:
+            self.queue.mark_changed(pod.uid)
             self.queue.park(entry, now, None, ())
         else:
-            self._park(entry, outcome, pipeline, now)
+            self._park(entry, outcome, framework, now)
 
     def abandon(self, uid: str) -> None:
         """Undo an attempt that raised. A binding that is on its way keeps its room."""
@@ -133,7 +133,7 @@ class Core:
         if uid in self._held or uid not in self._assumptions:
             self.remove_pod(uid)
 
-    def _park(self, entry: Entry, failure: Failure, pipeline: Pipeline, now: float) -> None:
+    def _park(self, entry: Entry, failure: Failure, framework: Framework, now: float) -> None:
         pod, intent = entry.pod, self._intent(entry.pod)
         # A pod that was woken in vain costs nothing outside: no write, no event and no longer backoff.
         if failure.candidate or not entry.failures or failure.reasons != entry.reasons:
@@ -146,9 +146,9 @@ class Core:
             self._withdraw(intent)
         with self.queue.own_doing():
             self.cache.nominate(pod, intent.nominated)
-        entry.stirred = not failure.candidate and nominated != intent.nominated
-        key = failure.likeness(pipeline, pod, nominated), failure.reasons
-        self.queue.park(entry, now + _backoff_s(pipeline.profile, entry.failures), key, failure.wakes_on)
+        entry.changed = not failure.candidate and nominated != intent.nominated
+        key = failure.signature(framework, pod, nominated), failure.reasons
+        self.queue.park(entry, now + _backoff_s(framework.profile, entry.failures), key, failure.wakes_on)
 
     def _preempt(self, intent: Intent, candidate: Candidate, now: float) -> None:
         """The actor evicts the victims once the nomination is stored, so that nobody takes their room."""
@@ -186,7 +186,7 @@ class Core:
         self._withdraw(intent)
         if message:  # It is empty if the failure has been reported.
             self._report_failure(intent, message, error)
-        profile = self.pipelines[pod.spec.scheduler_name].profile
+        profile = self.frameworks[pod.spec.scheduler_name].profile
         self.queue.delay(Entry(pod, 0, failures=failures + 1), now + _backoff_s(profile, failures + 1))
         self._hold_room(pod)
 
@@ -200,7 +200,7 @@ class Core:
             self._observer.assumed(entry.pod, request.node)
             self.cache.assume(entry.pod, request.node)
             self._assumptions[entry.pod.uid] = Assumption(
-                request, self.pipelines[entry.pod.spec.scheduler_name]
+                request, self.frameworks[entry.pod.spec.scheduler_name]
             )
         else:
             request.close()
@@ -213,16 +213,16 @@ class Core:
         self._assumptions[pod.uid] = self._held[pod.uid] = assumption
         if intent := self.intents.get(pod.uid):
             intent.failure, intent.victims, intent.unevicted = None, {}, []
-        desk = Desk(table, self._held)
+        permits = AttemptPermits(table, self._held)
         try:
             assumption.reserve(table)
-            if rejection := assumption.permit(desk, now):
+            if rejection := assumption.permit(permits, now):
                 self._unassume(pod.uid, rejection.reason, False, now)
             else:
                 self._await_or_submit(assumption)
         except PluginError as error:
             self._unassume(pod.uid, str(error), True, now)
-        for uid, reason in desk.rulings.items():
+        for uid, reason in permits.rulings.items():
             if reason is None:
                 self._submit_if_ready(uid)
             elif uid in self._held:
@@ -248,7 +248,7 @@ class Core:
     def refused(self, refusal: BindRefusal, now: float) -> None:
         assumption = self._assumptions.get(uid := refusal.request.pod.uid)
         if assumption and assumption.request is refusal.request:
-            if refusal.request.doubt:
+            if refusal.request.unknown:
                 self.review(uid, now)
             elif assumption.resends:
                 self._report_failure(self._intent(refusal.request.pod), refusal.message, refusal.error)
@@ -262,25 +262,25 @@ class Core:
         A binding names the pod's version. So once the watch shows a later version that is still unbound,
         the binding can never land. Our report of the failure makes such a version.
         """
-        if not ((assumption := self._assumptions.get(uid)) and (doubt := assumption.request.doubt)):
+        if not ((assumption := self._assumptions.get(uid)) and (unknown := assumption.request.unknown)):
             return
-        request, first = assumption.request, not assumption.doubted
-        intent, assumption.doubted = self._intent(request.pod), True
+        request, first = assumption.request, not assumption.outcome_reported
+        intent, assumption.outcome_reported = self._intent(request.pod), True
         if first:
-            intent.failure, intent.must_write = ("SchedulerError", doubt.message), True
+            intent.failure, intent.must_write = ("SchedulerError", unknown.message), True
             self._reports.intent_changed(uid)
-            if not doubt.conflict:
-                self._reports.failed(request.pod, doubt.message, True)
+            if not unknown.conflict:
+                self._reports.failed(request.pod, unknown.message, True)
         if request.pod.raw["metadata"]["resourceVersion"] == request.version:
             return
         intent.must_write = False
-        if doubt.conflict and intent.failure:  # Our report did not land, so the pod had only been edited.
+        if unknown.conflict and intent.failure:  # Our report did not land, so the pod had only been edited.
             intent.failure = None
             assumption.renew_request()
             self._resend(assumption, now)
             return
-        if doubt.conflict:
-            self._reports.failed(request.pod, doubt.message, True)
+        if unknown.conflict:
+            self._reports.failed(request.pod, unknown.message, True)
         self._resend_later(assumption, now)
 
     def _resend_later(self, assumption: Assumption, now: float) -> None:
@@ -291,7 +291,7 @@ class Core:
             return
         assumption.renew_request()
         assumption.resends, assumption.failures = assumption.resends + 1, assumption.failures + 1
-        assumption.resend_at = now + _backoff_s(assumption.pipeline.profile, assumption.failures)
+        assumption.resend_at = now + _backoff_s(assumption.framework.profile, assumption.failures)
         heapq.heappush(self._deadlines, (assumption.resend_at, uid, ""))
 
     def _resend(self, assumption: Assumption, now: float) -> None:
@@ -341,9 +341,9 @@ class Core:
         row = table.rows.get(node)
         return [] if row is None else [*table.placed.on_row(row).values(), *table.nominated_to(row)]
 
-    def explain(self, pod: Pod) -> list[Verdict]:
+    def explain(self, pod: Pod) -> list[NodeVerdict]:
         """How each node would judge the pod now, if it were not placed yet."""
-        return explain(self.pipelines[pod.spec.scheduler_name], pod, self.cache.table)
+        return explain(self.frameworks[pod.spec.scheduler_name], pod, self.cache.table)
 
 
 def _backoff_s(profile: Profile, failures: int) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import attrs
 import numpy as np
 
-from controlplane.scheduler.profile import Pipeline, Refusals
+from controlplane.scheduler.profile import Framework, Refusals
 from controlplane.scheduler.state.vectors import Mask
 from controlplane.scheduler.topics import NodeNeed, Topic
 
@@ -28,7 +28,7 @@ class Diagnosis:
         return f"0/{self.nodes} nodes are available: {', '.join(parts)}." if self.nodes else NO_NODES
 
 
-def diagnose(pipeline: Pipeline, refusals: Refusals, among: Mask) -> Diagnosis:
+def diagnose(framework: Framework, refusals: Refusals, among: Mask) -> Diagnosis:
     """A node gets the reasons of the first plugin that refuses it."""
     nodes = int(np.count_nonzero(among))
     reasons, resolvable = Counter[str](), among.copy()
@@ -39,7 +39,7 @@ def diagnose(pipeline: Pipeline, refusals: Refusals, among: Mask) -> Diagnosis:
         if refusal.nodes is None:
             reasons = Counter({refusal.reason: 0})
             return Diagnosis(nodes, reasons, among & refusal.resolvable, list(refusal.wakes_on), plain=False)
-        if name != previous or not pipeline.plugins[name].reports_all:
+        if name != previous or not framework.plugins[name].reports_all:
             open_to_plugin, previous = unclaimed, name
         claimed = refusal.nodes & open_to_plugin
         if count := int(np.count_nonzero(claimed)):
@@ -47,6 +47,6 @@ def diagnose(pipeline: Pipeline, refusals: Refusals, among: Mask) -> Diagnosis:
             resolvable &= ~claimed | refusal.resolvable
             unclaimed = unclaimed & ~claimed
             wakes_on += refusal.wakes_on
-            plain = plain and pipeline.plugins[name].plain
+            plain = plain and framework.plugins[name].plain
             need = need or (refusal.need if count == nodes else None)
     return Diagnosis(nodes, reasons, resolvable, wakes_on, plain, need)

@@ -6,8 +6,8 @@ import attrs
 import numpy as np
 
 from controlplane.objects.placement.views import Pod
-from controlplane.scheduler.profile import Pipeline
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.profile import Framework
+from controlplane.scheduler.state.table import NodeTable
 
 
 @attrs.frozen
@@ -18,25 +18,25 @@ class Objection:
 
 
 @attrs.frozen
-class Verdict:
+class NodeVerdict:
     name: str
     rejections: list[Objection]  # every rule that fails, not only the first
     scores: dict[str, int]  # weighted, by plugin; empty unless the node passes
 
 
-def explain(pipeline: Pipeline, pod: Pod, table: Table) -> list[Verdict]:
+def explain(framework: Framework, pod: Pod, table: NodeTable) -> list[NodeVerdict]:
     """Verdicts in the order of the nodes' names. Any room that the pod itself holds is left out."""
-    return list(verdicts(pipeline, pod, table.fork()))
+    return list(verdicts(framework, pod, table.fork()))
 
 
-def verdicts(pipeline: Pipeline, pod: Pod, table: Table) -> Iterator[Verdict]:
+def verdicts(framework: Framework, pod: Pod, table: NodeTable) -> Iterator[NodeVerdict]:
     """The same, one at a time, on a table that it may change and that nothing else does meanwhile."""
     table.unplace(pod.uid)
     table.unnominate(pod.uid)
-    feasible, refusals = pipeline.filter(pod, table, thorough=True)
-    scores = pipeline.score(pod, table, feasible) if feasible.any() else {}
+    feasible, refusals = framework.filter(pod, table, thorough=True)
+    scores = framework.score(pod, table, feasible) if feasible.any() else {}
     return (
-        Verdict(
+        NodeVerdict(
             table.names[row],
             [
                 Objection(name, refusal.reason, refusal.detail(row))

@@ -17,7 +17,7 @@ from controlplane.scheduler import infos, topics
 from controlplane.scheduler.infos import NodeInfo
 from controlplane.scheduler.state.catalog import WATCHED
 from controlplane.scheduler.state.index import ANY_POD
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask, Vector
 from controlplane.store.protocol import Store
 
@@ -101,7 +101,7 @@ class Plugin:
 
     # Whether a node gets every reason that this plugin has against it, or only the first.
     reports_all: ClassVar[bool] = False
-    # Whether its filter reads no more of a pod than `plain_likeness` holds.
+    # Whether its filter reads no more of a pod than `plain_signature` holds.
     plain: ClassVar[bool] = False
 
     def filter(self, pod: infos.Pod, node: NodeInfo) -> Rejection | None:
@@ -120,7 +120,7 @@ class Plugin:
         """Work that must succeed before the binding. It may run again after a crash."""
         return None
 
-    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterable[Refusal]:
+    def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterable[Refusal]:
         """Refusals may cover rows outside `among`. They must heed `table.held_against(pod)`."""
         held, info = table.held_against(pod), infos.Pod(pod)
         refused: dict[tuple[str, bool], dict[int, str]] = {}
@@ -136,7 +136,7 @@ class Plugin:
             mask[list(details)] = True
             yield Refusal(mask, reason, resolvable, ANYTHING, details.__getitem__)
 
-    def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector | None:
+    def score_all(self, pod: Pod, table: NodeTable, among: Mask) -> Vector | None:
         """Whole numbers from 0 to 100 on the rows of `among`, or None to have no say."""
         scores, info = np.zeros(len(among)), infos.Pod(pod)
         for row in np.flatnonzero(among).tolist():
@@ -150,11 +150,11 @@ class Plugin:
             scores[row] = int(score)
         return scores
 
-    def reserve(self, pod: Pod, node: str, table: Table) -> Step | None:
+    def reserve(self, pod: Pod, node: str, table: NodeTable) -> Step | None:
         """The pod has been assumed. Returns the work, if any, that the binder must do first."""
         return functools.partial(self._pre_bind, pod, node)
 
-    def unreserve(self, pod: Pod, table: Table) -> Sequence[topics.Topic]:
+    def unreserve(self, pod: Pod, table: NodeTable) -> Sequence[topics.Topic]:
         """The pod's assumption has ended, either way. Returns what that frees."""
         return ()
 
@@ -188,5 +188,5 @@ def as_rejection(answer: object) -> Rejection:
     return answer
 
 
-def _node_info(table: Table, row: int, nominated: Sequence[Pod] = ()) -> NodeInfo:
+def _node_info(table: NodeTable, row: int, nominated: Sequence[Pod] = ()) -> NodeInfo:
     return NodeInfo(table.node(row), (*table.placed.on_row(row).values(), *nominated))

@@ -14,8 +14,8 @@ from controlplane.objects.placement.views import Pod
 from controlplane.objects.times import parse_timestamp
 from controlplane.scheduler.diagnosis import Diagnosis, diagnose
 from controlplane.scheduler.plugin import Plugin
-from controlplane.scheduler.profile import Pipeline
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.profile import Framework
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask
 from controlplane.scheduler.topics import Topic
 
@@ -46,7 +46,7 @@ class DefaultPreemption(Plugin):
     min_candidate_nodes_absolute: int = attrs.field(default=100, validator=attrs.validators.ge(0))
 
     def search(
-        self, pipeline: Pipeline, pod: Pod, table: Table, diagnosis: Diagnosis, random: Random
+        self, framework: Framework, pod: Pod, table: NodeTable, diagnosis: Diagnosis, random: Random
     ) -> Generator[None, None, Candidate | Diagnosis]:
         """Returns the cheapest candidate, or why each node is none. The table may change at each yield."""
         resolvable = int(np.count_nonzero(diagnosis.resolvable))
@@ -60,7 +60,7 @@ class DefaultPreemption(Plugin):
         wakes_on: dict[Topic, None] = {}
         harmless, plain = False, diagnosis.plain
         for name in names[offset:] + names[:offset]:
-            result = select_victims(pipeline, pod, table, name)
+            result = select_victims(framework, pod, table, name)
             if isinstance(result, Candidate):
                 found.append(result)
                 harmless = harmless or not result.violations
@@ -76,7 +76,7 @@ class DefaultPreemption(Plugin):
         return attrs.evolve(diagnosis, reasons=+reasons, wakes_on=list(wakes_on), plain=plain)
 
 
-def outranked(pod: Pod, table: Table) -> Mask:
+def outranked(pod: Pod, table: NodeTable) -> Mask:
     """The nodes that hold a pod of lower priority."""
     mask = np.zeros(len(table.nodes), bool)
     for priority in table.placed.priorities:
@@ -85,7 +85,7 @@ def outranked(pod: Pod, table: Table) -> Mask:
     return mask
 
 
-def awaits_victims(pod: Pod, table: Table, row: int) -> bool:
+def awaits_victims(pod: Pod, table: NodeTable, row: int) -> bool:
     return any(
         other.terminating
         and other.spec.priority < pod.spec.priority
@@ -94,7 +94,7 @@ def awaits_victims(pod: Pod, table: Table, row: int) -> bool:
     )
 
 
-def select_victims(pipeline: Pipeline, pod: Pod, table: Table, name: str) -> Candidate | Diagnosis:
+def select_victims(framework: Framework, pod: Pod, table: NodeTable, name: str) -> Candidate | Diagnosis:
     """Take out every pod of lower priority, then put back as many as will fit. Restores the table."""
     row, placed = table.rows.get(name), table.placed
     if row is None or not table.present[row]:
@@ -104,13 +104,13 @@ def select_victims(pipeline: Pipeline, pod: Pod, table: Table, name: str) -> Can
     try:
         for other in lower:
             placed.remove(other.uid)
-        feasible, refusals = pipeline.filter(pod, table, table.only(row))
+        feasible, refusals = framework.filter(pod, table, table.only(row))
         if not feasible[row]:
-            return diagnose(pipeline, refusals, table.only(row))
+            return diagnose(framework, refusals, table.only(row))
         protected = _protected(lower, table)
         for other in sorted(lower, key=lambda other: other.uid not in protected):
             placed.add(other, row)
-            if not pipeline.fits(pod, table, row):
+            if not framework.fits(pod, table, row):
                 placed.remove(other.uid)
         victims = [other for other in lower if other.uid not in placed.rows]
     finally:
@@ -122,7 +122,7 @@ def select_victims(pipeline: Pipeline, pod: Pod, table: Table, name: str) -> Can
     return Candidate(name, victims, sum(victim.uid in protected for victim in victims))
 
 
-def _protected(pods: list[Pod], table: Table) -> set[str]:
+def _protected(pods: list[Pod], table: NodeTable) -> set[str]:
     """The UIDs of the pods that would overdraw a budget, if all went in this order."""
     drawn, protected = Counter[str](), set()
     for pod in pods:

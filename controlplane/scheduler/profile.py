@@ -8,13 +8,13 @@ import numpy as np
 from controlplane.objects.meta import controller_of
 from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.plugin import FAULTS, Plugin, PluginError, Refusal
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask, Vector
 
 Refusals = list[tuple[str, Refusal]]  # each with its plugin's name, in the order of the filters
 
 
-def plain_likeness(pod: Pod, nominated: str) -> Hashable:
+def plain_signature(pod: Pod, nominated: str) -> Hashable:
     """Equal for pods that the plain filters cannot tell apart, such as those of an indexed job."""
     spec = pod.spec
     needs = frozenset(spec.requests.items()), spec.ports, spec.tolerations, spec.node_affinity
@@ -36,7 +36,7 @@ class Profile:
     backoff_max_s: float = 10
 
 
-class Pipeline:
+class Framework:
     """A profile with plugins of its own. Methods raise PluginError, and never change the table."""
 
     def __init__(self, profile: Profile) -> None:
@@ -48,14 +48,14 @@ class Pipeline:
         ]
         self._opaque = any(type(self.plugins[name]).filter is not Plugin.filter for name in profile.filter)
 
-    def likeness(self, pod: Pod, nominated: str = "") -> Hashable:
+    def signature(self, pod: Pod, nominated: str = "") -> Hashable:
         """Equal for pods that the filters cannot tell apart. A per-node filter may read anything."""
         if self._opaque or any("ephemeral" in volume for volume in pod.raw["spec"].get("volumes", ())):
             return pod.uid
         return pod.spec, frozenset(pod.labels.items()), controller_of(pod.raw).get("uid"), nominated
 
     def filter(
-        self, pod: Pod, table: Table, among: Mask | None = None, *, thorough: bool = False
+        self, pod: Pod, table: NodeTable, among: Mask | None = None, *, thorough: bool = False
     ) -> tuple[Mask, Refusals]:
         """The nodes that pass, and what stands against the others.
 
@@ -74,7 +74,7 @@ class Pipeline:
                 raise PluginError("Filter", name, error) from error
         return feasible, refusals
 
-    def fits(self, pod: Pod, table: Table, row: int) -> bool:
+    def fits(self, pod: Pod, table: NodeTable, row: int) -> bool:
         among = table.only(row)
         for name, filter_all in self._filters:
             try:
@@ -85,7 +85,7 @@ class Pipeline:
                 raise PluginError("Filter", name, error) from error
         return bool(among[row]) and not pod.spec.unknown
 
-    def score(self, pod: Pod, table: Table, feasible: Mask, *, levels: bool = True) -> dict[str, Vector]:
+    def score(self, pod: Pod, table: NodeTable, feasible: Mask, *, levels: bool = True) -> dict[str, Vector]:
         """The weighted scores of each plugin that has a say. Only feasible rows mean anything."""
         scores = {}
         for name, score_all, weight in self._scores:
@@ -97,7 +97,7 @@ class Pipeline:
                 raise PluginError("Score", name, error) from error
         return scores
 
-    def best(self, pod: Pod, table: Table, feasible: Mask) -> Vector:
+    def best(self, pod: Pod, table: NodeTable, feasible: Mask) -> Vector:
         """The feasible rows that tie for the highest score."""
         if np.count_nonzero(feasible) == 1:
             return feasible.nonzero()[0]

@@ -12,7 +12,7 @@ from sortedcontainers import SortedList
 
 from controlplane.objects.meta import dig
 from controlplane.objects.placement.views import Node, Pod
-from controlplane.scheduler.topics import NODES, NodeNeed, Room, Topic, broadly
+from controlplane.scheduler.topics import NODES, FreedRoom, NodeNeed, Topic, broadly
 
 CHANGED_NODES_MAX = 32  # Past this many at once, an attempt is cheaper than a look at each.
 
@@ -24,14 +24,14 @@ State = Literal["active", "backoff", "delayed", "unschedulable", "gated", "in fl
 class Cohort:
     """Parked pods that no filter can tell apart.
 
-    A change wakes one of them, the scout. If it fails as before, so would the rest, and they sleep on.
-    If anything else becomes of it, the next one wakes.
+    A change wakes only one of them, the representative. If it fails as before, the rest would too, so they
+    stay parked. If anything else becomes of it, the next pod is woken to be the representative.
     """
 
     key: Hashable
     parked: OrderedDict[str, "Entry"] = attrs.Factory(OrderedDict)
-    topics: tuple[Topic, ...] = ()  # empty while a scout is out
-    scout: "Entry | None" = None
+    topics: tuple[Topic, ...] = ()  # empty while a representative is out
+    representative: "Entry | None" = None
 
 
 @attrs.define(eq=False)
@@ -43,7 +43,7 @@ class Entry:
     failures: int = 0
     reasons: frozenset[str] = frozenset()  # of the last failure
     cohort: Cohort | None = None
-    stirred: bool = False  # The pod changed while it was in flight.
+    changed: bool = False  # The pod changed while it was in flight.
 
     @property
     def rank(self) -> tuple[int, int, "Entry"]:
@@ -90,7 +90,7 @@ class Queue:
             entry.pod = pod
             self._file(entry, "active" if state == "gated" else state)
             if old.spec is not pod.spec or old.labels != pod.labels or _annotations(old) != _annotations(pod):
-                self.stir(pod.uid)
+                self.mark_changed(pod.uid)
         else:
             entry = self.entries[pod.uid] = Entry(pod, next(self._turns))
             self._file(entry, "active")
@@ -101,11 +101,11 @@ class Queue:
             self._leave_cohort(entry)
         return entry
 
-    def stir(self, uid: str) -> None:
+    def mark_changed(self, uid: str) -> None:
         """Something about this one pod has changed, so its last attempt no longer speaks for it."""
         if entry := self.entries.get(uid):
             self._leave_cohort(entry)
-            entry.stirred = True
+            entry.changed = True
             if entry.state == "unschedulable":
                 self._move(entry, "backoff")
 
@@ -118,7 +118,7 @@ class Queue:
             return None
         entry = ranked[0][2]
         self._move(entry, "in flight")
-        entry.stirred = False
+        entry.changed = False
         self._missed.clear()
         return entry
 
@@ -126,19 +126,19 @@ class Queue:
         """The pod in flight fits nowhere. It waits for a topic, with the pods that have the same key."""
         self._unfile(entry)
         entry.turn, entry.ready_at = next(self._turns), ready_at
-        if entry.stirred:
+        if entry.changed:
             self._file(entry, "backoff")
             return
         cohort = self._cohorts.setdefault(key, Cohort(key))
-        was_scout = cohort.scout is entry
-        if was_scout:
-            cohort.scout = None
+        was_representative = cohort.representative is entry
+        if was_representative:
+            cohort.representative = None
         else:
             self._leave_cohort(entry)
         entry.cohort, cohort.parked[entry.pod.uid] = cohort, entry
-        cohort.parked.move_to_end(entry.pod.uid, last=not was_scout)
+        cohort.parked.move_to_end(entry.pod.uid, last=not was_representative)
         self._file(entry, "unschedulable")
-        if not cohort.scout:
+        if not cohort.representative:
             self._listen(cohort, tuple(dict.fromkeys(topics)))
             if not self._missed.isdisjoint(map(broadly, cohort.topics)):
                 self._wake(cohort)
@@ -180,8 +180,8 @@ class Queue:
     def _wake(self, cohort: Cohort) -> None:
         self._listen(cohort, ())
         if cohort.parked:
-            _, cohort.scout = cohort.parked.popitem(last=False)
-            self._move(cohort.scout, "backoff")
+            _, cohort.representative = cohort.parked.popitem(last=False)
+            self._move(cohort.representative, "backoff")
         else:
             del self._cohorts[cohort.key]
 
@@ -189,8 +189,8 @@ class Queue:
         cohort, entry.cohort = entry.cohort, None
         if cohort:
             cohort.parked.pop(entry.pod.uid, None)
-            if cohort.scout is entry or not (cohort.parked or cohort.scout):
-                cohort.scout = None
+            if cohort.representative is entry or not (cohort.parked or cohort.representative):
+                cohort.representative = None
                 self._wake(cohort)
 
     def _listen(self, cohort: Cohort, topics: tuple[Topic, ...]) -> None:
@@ -198,24 +198,24 @@ class Queue:
             del self._listeners[topic][cohort]
             if not self._listeners[topic]:
                 del self._listeners[topic]
-                if isinstance(topic, Room):
+                if isinstance(topic, FreedRoom):
                     self._drop_room(topic)
                 elif isinstance(topic, NodeNeed):
                     del self._needs[topic]
         cohort.topics = topics
         for topic in topics:
-            if isinstance(topic, Room) and topic not in self._listeners:
+            if isinstance(topic, FreedRoom) and topic not in self._listeners:
                 self._add_room(topic)
             elif isinstance(topic, NodeNeed):
                 self._needs[topic] = None
             self._listeners.setdefault(topic, {})[cohort] = None
 
-    def _add_room(self, room: Room) -> None:
+    def _add_room(self, room: FreedRoom) -> None:
         if (key := (room.resource, room.priority)) not in self.rooms:
             self.rooms[key] = SortedList()
         self.rooms[key].add(room.amount)
 
-    def _drop_room(self, room: Room) -> None:
+    def _drop_room(self, room: FreedRoom) -> None:
         self.rooms[key := (room.resource, room.priority)].remove(room.amount)
         if not self.rooms[key]:
             del self.rooms[key]

@@ -18,7 +18,7 @@ TIME = "some minutes passed"
 
 
 @attrs.frozen(cache_hash=True)
-class Room:
+class FreedRoom:
     """A pod left a node that now has this much of a resource, if pods of lower priority do not count."""
 
     resource: str
@@ -51,8 +51,12 @@ NodeNeed = BigNode | MatchingNode
 
 
 def broadly(topic: Topic) -> Topic:
-    """A Room is announced only to those who wait for it. This is announced whenever it could have been."""
-    return ("left", ANY_POD) if isinstance(topic, Room) else topic
+    """The topic to look for among those that were announced while a pod was being tried.
+
+    The cache announces FreedRoom only for amounts that parked pods already wait for. A pod that is being
+    tried is not parked yet, so it must take any pod that left meanwhile as a sign that there may be room.
+    """
+    return ("left", ANY_POD) if isinstance(topic, FreedRoom) else topic
 
 
 def came(tags: Iterable[Hashable]) -> list[Topic]:

@@ -11,7 +11,7 @@ import trio
 
 from controlplane.autoscaler import marks
 from controlplane.autoscaler.removal import Remover
-from controlplane.autoscaler.view import View
+from controlplane.autoscaler.view import AutoscalerView
 from controlplane.binder import Binder
 from controlplane.controllers.cleanup.pod_gc import PodGc
 from controlplane.kubelet.actor import Kubelet
@@ -22,7 +22,7 @@ from controlplane.objects.rules import pods
 from controlplane.scheduler.actor import Scheduler
 from controlplane.scheduler.core import Core
 from controlplane.scheduler.queue import Queue
-from controlplane.scheduler.state.cache import Cache
+from controlplane.scheduler.state.cache import SchedulerCache
 from controlplane.store.informer import Informer
 from controlplane.store.memory import MemoryStore
 
@@ -66,7 +66,7 @@ def _later(delay_s: float, action: Callable[[], object]) -> None:
     trio.lowlevel.spawn_system_task(wait_and_act)
 
 
-def _silently(cache: Cache, action: Callable[[], Any]) -> Any:
+def _silently(cache: SchedulerCache, action: Callable[[], Any]) -> Any:
     with mock.patch.object(cache, "_listener", None):
         return action()
 
@@ -81,8 +81,8 @@ def _(original: Override, self: Kubelet, old: Any, new: Any) -> None:
         original(self, old, new)
 
 
-@_bug("bound-elsewhere-than-assumed", "cache-adds-up", Cache, "confirm")
-def _(original: Override, self: Cache, pod: Any) -> Any:
+@_bug("bound-elsewhere-than-assumed", "cache-adds-up", SchedulerCache, "confirm")
+def _(original: Override, self: SchedulerCache, pod: Any) -> Any:
     """The record stays on the node that was assumed."""
     return original(self, attrs.evolve(pod, node=self.assumed.get(pod.uid, pod.node)))
 
@@ -154,8 +154,8 @@ def _(original: Override, self: Core, uid: str) -> None:
         original(self, uid)
 
 
-@_bug("recreated-node-loses-pods", "cache-adds-up", Cache, "set_node")
-def _(original: Override, self: Cache, name: str, raw: Any) -> None:
+@_bug("recreated-node-loses-pods", "cache-adds-up", SchedulerCache, "set_node")
+def _(original: Override, self: SchedulerCache, name: str, raw: Any) -> None:
     """A node's charges go with it."""
     if not raw and self._listener:
         for uid in list(self.table.placed.on_row(self.table.rows[name])):
@@ -187,14 +187,14 @@ def _(original: Override, self: Queue, entry: Any, *rest: Any) -> None:
     def park() -> None:
         if entry in self.entries.values():
             self._missed.clear()
-            entry.stirred = False
+            entry.changed = False
             original(self, entry, *rest)
 
     _later(0.2, park)
 
 
-@_bug("new-node-taint-hides-add", "fits-gets-bound", Cache, "set_node")
-def _(original: Override, self: Cache, name: str, raw: Any) -> None:
+@_bug("new-node-taint-hides-add", "fits-gets-bound", SchedulerCache, "set_node")
+def _(original: Override, self: SchedulerCache, name: str, raw: Any) -> None:
     """A node that is not ready wakes nobody, and the end of a taint wakes only pods parked over one."""
     row, queue = self.table.rows.get(name), self._listener
     before = None if row is None else self.table.nodes[row]
@@ -205,19 +205,19 @@ def _(original: Override, self: Cache, name: str, raw: Any) -> None:
     _silently(self, lambda: original(self, name, raw))
     for entry in list(queue.entries.values()):
         if any("taint" in reason for reason in entry.reasons):
-            queue.stir(entry.pod.uid)
+            queue.mark_changed(entry.pod.uid)
     return None
 
 
-@_bug("released-nomination-wakes-nobody", "fits-gets-bound", Cache, "_unnominate")
-def _(original: Override, self: Cache, uid: str, filled: str = "") -> None:
+@_bug("released-nomination-wakes-nobody", "fits-gets-bound", SchedulerCache, "_unnominate")
+def _(original: Override, self: SchedulerCache, uid: str, filled: str = "") -> None:
     """No bound pod has left the node, so nobody is told."""
     if uid in self.nominated:
         original(self, uid, self.nominated[uid][1])
 
 
-@_bug("external-bind-wakes-nobody", "fits-gets-bound", Cache, "confirm")
-def _(original: Override, self: Cache, pod: Any) -> Any:
+@_bug("external-bind-wakes-nobody", "fits-gets-bound", SchedulerCache, "confirm")
+def _(original: Override, self: SchedulerCache, pod: Any) -> Any:
     """Room that was held on another node is freed in silence."""
     if (self.assumed.get(pod.uid) or self.nominated.get(pod.uid, (pod, pod.node))[1]) != pod.node:
         _silently(self, lambda: self.forget(pod.uid))
@@ -234,8 +234,8 @@ def _(original: Override, pod: Any, binding: Any, write: Any) -> Any:
     return original(pod, binding, attrs.evolve(write, gates=gates))
 
 
-@_bug("nomination-lags-watch", "nomination-respected", Cache, "nominate")
-def _(original: Override, self: Cache, pod: Any, node: str) -> Any:
+@_bug("nomination-lags-watch", "nomination-respected", SchedulerCache, "nominate")
+def _(original: Override, self: SchedulerCache, pod: Any, node: str) -> Any:
     """A nomination holds room only once the watch has echoed it."""
     return original(self, pod, node if node == pod.nominated else "")
 
@@ -260,7 +260,7 @@ def _(original: Override, self: Core, intent: Any, candidate: Any, now: float) -
 @_bug("two-scheduler-preemption-loop", "nomination-respected", Core, "_hold_room")
 def _(original: Override, self: Core, pod: Any) -> None:
     """Another scheduler's nominations are ignored."""
-    if pod.spec.scheduler_name in self.pipelines:
+    if pod.spec.scheduler_name in self.frameworks:
         original(self, pod)
 
 
@@ -322,8 +322,8 @@ def _(original: Override, self: Remover, removal: Any) -> Any:
     return original(self, removal)
 
 
-@_bug("double-scale-up", "no-spare-scale-up", View, "set_node")
-def _(original: Override, self: View, name: str, raw: Any) -> None:
+@_bug("double-scale-up", "no-spare-scale-up", AutoscalerView, "set_node")
+def _(original: Override, self: AutoscalerView, name: str, raw: Any) -> None:
     """A node stops being upcoming when it registers."""
     original(self, name, raw)
     if raw:

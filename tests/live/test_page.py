@@ -10,7 +10,7 @@ import trio
 from controlplane.live import details, following, lists, waiting
 from controlplane.live.history import STEP_S, STEPS_MAX, History, quantile
 from controlplane.live.page import LINGER_S, page_token
-from controlplane.live.view import View
+from controlplane.live.view import PageView
 from controlplane.metrics import Metrics
 from controlplane.objects import kinds
 from controlplane.objects.errors import BadRequest
@@ -61,7 +61,7 @@ def test_only_a_token_and_our_own_host_get_data(serve):
 
 
 async def test_nothing_is_followed_while_nobody_looks(autojump_clock, monkeypatch):
-    world, seen = World(), count_calls(monkeypatch, View, "_on_pod")
+    world, seen = World(), count_calls(monkeypatch, PageView, "_on_pod")
     async with looking(world) as ask:
         world.create(pod("before"))
         await trio.sleep(1)
@@ -78,7 +78,10 @@ async def test_nothing_is_followed_while_nobody_looks(autojump_clock, monkeypatc
 async def test_reading_and_judging_take_short_turns(autojump_clock, monkeypatch):
     world = World()
     world.create(*(node(f"node-{i}") for i in range(350)), pod("big", "5"))
-    read, judged = count_calls(monkeypatch, View, "_on_node"), count_calls(monkeypatch, details, "_mentions")
+    read, judged = (
+        count_calls(monkeypatch, PageView, "_on_node"),
+        count_calls(monkeypatch, details, "_mentions"),
+    )
     async with looking(world) as ask:
         verdicts = (await ask("pod", "name=default/big"))["verdicts"]
     assert (verdicts["reasons"], len(verdicts["best"])) == ([["Insufficient cpu", 350]], 100)

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from controlplane.scheduler.config import load_profiles
-from controlplane.scheduler.profile import Pipeline
+from controlplane.scheduler.profile import Framework
 from tests.support.faults import FaultyStore
 from tests.support.world import World
 
@@ -36,11 +36,11 @@ def configure(tmp_path, monkeypatch):
 @pytest.fixture
 def filtered(monkeypatch):
     """The name of each pod that the filters ran for."""
-    names, real = [], Pipeline.filter
+    names, real = [], Framework.filter
 
     def counting(self, pod, *args, **kwargs):
         names.append(pod.name)
         return real(self, pod, *args, **kwargs)
 
-    monkeypatch.setattr(Pipeline, "filter", counting)
+    monkeypatch.setattr(Framework, "filter", counting)
     return names

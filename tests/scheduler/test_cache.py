@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from controlplane.objects.placement.views import Views
-from controlplane.scheduler.state.cache import Cache
+from controlplane.scheduler.state.cache import SchedulerCache
 from tests.support import objects
 
 TRANSCRIPTS = sorted(Path(__file__).parent.glob("testdata/*.txt"))
@@ -37,7 +37,7 @@ def run(cache, *words):
 
 @pytest.mark.parametrize("path", TRANSCRIPTS, ids=lambda path: path.stem)
 def test_transcript(path):
-    cache = Cache()
+    cache = SchedulerCache()
     table = cache.table
     for step in path.read_text().strip().split("\n\n"):
         command, expected = step.split("\n----\n")
@@ -54,7 +54,7 @@ def test_transcript(path):
 
 
 def test_huge_requests_leave_no_residue():
-    cache = Cache()
+    cache = SchedulerCache()
     cache.confirm(view("small", "1m", "a"))
     cache.confirm(view("huge", "8E", "a"))
     cache.forget("huge")

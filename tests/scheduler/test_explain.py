@@ -1,13 +1,13 @@
 from controlplane.objects.placement.views import Views
 from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.explain import explain
-from controlplane.scheduler.profile import Pipeline
-from controlplane.scheduler.state.cache import Cache
+from controlplane.scheduler.profile import Framework
+from controlplane.scheduler.state.cache import SchedulerCache
 from tests.support.objects import node, pod
 
 
 async def test_every_failing_rule_is_given_with_numbers_and_a_pod_does_not_block_itself(world):
-    cache, views = Cache(), Views()
+    cache, views = SchedulerCache(), Views()
     taint = {"key": "spot", "value": "yes", "effect": "NoSchedule"}
     cache.set_node("bad", node("bad", "3920m", labels={"disk": "hdd"}, taints=[taint]))
     cache.set_node("good", node("good", "2", labels={"disk": "ssd"}))
@@ -15,7 +15,7 @@ async def test_every_failing_rule_is_given_with_numbers_and_a_pod_does_not_block
     cache.confirm(web)
     cache.confirm(views.pod(world.create(pod("hog", "3320m", nodeName="bad"))))
 
-    bad, good = explain(Pipeline(default_profiles()[0]), web, cache.table)
+    bad, good = explain(Framework(default_profiles()[0]), web, cache.table)
 
     assert [(each.plugin, each.detail) for each in bad.rejections] == [
         ("TaintToleration", "has the taint spot=yes:NoSchedule"),
@@ -33,8 +33,8 @@ async def test_every_failing_rule_is_given_with_numbers_and_a_pod_does_not_block
 
 
 async def test_a_missing_label_is_said_in_words(world):
-    cache = Cache()
+    cache = SchedulerCache()
     cache.set_node("bare", node("bare"))
     web = Views().pod(world.create(pod("web", nodeSelector={"disk": "ssd"})))
-    [verdict] = explain(Pipeline(default_profiles()[0]), web, cache.table)
+    [verdict] = explain(Framework(default_profiles()[0]), web, cache.table)
     assert [each.detail for each in verdict.rejections] == ["wants disk In ['ssd'], has no such label"]

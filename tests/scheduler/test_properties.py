@@ -14,9 +14,9 @@ from controlplane.objects.meta import key_of
 from controlplane.objects.placement.views import Views
 from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.explain import explain
-from controlplane.scheduler.profile import Pipeline
+from controlplane.scheduler.profile import Framework
 from controlplane.scheduler.state import ledger
-from controlplane.scheduler.state.cache import Cache
+from controlplane.scheduler.state.cache import SchedulerCache
 from controlplane.scheduler.state.catalog import WATCHED
 from controlplane.store.writes import Options
 from tests.scheduler.oracle import Oracle
@@ -88,7 +88,7 @@ async def test_the_incremental_table_agrees_with_the_oracle(seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(ledger, "CACHED_CELLS_MAX", 60)  # so that counts are dropped and rebuilt
     world, scenes = World(seed=seed), Scenes(Random(seed), nodes=4 + seed)
-    cache, views, pipeline = Cache(), Views(), Pipeline(default_profiles()[0])
+    cache, views, framework = SchedulerCache(), Views(), Framework(default_profiles()[0])
     world.create(*FIXTURES)
     seen = Counter()
     for step in range(150):
@@ -99,12 +99,12 @@ async def test_the_incremental_table_agrees_with_the_oracle(seed, monkeypatch):
         oracle, table = Oracle(world), cache.table
         totals = oracle.totals(probe)
 
-        feasible, _ = pipeline.filter(probe, table)
+        feasible, _ = framework.filter(probe, table)
         assert {table.names[row] for row in feasible.nonzero()[0]} == set(totals), step
         if totals:
-            best = {table.names[row] for row in pipeline.best(probe, table, feasible)}
+            best = {table.names[row] for row in framework.best(probe, table, feasible)}
             assert best == {name for name in totals if totals[name] == max(totals.values())}, step
-        for verdict in explain(pipeline, probe, table):  # on a fork, with every count rebuilt
+        for verdict in explain(framework, probe, table):  # on a fork, with every count rebuilt
             reasons = oracle.reasons(probe, oracle.nodes[verdict.name])
             assert set(reasons) <= {each.reason for each in verdict.rejections}, step
             assert sum(verdict.scores.values()) == totals.get(verdict.name, 0), step

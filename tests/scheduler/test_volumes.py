@@ -14,7 +14,7 @@ from controlplane.objects.placement.views import Views
 from controlplane.scheduler.plugins.volumes.limits import NodeVolumeLimits
 from controlplane.scheduler.plugins.volumes.matching import match_everywhere, match_on
 from controlplane.scheduler.state import storage
-from controlplane.scheduler.state.cache import Cache
+from controlplane.scheduler.state.cache import SchedulerCache
 from tests.support.objects import node
 from tests.support.volumes import DRIVER, bound, claim, csi_node, storage_class, user, volume
 
@@ -229,7 +229,7 @@ async def test_the_wait_outlives_a_crash_of_the_scheduler(autojump_clock, world,
     async with world.running(*ACTORS, restart=True):
         await trio.sleep(1)
         with monkeypatch.context() as patched:
-            patched.setattr(Cache, "set_node", lambda *args: 1 / 0)
+            patched.setattr(SchedulerCache, "set_node", lambda *args: 1 / 0)
             world.create(node("b", unschedulable=True))
             await trio.sleep(0.001)
         await trio.sleep(30)
@@ -251,7 +251,7 @@ def put(cache, kind, key, obj):
 @pytest.mark.parametrize("seed", range(10))
 def test_matching_on_all_nodes_agrees_with_matching_on_each(seed, monkeypatch):
     monkeypatch.setattr(storage, "RECENT_MAX", 4)
-    random, cache = Random(seed), Cache()
+    random, cache = Random(seed), SchedulerCache()
     pick, table, outcomes = random.choice, cache.table, set()
     for name, zone in zip("abcd", "1122", strict=True):
         cache.set_node(name, node(name, labels={ZONE: zone}))
@@ -275,7 +275,7 @@ def test_matching_on_all_nodes_agrees_with_matching_on_each(seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_attachments_kept_up_as_things_change_agree_with_a_recount(seed):
-    random, cache, views = Random(seed), Cache(), Views()
+    random, cache, views = Random(seed), SchedulerCache(), Views()
     pick, handles, placed, outcomes = random.choice, {}, {}, set()
     for name in "ab":
         cache.set_node(name, node(name))

@@ -123,7 +123,7 @@ def test_what_users_may_rightly_do_is_no_violation():
 
 
 def test_a_kubelet_that_admits_anything_is_caught(monkeypatch):
-    monkeypatch.setattr("controlplane.kubelet.admission.Room.check", lambda *_: None)
+    monkeypatch.setattr("controlplane.kubelet.admission.NodeUsage.check", lambda *_: None)
     [violation] = soak(nodes=3, faults=["outside-write"]).violations
     assert violation.invariant == "admission-fits"
 

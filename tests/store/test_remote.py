@@ -140,7 +140,7 @@ async def test_failures_back_off_with_jitter(tmp_path, monkeypatch, autojump_clo
         times.append(trio.current_time())
         raise Unavailable("away")
 
-    monkeypatch.setattr(remote_client.Client, "stream", refuse)
+    monkeypatch.setattr(remote_client.RemoteClient, "stream", refuse)
     path = write(tmp_path / "config", kubeconfig_of({"server": "never-dialled.invalid"}))
     with open_store(path, None) as store, trio.move_on_after(60):
         await store.watch(NODE, 1, print)

@@ -14,7 +14,7 @@ from controlplane.objects.placement.views import Pod
 from controlplane.scheduler import topics
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin, Refusal
 from controlplane.scheduler.state.index import ANY_POD
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import AMOUNT_MAX, Mask, Vector
 
 ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")  # Others count only for pods that ask for them.
@@ -81,7 +81,7 @@ class NodeResourcesFit(Plugin):
     ignored_resource_groups: tuple[str, ...] = ()
     scoring_strategy: Strategy = Strategy()
 
-    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
+    def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterator[Refusal]:
         held = table.held_against(pod)
         priority = pod.spec.priority if pod.spec.may_preempt else LOWEST_PRIORITY
         for name, amount in (("pods", 1), *pod.spec.requests.items()):
@@ -97,7 +97,7 @@ class NodeResourcesFit(Plugin):
                 reason = "Too many pods" if name == "pods" else f"Insufficient {name}"
                 resolvable = total >= (0 if name == "pods" else wanted)
                 crowded = np.count_nonzero(short & resolvable)
-                wakes_on = [topics.Room(name, priority, amount)] if crowded else []
+                wakes_on = [topics.FreedRoom(name, priority, amount)] if crowded else []
                 need = None if crowded else topics.BigNode(name, amount)
                 detail = functools.partial(_shortfall, name, amount, free, total)
                 yield Refusal(short, reason, resolvable, wakes_on, detail, need=need)
@@ -105,7 +105,7 @@ class NodeResourcesFit(Plugin):
     def _ignores(self, name: str) -> bool:
         return name in self.ignored_resources or name.partition("/")[0] in self.ignored_resource_groups
 
-    def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector:
+    def score_all(self, pod: Pod, table: NodeTable, among: Mask) -> Vector:
         """Floats stand in for integers here. Their division is exact enough, and far faster."""
         strategy, wanted = self.scoring_strategy, pod.spec.scored_requests
         curve = strategy.requested_to_capacity_ratio
@@ -130,7 +130,7 @@ class NodeResourcesFit(Plugin):
 class NodeResourcesBalancedAllocation(Plugin):
     resources: tuple[Weighted, ...] = ()
 
-    def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector | None:
+    def score_all(self, pod: Pod, table: NodeTable, among: Mask) -> Vector | None:
         wanted = pod.spec.requests
         names = [resource.name for resource in _scored(self.resources, wanted)]
         if not any(name in wanted for name in names):
@@ -173,7 +173,7 @@ def _used(requested: Vector, wanted: int, room: Vector) -> Vector:
     return used
 
 
-def _weights(table: Table, resources: list[Weighted]) -> Vector:
+def _weights(table: NodeTable, resources: list[Weighted]) -> Vector:
     """For each node, the sum of the weights of the resources that it has, made safe to divide by."""
     pairs = tuple([(each.name, max(each.weight, 1)) for each in resources])
     return table.memo(
@@ -181,7 +181,7 @@ def _weights(table: Table, resources: list[Weighted]) -> Vector:
     )
 
 
-def _capacity(table: Table, name: str) -> tuple[Vector, Vector, Vector]:
+def _capacity(table: NodeTable, name: str) -> tuple[Vector, Vector, Vector]:
     """What each node has of a resource, the same made safe to divide by, and 1 where it has any."""
 
     def compute() -> tuple[Vector, Vector, Vector]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask, Vector, level
 
 LOW_BYTES = 23 * 2**20
@@ -12,11 +12,11 @@ HIGH_BYTES = 1000 * 2**20  # for each container
 
 
 class ImageLocality(Plugin):
-    def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector:
+    def score_all(self, pod: Pod, table: NodeTable, among: Mask) -> Vector:
         return table.memo(("images", pod.spec.images), lambda: _scores(pod.spec.images, table))
 
 
-def _scores(images: tuple[str, ...], table: Table) -> Vector:
+def _scores(images: tuple[str, ...], table: NodeTable) -> Vector:
     total = np.zeros(len(table.nodes))
     for image in images:
         name = image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
@@ -28,5 +28,5 @@ def _scores(images: tuple[str, ...], table: Table) -> Vector:
     return scores if scores.any() else level(0, len(scores))
 
 
-def _sizes(table: Table, name: str) -> Vector:
+def _sizes(table: NodeTable, name: str) -> Vector:
     return table.column(("image", name), lambda node: node.images.get(name)).map(lambda size: size or 0)

@@ -11,7 +11,7 @@ from controlplane.objects.placement.views import Node, Pod
 from controlplane.objects.selectors import NodeTerm, Requirement
 from controlplane.scheduler.plugin import Plugin, Refusal
 from controlplane.scheduler.plugins.arguments import valid_as
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask, Vector, share_of_max
 from controlplane.scheduler.topics import MatchingNode
 
@@ -25,7 +25,7 @@ class NodeAffinity(Plugin):
     def __attrs_post_init__(self) -> None:
         self._added = constraints.NodeAffinity.parse(EMPTY, self.added_affinity)
 
-    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
+    def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterator[Refusal]:
         own = pod.spec.node_affinity
         if own.required and (names := _named(own.required)) is not None:
             if not names:
@@ -37,7 +37,7 @@ class NodeAffinity(Plugin):
         if own.restricts:
             yield _refusal(table, own, "node(s) didn't match Pod's node affinity/selector")
 
-    def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector | None:
+    def score_all(self, pod: Pod, table: NodeTable, among: Mask) -> Vector | None:
         if not (preferred := self._added.preferred + pod.spec.node_affinity.preferred):
             return None
         raw = table.memo(
@@ -46,7 +46,7 @@ class NodeAffinity(Plugin):
         return share_of_max(raw, among)
 
 
-def allowed(table: Table, affinity: constraints.NodeAffinity) -> Mask:
+def allowed(table: NodeTable, affinity: constraints.NodeAffinity) -> Mask:
     def compute() -> Mask:
         mask = table.selected(affinity.selector)
         return mask if affinity.required is None else mask & table.matching(affinity.required)
@@ -54,7 +54,7 @@ def allowed(table: Table, affinity: constraints.NodeAffinity) -> Mask:
     return table.memo(affinity, compute)
 
 
-def _refusal(table: Table, affinity: constraints.NodeAffinity, reason: str) -> Refusal:
+def _refusal(table: NodeTable, affinity: constraints.NodeAffinity, reason: str) -> Refusal:
     return Refusal(
         ~allowed(table, affinity),
         reason,

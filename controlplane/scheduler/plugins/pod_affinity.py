@@ -11,8 +11,8 @@ from controlplane.objects.placement.views import Pod
 from controlplane.scheduler import topics
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin, Refusal
 from controlplane.scheduler.state.index import anchors
-from controlplane.scheduler.state.ledger import Census
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.ledger import MatchingPods
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask, Vector
 
 NO_FRIEND = "node(s) didn't match pod affinity rules"
@@ -27,23 +27,27 @@ class InterPodAffinity(Plugin):
     )
     ignore_preferred_terms_of_existing_pods: bool = False
 
-    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
+    def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterator[Refusal]:
         placed, held = table.placed, table.held_against(pod)
         required = [term for term in pod.spec.pod_terms if not term.weight]
         if attracting := [term for term in required if term.attracts]:
             yield from _affinity(pod, table, attracting)
         for term in required:
             if not term.attracts:
-                counts = [ledger.census(Census((term.query,))) for ledger in (placed, *held)]
+                counts = [ledger.count_matching(MatchingPods((term.query,))) for ledger in (placed, *held)]
                 yield _repelled(table, term, counts, OWN_RIVAL, topics.left(anchors(term.query.selector)))
         for term in dict.fromkeys(term for ledger in (placed, *held) for term in ledger.terms_about(pod)):
             if not term.attracts and not term.weight:
                 counts = [ledger.count(term) for ledger in (placed, *held)]
                 yield _repelled(table, term, counts, THEIR_RIVAL, topics.left([term]))
 
-    def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector | None:
+    def score_all(self, pod: Pod, table: NodeTable, among: Mask) -> Vector | None:
         placed = table.placed
-        pulls = [(term, placed.census(Census((term.query,)))) for term in pod.spec.pod_terms if term.weight]
+        pulls = [
+            (term, placed.count_matching(MatchingPods((term.query,))))
+            for term in pod.spec.pod_terms
+            if term.weight
+        ]
         if pulls or not self.ignore_preferred_terms_of_existing_pods:
             pulls += [(term, placed.count(term)) for term in placed.terms_about(pod) if self._weight(term)]
         sums = [
@@ -60,9 +64,9 @@ class InterPodAffinity(Plugin):
         return (term.weight or self.hard_pod_affinity_weight) if term.attracts else -term.weight
 
 
-def _affinity(pod: Pod, table: Table, terms: list[PodTerm]) -> Iterator[Refusal]:
+def _affinity(pod: Pod, table: NodeTable, terms: list[PodTerm]) -> Iterator[Refusal]:
     """Nominated pods are left out: a node must pass without them too, and they can only help."""
-    friends = table.placed.census(Census(tuple(term.query for term in terms)))
+    friends = table.placed.count_matching(MatchingPods(tuple(term.query for term in terms)))
     columns = [table.label(term.topology_key) for term in terms]
     nearby = [column.in_domain(friends) for column in columns]
     # The first of a group that must keep together has nobody to join.
@@ -75,7 +79,7 @@ def _affinity(pod: Pod, table: Table, terms: list[PodTerm]) -> Iterator[Refusal]
 
 
 def _repelled(
-    table: Table, term: PodTerm, counts: list[Vector], reason: str, wakes_on: list[topics.Topic]
+    table: NodeTable, term: PodTerm, counts: list[Vector], reason: str, wakes_on: list[topics.Topic]
 ) -> Refusal:
     """`counts` has the placed pods first. A nominated pod repels from its own node only, as upstream."""
     column = table.label(term.topology_key)
@@ -85,7 +89,7 @@ def _repelled(
     return Refusal(rivals > 0, reason, True, wakes_on, functools.partial(_detail, table, term, rivals))
 
 
-def _detail(table: Table, term: PodTerm, counts: Vector, row: int) -> str:
+def _detail(table: NodeTable, term: PodTerm, counts: Vector, row: int) -> str:
     value = table.node(row).labels.get(term.topology_key)
     if value is None:
         return f"has no label {term.topology_key}"

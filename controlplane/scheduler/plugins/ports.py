@@ -10,7 +10,7 @@ from controlplane.objects.placement.constraints import ANY_ADDRESS, HostPort
 from controlplane.objects.placement.views import Pod
 from controlplane.scheduler import topics
 from controlplane.scheduler.plugin import Plugin, Refusal
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask
 
 REASON = "node(s) didn't have free ports for the requested pod ports"
@@ -19,7 +19,7 @@ REASON = "node(s) didn't have free ports for the requested pod ports"
 class NodePorts(Plugin):
     plain = True
 
-    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
+    def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterator[Refusal]:
         for port in pod.spec.ports:
             rivals: list[Hashable] = [(port.protocol, port.port)]  # on any address
             if port.address != ANY_ADDRESS:

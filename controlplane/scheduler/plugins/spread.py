@@ -21,8 +21,8 @@ from controlplane.scheduler.plugins.node_affinity import allowed
 from controlplane.scheduler.plugins.taints import REPELLING, count_untolerated
 from controlplane.scheduler.state.catalog import OWNERS, selector_of
 from controlplane.scheduler.state.index import anchors
-from controlplane.scheduler.state.ledger import Census, Ledger
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.ledger import Ledger, MatchingPods
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask, Vector
 
 REASON = "node(s) didn't match pod topology spread constraints"
@@ -46,7 +46,7 @@ class PodTopologySpread(Plugin):
             raise ValueError("defaultConstraints must not have a labelSelector: each pod gets its own")
         self._defaults = SYSTEM_DEFAULTS if self.defaulting_type == "System" else listed
 
-    def _rules(self, pod: Pod, table: Table, hard: bool) -> list[Rule]:
+    def _rules(self, pod: Pod, table: NodeTable, hard: bool) -> list[Rule]:
         if pod.spec.spreads:
             return [
                 (spread, _own_selector(spread, pod)) for spread in pod.spec.spreads if spread.hard == hard
@@ -55,7 +55,7 @@ class PodTopologySpread(Plugin):
         selector = _default_selector(pod, table) if defaults else None
         return [(spread, selector) for spread in defaults] if selector else []
 
-    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
+    def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterator[Refusal]:
         rules = self._rules(pod, table, hard=True)
         for spread, selector in rules:
             column, key = table.label(spread.topology_key), spread.topology_key
@@ -86,7 +86,7 @@ class PodTopologySpread(Plugin):
             too_many = (skew > spread.max_skew) & ~missing
             yield Refusal(too_many, REASON, True, wakes_on, functools.partial(_skewed, spread, skew))
 
-    def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector | None:
+    def score_all(self, pod: Pod, table: NodeTable, among: Mask) -> Vector | None:
         if not (rules := self._rules(pod, table, hard=False)):
             return None
         # Under the system's defaults, a node with no zone is still spread over by its hostname.
@@ -114,7 +114,7 @@ def _own_selector(spread: Spread, pod: Pod) -> Selector:
     return Selector.of([*spread.selector.requirements, *equal_to(own)]) if own else spread.selector
 
 
-def _default_selector(pod: Pod, table: Table) -> Selector | None:
+def _default_selector(pod: Pod, table: NodeTable) -> Selector | None:
     """What the pod's services and its controller select, all together."""
     requirements: list[Requirement] = []
     for service in table.catalog.selecting(kinds.SERVICE, pod):
@@ -126,17 +126,17 @@ def _default_selector(pod: Pod, table: Table) -> Selector | None:
 
 def _matches(ledger: Ledger, pod: Pod, selector: Selector) -> Vector:
     query = PodQuery(selector if selector.requirements else NOTHING, (pod.namespace,))
-    return ledger.census(Census((query,), terminating=False))
+    return ledger.count_matching(MatchingPods((query,), terminating=False))
 
 
-def _with_keys(table: Table, rules: Sequence[Rule]) -> Mask:
+def _with_keys(table: NodeTable, rules: Sequence[Rule]) -> Mask:
     keys = tuple(spread.topology_key for spread, _ in rules)
     return table.memo(
         ("keys", keys), lambda: table.selected(Selector.of(Requirement(k, "Exists") for k in keys))
     )
 
 
-def _counted(pod: Pod, table: Table, spread: Spread, eligible: Mask) -> Mask:
+def _counted(pod: Pod, table: NodeTable, spread: Spread, eligible: Mask) -> Mask:
     """The nodes whose pods count."""
     if spread.honor_affinity and pod.spec.node_affinity.restricts:
         eligible = eligible & allowed(table, pod.spec.node_affinity)

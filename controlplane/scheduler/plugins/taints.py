@@ -6,7 +6,7 @@ from controlplane.objects.placement.constraints import Taint, Toleration, untole
 from controlplane.objects.placement.newer import EFFECTS
 from controlplane.objects.placement.views import Node, Pod
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin, Refusal
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask, Vector, level, share_of_max
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
@@ -17,7 +17,7 @@ UNMODELLED = "node(s) had a taint whose effect is newer than Kubernetes 1.34, an
 class NodeUnschedulable(Plugin):
     plain = True
 
-    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
+    def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterator[Refusal]:
         def compute() -> Mask | None:
             mask = table.column("unschedulable", lambda node: node.unschedulable).map(bool)
             return mask if mask.any() else None
@@ -30,7 +30,7 @@ class NodeUnschedulable(Plugin):
 class TaintToleration(Plugin):
     plain = True
 
-    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
+    def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterator[Refusal]:
         def detail(row: int) -> str:
             taints = untolerated(table.node(row).taints, pod.spec.tolerations, *REPELLING)
             return "has the taint " + ", ".join(f"{each.key}={each.value}:{each.effect}" for each in taints)
@@ -41,14 +41,14 @@ class TaintToleration(Plugin):
         if effects and (counts := count_untolerated(table, pod.spec.tolerations, effects)) is not None:
             yield Refusal(counts > 0, UNMODELLED)
 
-    def score_all(self, pod: Pod, table: Table, among: Mask) -> Vector:
+    def score_all(self, pod: Pod, table: NodeTable, among: Mask) -> Vector:
         counts = count_untolerated(table, pod.spec.tolerations, ("PreferNoSchedule",))
         if counts is None:
             return table.memo("full marks", lambda: level(SCORE_MAX, len(among)))
         return SCORE_MAX - share_of_max(counts, among)
 
 
-def _newer_effects(table: Table) -> tuple[str, ...]:
+def _newer_effects(table: NodeTable) -> tuple[str, ...]:
     def of(node: Node) -> tuple[str, ...]:
         return tuple(taint.effect for taint in node.taints if taint.effect not in EFFECTS)
 
@@ -57,7 +57,7 @@ def _newer_effects(table: Table) -> tuple[str, ...]:
 
 
 def count_untolerated(
-    table: Table, tolerations: tuple[Toleration, ...], effects: tuple[str, ...]
+    table: NodeTable, tolerations: tuple[Toleration, ...], effects: tuple[str, ...]
 ) -> Vector | None:
     """For each node, or None if there are none anywhere."""
 

@@ -6,7 +6,7 @@ import attrs
 
 from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.plugin import Plugin, Refusal
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask
 
 
@@ -14,7 +14,7 @@ from controlplane.scheduler.state.vectors import Mask
 class DynamicResources(Plugin):
     filter_timeout: str = ""  # accepted, with nothing to time
 
-    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterator[Refusal]:
+    def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterator[Refusal]:
         if pod.raw["spec"].get("resourceClaims"):
             yield Refusal(
                 None, "spec.resourceClaims needs dynamic resource allocation, which is not modelled"

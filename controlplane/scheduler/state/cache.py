@@ -10,7 +10,7 @@ from controlplane.objects.meta import Json
 from controlplane.objects.placement.views import Node, Pod
 from controlplane.scheduler import topics
 from controlplane.scheduler.state.ledger import tags_of
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 
 
 class Listener(Protocol):
@@ -25,11 +25,11 @@ class Listener(Protocol):
     def node_changed(self, node: Node | None) -> None: ...
 
 
-class Cache:
+class SchedulerCache:
     """Pods are keyed by UID. Only evidence ends an assumption; no timer does."""
 
     def __init__(self, listener: Listener | None = None) -> None:
-        self.table = Table()
+        self.table = NodeTable()
         self.assumed: dict[str, str] = {}  # the node of each
         self.nominated: dict[str, tuple[Pod, str]] = {}
         self._listener = listener
@@ -120,9 +120,9 @@ class Cache:
             rooms = self._rooms_on(node, self._listener)
             self.announce([*topics.left(tags_of(pod)), topics.on_node(node), *rooms])
 
-    def _rooms_on(self, node: str, listener: Listener) -> Iterator[topics.Room]:
+    def _rooms_on(self, node: str, listener: Listener) -> Iterator[topics.FreedRoom]:
         """Of those that are awaited, the ones that this node has."""
         if (row := self.table.rows.get(node)) is not None:
             for (resource, priority), amounts in listener.rooms.items():
                 for amount in amounts.irange(maximum=self.table.room(row, resource, priority)):
-                    yield topics.Room(resource, priority, amount)
+                    yield topics.FreedRoom(resource, priority, amount)

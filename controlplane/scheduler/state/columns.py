@@ -10,7 +10,7 @@ from controlplane.objects.selectors import Requirement
 from controlplane.scheduler.state.vectors import Mask, Vector
 
 
-class Column:
+class NodeColumn:
     """Code 0 stands for None: a row with no node, or a node that lacks the attribute."""
 
     def __init__(self, read: Callable[[Node], Hashable], nodes: Sequence[Node | None]) -> None:

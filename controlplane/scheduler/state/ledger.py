@@ -24,7 +24,7 @@ LASTING = ("cpu", "memory")  # Other resources have a column only while some pod
 
 
 @attrs.frozen(cache_hash=True)
-class Census:
+class MatchingPods:
     """The pods that match all of some queries."""
 
     queries: tuple[PodQuery, ...]
@@ -59,13 +59,15 @@ class Ledger:
         self._drop_counts()
 
     def _drop_counts(self) -> None:
-        self._counts: dict[Hashable, Vector] = {}  # by tag or census
-        self._censuses = SelectorIndex[Census]()
+        self._counts: dict[Hashable, Vector] = {}  # by tag, or by MatchingPods
+        self._matchings = SelectorIndex[MatchingPods]()
 
     def namespace_relabelled(self) -> None:
-        for census in [key for key in self._counts if isinstance(key, Census)]:
-            if any(query.namespace_selector.requirements and not _listed(query) for query in census.queries):
-                self._drop(census)
+        for matching in [key for key in self._counts if isinstance(key, MatchingPods)]:
+            if any(
+                query.namespace_selector.requirements and not _listed(query) for query in matching.queries
+            ):
+                self._drop(matching)
 
     def grow(self, size: int) -> None:
         self.size = size
@@ -141,9 +143,9 @@ class Ledger:
         for tag in tags:
             if (counts := self._counts.get(tag)) is not None:
                 counts[row] += sign
-        for census in self._censuses.matching(pod.labels, pod.namespace):
-            if self._counted(census, pod) and _add(self._counts[census], row, sign):
-                self._drop(census)  # or every rollout would leave one behind, for later pods to be tried on
+        for matching in self._matchings.matching(pod.labels, pod.namespace):
+            if self._counted(matching, pod) and _add(self._counts[matching], row, sign):
+                self._drop(matching)  # or every rollout would leave one behind, for later pods to be tried on
 
     def requested(self, resource: str) -> Vector:
         return self._requested[resource] if resource in self._requested else np.zeros(self.size, np.int64)
@@ -170,15 +172,15 @@ class Ledger:
                 self._keep(tag, (self.rows[pod.uid] for pod in pods for _ in range(tags_of(pod).count(tag))))
         return self._counts[tag]
 
-    def census(self, census: Census) -> Vector:
-        """How many of each node's pods are in the census."""
-        if census not in self._counts:
-            self._keep(census, (self.rows[pod.uid] for pod in self.members(census)))
-            self._censuses.add(census, *_scope(census.queries[0]))
-        return self._counts[census]
+    def count_matching(self, matching: MatchingPods) -> Vector:
+        """How many of each node's pods match."""
+        if matching not in self._counts:
+            self._keep(matching, (self.rows[pod.uid] for pod in self.members(matching)))
+            self._matchings.add(matching, *_scope(matching.queries[0]))
+        return self._counts[matching]
 
-    def members(self, census: Census) -> list[Pod]:
-        query = census.queries[0]
+    def members(self, matching: MatchingPods) -> list[Pod]:
+        query = matching.queries[0]
         covers: list[list[Hashable]] = [[ANY_POD]]  # Every member has a tag from each.
         if _listed(query):
             covers.append([(IN, namespace) for namespace in dict.fromkeys(query.namespaces)])
@@ -187,7 +189,7 @@ class Ledger:
                 covers.append([(each.key, value) for value in dict.fromkeys(each.values)])
         rarest = min(covers, key=lambda tags: sum(len(self._tagged.get(tag, ())) for tag in tags))
         near = (pod for tag in rarest for pod in self.tagged(tag))
-        return [pod for pod in near if self._counted(census, pod)]
+        return [pod for pod in near if self._counted(matching, pod)]
 
     def terms_about(self, pod: Pod) -> list[PodTerm]:
         """The affinity terms of this ledger's pods that select `pod`. Each is a tag."""
@@ -198,9 +200,9 @@ class Ledger:
     def selects(self, query: PodQuery, pod: Pod) -> bool:
         return query.matches(pod.namespace, pod.labels, self._namespace_labels(pod.namespace))
 
-    def _counted(self, census: Census, pod: Pod) -> bool:
-        alive = census.terminating or not pod.terminating
-        return alive and all(self.selects(query, pod) for query in census.queries)
+    def _counted(self, matching: MatchingPods, pod: Pod) -> bool:
+        alive = matching.terminating or not pod.terminating
+        return alive and all(self.selects(query, pod) for query in matching.queries)
 
     def _keep(self, key: Hashable, rows: Iterable[int]) -> None:
         if len(self._counts) >= CACHED_VECTORS_MAX or len(self._counts) * self.size > CACHED_CELLS_MAX:
@@ -209,8 +211,8 @@ class Ledger:
 
     def _drop(self, key: Hashable) -> None:
         del self._counts[key]
-        if isinstance(key, Census):
-            self._censuses.remove(key, *_scope(key.queries[0]))
+        if isinstance(key, MatchingPods):
+            self._matchings.remove(key, *_scope(key.queries[0]))
 
 
 def _add(vector: Vector, row: int, amount: int) -> bool:

@@ -13,7 +13,7 @@ from controlplane.objects.meta import Json, dig, key_of
 from controlplane.objects.placement.views import Node, Pod
 from controlplane.objects.selectors import NodeTerm, Selector
 from controlplane.scheduler.state.catalog import Catalog
-from controlplane.scheduler.state.columns import Column
+from controlplane.scheduler.state.columns import NodeColumn
 from controlplane.scheduler.state.ledger import Ledger
 from controlplane.scheduler.state.storage import CLAIM, REATTACHED
 from controlplane.scheduler.state.vectors import AMOUNT_MAX, Mask, Vector, grown
@@ -25,7 +25,7 @@ COLUMNS_MAX = 512
 T = TypeVar("T")
 
 
-class Table:
+class NodeTable:
     """A name keeps its row while it has a node, a pod or a nomination. Only `present` rows are offered.
 
     So a node that is deleted and comes back finds its pods still charged.
@@ -42,10 +42,10 @@ class Table:
         self._nominated: dict[int, Ledger] = {}  # by priority
         self._free_rows: list[int] = []
         self._allocatable: dict[str, Vector] = {}
-        self._columns: dict[Hashable, Column] = {}
+        self._columns: dict[Hashable, NodeColumn] = {}
         self._memos: dict[Hashable, Any] = {}
 
-    def fork(self) -> "Table":
+    def fork(self) -> "NodeTable":
         """A copy for what-if work. It shares the catalog, which must be left alone."""
         twin = copy.copy(self)
         for name in ("rows", "names", "nodes", "present", "images", "_free_rows"):
@@ -152,15 +152,15 @@ class Table:
             )
         return self._allocatable[resource]
 
-    def column(self, key: Hashable, read: Callable[[Node], Hashable]) -> Column:
+    def column(self, key: Hashable, read: Callable[[Node], Hashable]) -> NodeColumn:
         """An attribute of every node, kept up to date. `key` names what `read` reads."""
         if key not in self._columns:
             if len(self._columns) >= COLUMNS_MAX:
                 del self._columns[next(iter(self._columns))]
-            self._columns[key] = Column(read, self.nodes)
+            self._columns[key] = NodeColumn(read, self.nodes)
         return self._columns[key]
 
-    def label(self, key: str) -> Column:
+    def label(self, key: str) -> NodeColumn:
         return self.column(("label", key), lambda node: node.labels.get(key))
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:

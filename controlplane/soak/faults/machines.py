@@ -11,7 +11,7 @@ from controlplane.kubelet.runtime import Runtime, Sandbox, Script
 from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.plugin import Plugin, Step
 from controlplane.scheduler.profile import Profile
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.soak.faults.chaos import Chaos
 from controlplane.soak.invariants.running import KubeletWitness
 from controlplane.soak.invariants.scaling import AutoscalerWitness
@@ -98,7 +98,7 @@ class _SlowPreBind(Plugin):
     def __init__(self, chaos: Chaos) -> None:
         self._chaos = chaos
 
-    def reserve(self, pod: Pod, node: str, table: Table) -> Step | None:
+    def reserve(self, pod: Pod, node: str, table: NodeTable) -> Step | None:
         if not self._chaos.strikes("pause", PRE_BIND_BOOST):
             return None
         length_s = self._chaos.length_s("pause") * PRE_BIND_STRETCH

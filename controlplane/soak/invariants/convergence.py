@@ -58,7 +58,7 @@ def check_pods(
             trace.violate("no-leftovers", f"{key} is still assumed on {node}", key)
         for pod in (stored.pods[uid] for uid in stored.pending):
             waits = any(other.terminating for other in stored.bound_to(pod.nominated))
-            if waits or pod.raw["spec"]["schedulerName"] not in scheduler.actor.core.pipelines:
+            if waits or pod.raw["spec"]["schedulerName"] not in scheduler.actor.core.frameworks:
                 continue
             if (node := open_node(pod, stored.nodes, placed, held)) and agrees(
                 scheduler.actor, pod.uid, node

@@ -248,12 +248,14 @@ class SchedulerWitness(WatchWitness):
     def _parked(self, pod: ModelPod) -> int | None:
         """The pod's turn in the queue, if only an event can bring its next attempt."""
         core = self.actor.core
-        if pod.raw["spec"]["schedulerName"] not in core.pipelines or pod.uid in self.assumptions.node:
+        if pod.raw["spec"]["schedulerName"] not in core.frameworks or pod.uid in self.assumptions.node:
             return None
         waits_on = self.nominations.node.get(pod.uid, pod.nominated)
         if any(other.terminating for other in self.view.bound_to(waits_on)):
             return None
         if not (entry := core.queue.entries.get(pod.uid)):
             return -1
-        awake = entry.state in ("active", "backoff", "delayed") or (entry.cohort and entry.cohort.scout)
+        awake = entry.state in ("active", "backoff", "delayed") or (
+            entry.cohort and entry.cohort.representative
+        )
         return None if awake else entry.turn

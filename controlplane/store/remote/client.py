@@ -13,8 +13,8 @@ import trio
 from controlplane import __version__
 from controlplane.objects.errors import ApiError, Unknown, quote
 from controlplane.objects.meta import Json
-from controlplane.store.remote.connection import Connection
-from controlplane.store.remote.credentials import Credentials, Identity
+from controlplane.store.remote.connection import RemoteConnection
+from controlplane.store.remote.credentials import ClientCredentials, Identity
 from controlplane.store.remote.errors import Unavailable, Untrusted, error_of, status_of
 from controlplane.store.remote.kubeconfig import Target, split_url
 from controlplane.store.remote.proxies import address_of, find_proxy
@@ -30,7 +30,7 @@ LINE_BYTES_MAX = 2**25
 
 
 @attrs.frozen
-class Request:
+class RemoteRequest:
     method: str
     target: str  # The path. A GET's may have a query.
     body: Json | None = None
@@ -41,7 +41,7 @@ class Request:
         return self.method != "GET"
 
 
-class Client:
+class RemoteClient:
     """Raises InputError if the target cannot be used."""
 
     def __init__(self, target: Target) -> None:
@@ -62,10 +62,10 @@ class Client:
             )
         self.on_error: Callable[[ApiError], None] = lambda error: None  # hears of each failed request
         self._user = target.user_place.title
-        self._credentials = Credentials(target, secure=url.scheme == "https")
-        self._idle: deque[tuple[Connection, float]] = deque()
+        self._credentials = ClientCredentials(target, secure=url.scheme == "https")
+        self._idle: deque[tuple[RemoteConnection, float]] = deque()
 
-    async def call(self, request: Request, deadline: float | None = None) -> bytes:
+    async def call(self, request: RemoteRequest, deadline: float | None = None) -> bytes:
         """One attempt. The server is told a write's deadline, and a write is never sent after it.
 
         A write that has been sent cannot be cancelled, unless it is expendable: its fate is worth the wait.
@@ -98,7 +98,7 @@ class Client:
             self._idle.pop()[0].close()
 
     async def _exchange(
-        self, connection: Connection, identity: Identity, request: Request, deadline: float
+        self, connection: RemoteConnection, identity: Identity, request: RemoteRequest, deadline: float
     ) -> bytes:
         await trio.lowlevel.checkpoint_if_cancelled()
         target = request.target
@@ -122,7 +122,7 @@ class Client:
 
     async def _lines(
         self,
-        connection: Connection,
+        connection: RemoteConnection,
         identity: Identity,
         target: str,
         silence_s: float,
@@ -160,7 +160,9 @@ class Client:
             head += f"Content-Type: application/{type_}\r\nContent-Length: {len(data)}\r\n"
         return b"".join((head.encode(), identity.headers, b"\r\n", data))
 
-    def _refusal(self, connection: Connection, identity: Identity, body: bytes, *, write: bool) -> ApiError:
+    def _refusal(
+        self, connection: RemoteConnection, identity: Identity, body: bytes, *, write: bool
+    ) -> ApiError:
         if connection.status == 401:
             self._credentials.rejected(identity)
             return Untrusted(f"{self._user}: {quote(self.server)} does not accept these credentials")
@@ -171,7 +173,7 @@ class Client:
             error.details["retryAfterSeconds"] = connection.retry_after_s
         return error
 
-    async def _connect(self) -> tuple[Identity, Connection]:
+    async def _connect(self) -> tuple[Identity, RemoteConnection]:
         identity = await self._credentials.current()
         while self._idle and self._idle[0][1] < trio.current_time() - IDLE_S:
             self._idle.popleft()[0].close()
@@ -194,8 +196,10 @@ class Client:
                 raise Untrusted(f"{self._route} does not speak TLS") from None
             raise Unavailable(f"cannot reach {self._route}: {_cause(error)}") from None
 
-    async def _open(self, tls: ssl.SSLContext | None) -> Connection:
-        connection = await Connection.open(*(self._proxy.address if self._proxy else address_of(self._url)))
+    async def _open(self, tls: ssl.SSLContext | None) -> RemoteConnection:
+        connection = await RemoteConnection.open(
+            *(self._proxy.address if self._proxy else address_of(self._url))
+        )
         connection.tls = tls
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(connection.close)
@@ -206,14 +210,14 @@ class Client:
             on_failure.pop_all()
         return connection
 
-    def _release(self, connection: Connection) -> None:
+    def _release(self, connection: RemoteConnection) -> None:
         if connection.reusable and len(self._idle) < IDLE_MAX:
             self._idle.append((connection, trio.current_time()))
         else:
             connection.close()
 
 
-async def _body(connection: Connection) -> bytes:
+async def _body(connection: RemoteConnection) -> bytes:
     parts, size = [], 0
     try:
         while data := await connection.read():

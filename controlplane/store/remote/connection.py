@@ -17,7 +17,7 @@ HEAD_BYTES_MAX = 2**20
 T = TypeVar("T")
 
 
-class Connection:
+class RemoteConnection:
     """Its methods raise OSError once the server is gone, or has broken the rules of TLS or HTTP."""
 
     def __init__(self, plain: socket.socket) -> None:
@@ -34,7 +34,7 @@ class Connection:
         self._faults: list[OSError] = []  # at most one, found but not yet raised
 
     @classmethod
-    async def open(cls, host: str, port: int) -> "Connection":
+    async def open(cls, host: str, port: int) -> "RemoteConnection":
         stream = await trio.open_tcp_stream(host, port)
         plain = socket.socket(fileno=stream.socket.detach())
         plain.setblocking(False)

@@ -47,7 +47,7 @@ class _ExecCredential(msgspec.Struct, rename="camel"):
     status: _Issued
 
 
-class Credentials:
+class ClientCredentials:
     """Raises InputError if the files are wrong at first. Later, the last good ones are kept."""
 
     def __init__(self, target: Target, *, secure: bool) -> None:

@@ -36,7 +36,7 @@ class _Details(msgspec.Struct, rename="camel"):
     retry_after_seconds: int = 0
 
 
-class Status(msgspec.Struct):
+class ErrorStatus(msgspec.Struct):
     code: int = 0
     reason: str = ""
     message: str = ""
@@ -52,7 +52,7 @@ _BY_CODE: dict[int, type[ApiError]] = {
 }  # fmt: skip
 
 
-def error_of(status: Status, *, write: bool) -> ApiError:
+def error_of(status: ErrorStatus, *, write: bool) -> ApiError:
     details = status.details or _Details()
     causes = [Cause(each.field, each.reason, each.message) for each in details.causes]
     message = status.message[:MESSAGE_CHARS_MAX]
@@ -72,12 +72,12 @@ def error_of(status: Status, *, write: bool) -> ApiError:
     return type_(message, causes, retryAfterSeconds=details.retry_after_seconds)
 
 
-def status_of(code: int, body: bytes, server: str) -> Status:
+def status_of(code: int, body: bytes, server: str) -> ErrorStatus:
     """A body that is not a Status is some proxy's page, and is not repeated: it might echo our headers."""
     try:
         raw = msgspec.json.decode(body, type=Json)
-        status = msgspec.convert(raw, Status) if raw.get("kind") == "Status" else Status()
+        status = msgspec.convert(raw, ErrorStatus) if raw.get("kind") == "Status" else ErrorStatus()
     except (ValueError, msgspec.DecodeError):
-        status = Status()
+        status = ErrorStatus()
     status.code, status.message = code, status.message or f"{quote(server)} answered with HTTP status {code}"
     return status

@@ -20,7 +20,7 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 T = TypeVar("T")
 
 
-class Cluster(msgspec.Struct, rename="kebab", omit_defaults=True):
+class ClusterEntry(msgspec.Struct, rename="kebab", omit_defaults=True):
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: bytes = b""
@@ -45,7 +45,7 @@ class Exec(msgspec.Struct, rename="camel"):
     interactive_mode: Literal["Never", "IfAvailable", "Always"] = "IfAvailable"
 
 
-class User(msgspec.Struct, rename="kebab"):
+class UserEntry(msgspec.Struct, rename="kebab"):
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
     client_certificate: str = ""
@@ -104,9 +104,9 @@ class Place:
 
 @attrs.frozen(repr=False)
 class Target:
-    cluster: Cluster
+    cluster: ClusterEntry
     cluster_place: Place
-    user: User
+    user: UserEntry
     user_place: Place
 
 
@@ -126,7 +126,9 @@ def find_target(kubeconfig: Path | None, context: str | None) -> Target:
         raise InputError(f"no kubeconfig: there is no {missing}; give --kubeconfig or set KUBECONFIG")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     place = Place(SERVICE_ACCOUNT, "the pod's service account")
-    return Target(Cluster(server, certificate_authority="ca.crt"), place, User(token_file="token"), place)
+    return Target(
+        ClusterEntry(server, certificate_authority="ca.crt"), place, UserEntry(token_file="token"), place
+    )
 
 
 def split_url(
@@ -196,5 +198,5 @@ def _choose(files: dict[Path, _File], name: str | None) -> Target:
     if not (name := name or next(filter(None, (file.current_context for file in files.values())), "")):
         raise InputError(f"{source}: current-context is not set; give --context")
     context, place = entry("context", name, _Context)
-    user = entry("user", context.user, User) if context.user else (User(), place)
-    return Target(*entry("cluster", context.cluster, Cluster), *user)
+    user = entry("user", context.user, UserEntry) if context.user else (UserEntry(), place)
+    return Target(*entry("cluster", context.cluster, ClusterEntry), *user)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import attrs
 
-from controlplane.store.remote.connection import Connection
+from controlplane.store.remote.connection import RemoteConnection
 from controlplane.store.remote.kubeconfig import Place, Target, split_url
 
 PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
@@ -58,7 +58,7 @@ class Proxy:
             urllib.parse.unquote_to_bytes(each or "") for each in (self._url.username, self._url.password)
         ]
 
-    async def lead_on(self, connection: Connection, tls: ssl.SSLContext | None, tls_name: str) -> None:
+    async def lead_on(self, connection: RemoteConnection, tls: ssl.SSLContext | None, tls_name: str) -> None:
         """Make a new connection to the proxy lead to the server. Raises OSError.
 
         As in Go, an HTTPS proxy is verified with the server's own settings.
@@ -74,7 +74,7 @@ class Proxy:
             head = f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{self.authorization}\r\n"
             await connection.tunnel(head.encode())
 
-    async def _ask_socks(self, connection: Connection) -> None:
+    async def _ask_socks(self, connection: RemoteConnection) -> None:
         async def ask(message: bytes, answer_bytes: int) -> bytes:
             await connection.send(message)
             return await connection.receive_exactly(answer_bytes)

@@ -17,8 +17,8 @@ from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, key_of, split_key, version_of
 from controlplane.objects.users import API_SERVER
 from controlplane.store.protocol import Change, Store
-from controlplane.store.remote.client import Client, Request
-from controlplane.store.remote.errors import Status, Unavailable, error_of
+from controlplane.store.remote.client import RemoteClient, RemoteRequest
+from controlplane.store.remote.errors import ErrorStatus, Unavailable, error_of
 from controlplane.store.remote.kubeconfig import find_target
 from controlplane.store.sharing import Sharing
 from controlplane.store.writes import Write
@@ -32,7 +32,7 @@ THROTTLED_TRIES_MAX = 10
 RETRY_AFTER_MAX_S = 60
 
 T = TypeVar("T")
-Send = Callable[[Request], Awaitable[bytes]]
+Send = Callable[[RemoteRequest], Awaitable[bytes]]
 
 # For each verb: the method, and the type of the body where that is not the object or a patch of it.
 REQUESTS: dict[str, tuple[str, Json]] = {
@@ -63,7 +63,7 @@ class _Event(msgspec.Struct):
 @contextlib.contextmanager
 def open_store(kubeconfig: Path | None, context: str | None) -> Iterator["RemoteStore"]:
     """The cluster that kubectl would use. Enter it inside `trio.run`. Raises InputError."""
-    with contextlib.closing(Client(find_target(kubeconfig, context))) as client:
+    with contextlib.closing(RemoteClient(find_target(kubeconfig, context))) as client:
         yield RemoteStore(client, Random())
 
 
@@ -72,7 +72,7 @@ class RemoteStore(Store):
 
     `send` makes each attempt at a request other than a watch, and may hold it back. `random` is for jitter.
 
-    `on_rewind` is told why, when etcd may have been restored from a snapshot. All that was read is then
+    `on_restore` is told why, when etcd may have been restored from a snapshot. All that was read is then
     suspect, and a watch would wait in silence for a version that has not been reached again yet.
     """
 
@@ -80,12 +80,12 @@ class RemoteStore(Store):
 
     def __init__(
         self,
-        client: Client,
+        client: RemoteClient,
         random: Random,
         send: Send | None = None,
-        on_rewind: Callable[[str], None] | None = None,
+        on_restore: Callable[[str], None] | None = None,
     ) -> None:
-        self._on_rewind = on_rewind
+        self._on_restore = on_restore
         self._newest = Counter[Kind]()  # the highest version seen
         self._client = client
         self._random = random
@@ -94,7 +94,7 @@ class RemoteStore(Store):
         self._failures = Counter[Kind]()  # of lists and watches, since a watch last worked
 
     async def get(self, kind: Kind, key: str) -> Json:
-        return await self._object(kind, Request("GET", _path(kind, *split_key(key))))
+        return await self._object(kind, RemoteRequest("GET", _path(kind, *split_key(key))))
 
     async def pages(
         self, kind: Kind, namespace: str = "", size: int = PAGE_OBJECTS
@@ -104,7 +104,7 @@ class RemoteStore(Store):
         while True:
             target = f"{_path(kind, namespace)}?{urllib.parse.urlencode(query)}"
             newest = self._newest[kind]
-            page = self._decode(await self._call(Request("GET", target)), _Page)
+            page = self._decode(await self._call(RemoteRequest("GET", target)), _Page)
             if "continue" not in query:
                 self._saw(kind, page.metadata.version, newest)
             yield [self._tidied(kind, obj) for obj in page.items or ()], page.metadata.version
@@ -131,7 +131,7 @@ class RemoteStore(Store):
             nonlocal since
             event = self._decode(line, _Event)
             if event.type == "ERROR":
-                raise error_of(msgspec.convert(event.object, Status), write=False)
+                raise error_of(msgspec.convert(event.object, ErrorStatus), write=False)
             obj = self._tidied(kind, event.object)
             self._saw(kind, version_of(obj), since)
             since, self._failures[kind] = version_of(obj), 0
@@ -160,18 +160,18 @@ class RemoteStore(Store):
 
     async def _check_history(self, kind: Kind, since: int) -> None:
         """After a watch was cut short. A server that is away may come back with any history at all."""
-        if self._on_rewind:
+        if self._on_restore:
             try:
-                page = self._decode(await self._call(Request("GET", f"{_path(kind)}?limit=1")), _Page)
+                page = self._decode(await self._call(RemoteRequest("GET", f"{_path(kind)}?limit=1")), _Page)
             except Unavailable:
-                self._on_rewind("the API server is away")
+                self._on_restore("the API server is away")
             else:
                 self._saw(kind, page.metadata.version, since)
 
     def _saw(self, kind: Kind, version: int, earlier: int) -> None:
         self._newest[kind] = max(self._newest[kind], version)
-        if version < earlier and self._on_rewind:
-            self._on_rewind(f"the version of {kind.plural} went back from {earlier} to {version}")
+        if version < earlier and self._on_restore:
+            self._on_restore(f"the version of {kind.plural} went back from {earlier} to {version}")
 
     async def write(self, write: Write) -> Json:
         kind, body, (namespace, name) = write.kind, write.body, split_key(write.key)
@@ -180,21 +180,21 @@ class RemoteStore(Store):
         elif write.verb == "evict":
             body = {"metadata": {"name": name}, "deleteOptions": body}
         method, head = REQUESTS[write.verb]
-        request = Request(method, _path(kind, namespace, name, write.subresource), head | body)
+        request = RemoteRequest(method, _path(kind, namespace, name, write.subresource), head | body)
         if not head:
             return await self._object(kind, request)
         # To an eviction a 429 is most likely the budget's answer, and the caller's to hear.
         await (self._send if write.verb == "evict" else self._call)(request)
         return {}
 
-    async def _object(self, kind: Kind, request: Request) -> Json:
+    async def _object(self, kind: Kind, request: RemoteRequest) -> Json:
         answer = await self._call(request)
         try:
             return self._tidied(kind, self._decode(answer, Json))
         except Unavailable as error:
             raise (Unknown(error.message) if request.writes else error) from None
 
-    async def _call(self, request: Request) -> bytes:
+    async def _call(self, request: RemoteRequest) -> bytes:
         for tries in range(1, THROTTLED_TRIES_MAX):
             try:
                 return await self._send(request)

@@ -19,10 +19,10 @@ from controlplane.objects.placement.storage import (
 from controlplane.objects.placement.views import Pod
 from controlplane.scheduler.plugin import Plugin, Refusal, Step
 from controlplane.scheduler.plugins.volumes.matching import match_everywhere, match_on, selected_by_any
-from controlplane.scheduler.plugins.volumes.prebind import Plan
+from controlplane.scheduler.plugins.volumes.prebind import PodVolumes
 from controlplane.scheduler.plugins.volumes.restrictions import missing_claim
 from controlplane.scheduler.state.storage import CLAIM, CLASS, VOLUME, Storage, claims_of, freed
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask
 from controlplane.scheduler.topics import Topic
 
@@ -40,12 +40,12 @@ class VolumeBinding(Plugin):
     bind_timeout_seconds: int = attrs.field(default=600, validator=attrs.validators.ge(0))
 
     def __attrs_post_init__(self) -> None:
-        self._plans: dict[str, Plan] = {}  # by the UID of an assumed pod
+        self._plans: dict[str, PodVolumes] = {}  # by the UID of an assumed pod
 
-    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterable[Refusal]:
+    def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterable[Refusal]:
         return _refusals(pod, table) if pod.spec.mounts else ()
 
-    def reserve(self, pod: Pod, node: str, table: Table) -> Step | None:
+    def reserve(self, pod: Pod, node: str, table: NodeTable) -> Step | None:
         if not pod.spec.mounts:
             return None
         storage = table.catalog.storage
@@ -54,7 +54,7 @@ class VolumeBinding(Plugin):
             return None
         undecided = [claim for claim in waiting if claim.selected_node is None]
         matched = match_on(undecided, storage, table.node(table.rows[node]).labels)
-        plan = self._plans[pod.uid] = Plan(table, node, self.bind_timeout_seconds)
+        plan = self._plans[pod.uid] = PodVolumes(table, node, self.bind_timeout_seconds)
         for claim in waiting:
             if volume := matched.get(claim.key):
                 plan.add(claim, VOLUME, volume.given_to(claim), pod.uid)
@@ -62,12 +62,12 @@ class VolumeBinding(Plugin):
                 plan.add(claim, CLAIM, annotated(claim.raw, {SELECTED_NODE: node}), pod.uid)
         return plan.carry_out
 
-    def unreserve(self, pod: Pod, table: Table) -> Sequence[Topic]:
+    def unreserve(self, pod: Pod, table: NodeTable) -> Sequence[Topic]:
         plan = self._plans.pop(pod.uid, None)
         return plan.forget(pod.uid) if plan else ()
 
 
-def _refusals(pod: Pod, table: Table) -> Iterator[Refusal]:
+def _refusals(pod: Pod, table: NodeTable) -> Iterator[Refusal]:
     storage, keys = table.catalog.storage, claims_of(pod)
     for key, ephemeral in keys.items():
         if not (ephemeral or key in storage.claims):
@@ -100,7 +100,7 @@ def _fault(pod: Pod, key: str, ephemeral: bool, storage: Storage) -> str:
     return ""
 
 
-def _out_of_reach(bound: list[Claim], table: Table) -> Iterator[Refusal]:
+def _out_of_reach(bound: list[Claim], table: NodeTable) -> Iterator[Refusal]:
     """A node is refused for the first claim that it cannot serve."""
     left = table.present
     for claim in bound:
@@ -118,7 +118,7 @@ def _bound_detail(claim: Claim, row: int) -> str:
     return f"claim {claim.key} is bound to volume {claim.volume}"
 
 
-def _unmatched(waiting: list[Claim], table: Table) -> Iterator[Refusal]:
+def _unmatched(waiting: list[Claim], table: NodeTable) -> Iterator[Refusal]:
     served = match_everywhere([claim for claim in waiting if claim.selected_node is None], table)
     wakes_on: list[Topic] = [kinds.CSI_DRIVER]
     unknown = np.zeros(len(table.nodes), bool)

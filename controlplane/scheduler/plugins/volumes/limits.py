@@ -12,18 +12,18 @@ from controlplane.scheduler import topics
 from controlplane.scheduler.plugin import Plugin, Refusal
 from controlplane.scheduler.state.ledger import MOUNTS
 from controlplane.scheduler.state.storage import CLAIM, CLASS, REATTACHED, VOLUME, claims_of
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask, Vector
 
 REASON = "node(s) exceed max volume count"
 
 
 class NodeVolumeLimits(Plugin):
-    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterable[Refusal]:
+    def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterable[Refusal]:
         return _refusals(pod, table) if pod.spec.mounts and table.catalog.storage.limits else ()
 
 
-def _refusals(pod: Pod, table: Table) -> Iterator[Refusal]:
+def _refusals(pod: Pod, table: NodeTable) -> Iterator[Refusal]:
     storage = table.catalog.storage
     wanted = storage.attachments(pod)
     wakes_on = [kinds.CSI_NODE, REATTACHED, *topics.left([MOUNTS])]
@@ -39,12 +39,12 @@ def _refusals(pod: Pod, table: Table) -> Iterator[Refusal]:
         yield Refusal((new > 0) & (used + new > limit), REASON, True, wakes_on, detail)
 
 
-def _limit(table: Table, driver: str) -> Vector:
+def _limit(table: NodeTable, driver: str) -> Vector:
     limits = table.catalog.storage.limits[driver]
     return np.array([limits.get(name, np.inf) for name in table.names])
 
 
-def _counts(pod: Pod, table: Table, driver: str, wanted: set[Attachment]) -> tuple[Vector, Vector]:
+def _counts(pod: Pod, table: NodeTable, driver: str, wanted: set[Attachment]) -> tuple[Vector, Vector]:
     """By node: the driver's volumes that are there, and those that the pod would add."""
     size, attached, storage = len(table.nodes), table.placed.attached, table.catalog.storage
 

@@ -9,13 +9,13 @@ import numpy as np
 from controlplane.objects.placement.storage import Claim, Shape, Volume
 from controlplane.objects.selectors import Selector
 from controlplane.scheduler.state.storage import Storage
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask, Vector
 
 Sort = tuple[Shape, tuple[tuple[str, str], ...]]  # all that a pod's claims can tell of a volume
 
 
-def selected_by_any(table: Table, selectors: Iterable[Selector]) -> Mask:
+def selected_by_any(table: NodeTable, selectors: Iterable[Selector]) -> Mask:
     mask = np.zeros(len(table.nodes), bool)
     for selector in selectors:
         mask |= table.selected(selector)
@@ -31,7 +31,7 @@ class Pool:
         self._seen: int | None = None
         self._counts: dict[Sort, Vector] = {}
 
-    def counts(self, table: Table) -> dict[Sort, Vector]:
+    def counts(self, table: NodeTable) -> dict[Sort, Vector]:
         storage = table.catalog.storage
         changes: Iterable[tuple[Volume, int]]
         if self._seen is None or storage.changes - self._seen > len(storage.recent):
@@ -49,7 +49,7 @@ class Pool:
         return dict(sorted(self._counts.items()))
 
 
-def match_everywhere(claims: list[Claim], table: Table) -> dict[str, Mask]:
+def match_everywhere(claims: list[Claim], table: NodeTable) -> dict[str, Mask]:
     """For each claim, the nodes on which it gets an existing volume. It agrees with `match_on`."""
     storage, keys = table.catalog.storage, _label_keys(claims)
     pools = {

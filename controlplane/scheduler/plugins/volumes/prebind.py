@@ -11,7 +11,7 @@ from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, key_of, split_key
 from controlplane.objects.placement.storage import Claim
 from controlplane.scheduler.state.storage import CLAIM, VOLUME, Name
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.topics import Topic
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.protocol import Store
@@ -20,10 +20,10 @@ RESEND_S = 1.0
 
 
 @attrs.define
-class Plan:
+class PodVolumes:
     """It waits on the scheduler's own watch, so that a thousand waiting pods are not a thousand watches."""
 
-    _table: Table
+    _table: NodeTable
     _node: str
     _timeout_s: float
     _writes: dict[Name, tuple[Claim, Json]] = attrs.Factory(dict)

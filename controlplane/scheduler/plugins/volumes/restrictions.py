@@ -11,7 +11,7 @@ from controlplane.objects.placement.views import Pod
 from controlplane.scheduler import topics
 from controlplane.scheduler.plugin import Plugin, Refusal
 from controlplane.scheduler.state.storage import CLAIM, claims_of
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask
 
 DISK_TAKEN = "node(s) had no available disk"
@@ -22,7 +22,7 @@ CLAIM_TAKEN = (
 
 
 class VolumeRestrictions(Plugin):
-    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterable[Refusal]:
+    def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterable[Refusal]:
         return _refusals(pod, pod.spec.mounts.disks, table) if pod.spec.mounts else ()
 
 
@@ -30,7 +30,7 @@ def missing_claim(key: str) -> Refusal:
     return Refusal(None, f'persistentvolumeclaim "{split_key(key)[1]}" not found', wakes_on=[(CLAIM, key)])
 
 
-def _refusals(pod: Pod, disks: tuple[Disk, ...], table: Table) -> Iterator[Refusal]:
+def _refusals(pod: Pod, disks: tuple[Disk, ...], table: NodeTable) -> Iterator[Refusal]:
     exclusive = []
     for key, ephemeral in claims_of(pod).items():
         if ephemeral:
@@ -49,7 +49,7 @@ def _refusals(pod: Pod, disks: tuple[Disk, ...], table: Table) -> Iterator[Refus
         yield Refusal(taken, CLAIM_TAKEN, True, [tag, *topics.left([tag])], detail)
 
 
-def _holding(pod: Pod, table: Table, tags: Iterable[Hashable]) -> Mask:
+def _holding(pod: Pod, table: NodeTable, tags: Iterable[Hashable]) -> Mask:
     mask = np.zeros(len(table.nodes), bool)
     for tag in tags:
         for ledger in (table.placed, *table.held_against(pod)):

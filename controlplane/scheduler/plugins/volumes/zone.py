@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from controlplane.objects.placement.views import Node, Pod
 from controlplane.scheduler.plugin import Plugin, Refusal
 from controlplane.scheduler.state.storage import CLAIM, VOLUME, claims_of
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask
 
 REASON = "node(s) had no available volume zone"
@@ -20,11 +20,11 @@ LABELS = {
 
 
 class VolumeZone(Plugin):
-    def filter_all(self, pod: Pod, table: Table, among: Mask) -> Iterable[Refusal]:
+    def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterable[Refusal]:
         return _refusals(pod, table) if pod.spec.mounts else ()
 
 
-def _refusals(pod: Pod, table: Table) -> Iterator[Refusal]:
+def _refusals(pod: Pod, table: NodeTable) -> Iterator[Refusal]:
     storage = table.catalog.storage
     for key, ephemeral in claims_of(pod).items():
         if ephemeral or not ((claim := storage.claims.get(key)) and claim.volume):

@@ -36,7 +36,7 @@ class _StandbyContext(Context):
         await self.take_over(informers)
 
 
-class Crew:
+class TermActors:
     """Until `leading` is set, the scheduler keeps its caches warm, and the other actors do nothing."""
 
     def __init__(

@@ -14,17 +14,18 @@ from controlplane.objects.placement.views import Node, Pod
 from controlplane.scheduler.diagnosis import diagnose
 from controlplane.scheduler.plugin import PluginError
 from controlplane.scheduler.plugins.taints import REPELLING
-from controlplane.scheduler.profile import Pipeline
-from controlplane.scheduler.state.table import Table
+from controlplane.scheduler.profile import Framework
+from controlplane.scheduler.state.table import NodeTable
 
 
-class Sandbox:
+class ClusterSnapshot:
     """A pod whose scheduler is unknown, or whose plugin has raised, fits nowhere."""
 
-    def __init__(self, table: Table, pipelines: Mapping[str, Pipeline], daemons: Sequence[Pod]) -> None:
+    def __init__(self, table: NodeTable, frameworks: Mapping[str, Framework], daemons: Sequence[Pod]) -> None:
         self.table = table.fork()
-        self.pipelines = pipelines
-        self.imagined: dict[str, list[str]] = {}  # nodes that are not there yet, and their daemons' UIDs
+        self.frameworks = frameworks
+        # The nodes that do not exist yet, each with the UIDs of the DaemonSet pods that were put on it.
+        self.template_nodes: dict[str, list[str]] = {}
         self.errors: dict[str, str] = {}  # by UID
         self.filters_run = 0
         self._daemons = daemons
@@ -36,7 +37,7 @@ class Sandbox:
     def pods_on(self, name: str) -> list[Pod]:
         return list(self.table.placed.on_row(self.table.rows[name]).values())
 
-    def imagine(self, group: NodeGroup, name: str) -> None:
+    def add_template_node(self, group: NodeGroup, name: str) -> None:
         """Add a node as it will be once it has started, with the DaemonSets' pods that it lacks."""
         lasting = [
             each for each in group.taints if not each.key.startswith((*STARTUP_PREFIXES, STATUS_PREFIX))
@@ -44,7 +45,7 @@ class Sandbox:
         node = Node.parse(machines.template(attrs.evolve(group, taints=lasting), name))
         added: list[str] = []
         self.table.set_node(name, None)
-        self.imagined[name] = added
+        self.template_nodes[name] = added
         self.table.set_node(name, node)
         owners = {controller_of(pod.raw).get("uid") for pod in self.pods_on(name)}
         for daemon in self._daemons:
@@ -57,13 +58,13 @@ class Sandbox:
                 added.append(f"{daemon.uid}/{name}")
                 self.table.place(attrs.evolve(daemon, uid=added[-1]), name)
 
-    def unimagine(self, name: str) -> None:
-        for uid in self.imagined.pop(name):
+    def remove_template_node(self, name: str) -> None:
+        for uid in self.template_nodes.pop(name):
             self.table.unplace(uid)
         self.table.set_node(name, None)
 
     def judges(self, pod: Pod) -> bool:
-        return pod.spec.scheduler_name in self.pipelines and pod.uid not in self.errors
+        return pod.spec.scheduler_name in self.frameworks and pod.uid not in self.errors
 
     def find(self, pod: Pod, only: str = "") -> str:
         """The first node with room for an unplaced pod, a real one if possible, or an empty name."""
@@ -73,16 +74,18 @@ class Sandbox:
         self.filters_run += 1
         try:
             among = table.only(table.rows[only]) if only else None
-            feasible, _ = self.pipelines[pod.spec.scheduler_name].filter(pod, table, among)
+            feasible, _ = self.frameworks[pod.spec.scheduler_name].filter(pod, table, among)
         except PluginError as error:
             self.errors[pod.uid] = str(error)
             return ""
-        imagined = table.column("imagined", lambda node: node.name in self.imagined or None).codes
-        real = feasible & (imagined == 0)
+        template_nodes = table.column(
+            "template_nodes", lambda node: node.name in self.template_nodes or None
+        ).codes
+        real = feasible & (template_nodes == 0)
         row = int((real if np.count_nonzero(real) else feasible).argmax()) if len(feasible) else 0
         return table.names[row] if len(feasible) and feasible[row] else ""
 
-    def seat(self, pod: Pod, only: str = "") -> str:
+    def schedule(self, pod: Pod, only: str = "") -> str:
         """`find`, and place the pod there."""
         if name := self.find(pod, only):
             self.table.place(pod, name)
@@ -91,11 +94,14 @@ class Sandbox:
     def objections(self, pod: Pod, name: str) -> list[str]:
         """Why a node refuses a pod, in the scheduler's words."""
         if pod.uid not in self.errors:
-            pipeline, among = self.pipelines[pod.spec.scheduler_name], self.table.only(self.table.rows[name])
+            framework, among = (
+                self.frameworks[pod.spec.scheduler_name],
+                self.table.only(self.table.rows[name]),
+            )
             self.filters_run += 1
             try:
-                feasible, refusals = pipeline.filter(pod, self.table, among)
-                return [] if feasible.any() else list(diagnose(pipeline, refusals, among).reasons)
+                feasible, refusals = framework.filter(pod, self.table, among)
+                return [] if feasible.any() else list(diagnose(framework, refusals, among).reasons)
             except PluginError as error:
                 self.errors[pod.uid] = str(error)
         return [self.errors[pod.uid]]
