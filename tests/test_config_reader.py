@@ -66,7 +66,7 @@ def test_a_null_takes_the_default():
         ({"on": "yes"}, 'top.on: expected true or false, not "yes"'),
     ],
 )
-def test_a_fault_names_the_file_the_field_and_the_value(raw, message):
+def test_a_error_names_the_file_the_field_and_the_value(raw, message):
     with pytest.raises(InputError) as refusal:
         reader.read(Whole, raw, "f.yaml", "top")
     assert str(refusal.value) == f"f.yaml: {message}"

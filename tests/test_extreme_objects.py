@@ -140,7 +140,7 @@ async def extreme_run(seed):
                     accepted.add(meddle(world, originals, random))
                 await trio.sleep(random.choice([0, 0, 0, 0.01, 0.2]))
             await trio.sleep(15)
-            # A built-in filter that raises is taken for a plugin's fault, and the pod is tried again.
+            # A built-in filter that raises is taken for a plugin's error, and the pod is tried again.
             failures = [each["message"] for each in world.all(kinds.EVENT) if "plugin" in each["message"]]
             assert not [each for each in failures if "Error" in each or "Warning" in each]
     async with trio.open_nursery() as nursery:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class PreBindFailed(Exception):
-    """The pod must not be bound. `error` tells a fault from a plugin's considered no."""
+    """The pod must not be bound. `error` tells an error from a plugin's considered no."""
 
     def __init__(self, message: str, *, error: bool) -> None:
         super().__init__(message)
@@ -48,7 +48,7 @@ class UnknownOutcome:
     """A binding failed, and yet the pod may be on its node. Only the scheduler's watch can tell."""
 
     message: str
-    conflict: bool = False  # The store said that the pod has changed or gone, which is no fault.
+    conflict: bool = False  # The store said that the pod has changed or gone, which is no error.
 
 
 @attrs.frozen

@@ -63,16 +63,16 @@ class Call:
             raise BadRequest(f"invalid resource version: {quote(str(version))}")
         return version
 
-    def object_to_fields(self, fault: str, paths: Sequence[str]) -> None:
+    def object_to_fields(self, problem: str, paths: Sequence[str]) -> None:
         """Refuse, warn of or ignore fields that are `unknown` or `duplicate`, as fieldValidation asks."""
         validation = self.query.get("fieldValidation")
-        faults = [f"{fault} field {quote(path)}" for path in paths[:FIELDS_NAMED_MAX]]
+        problems = [f"{problem} field {quote(path)}" for path in paths[:FIELDS_NAMED_MAX]]
         if len(paths) > FIELDS_NAMED_MAX:
-            faults.append(f"and {len(paths) - FIELDS_NAMED_MAX} more {fault} fields")
+            problems.append(f"and {len(paths) - FIELDS_NAMED_MAX} more {problem} fields")
         if validation == "Strict":
-            raise unreadable(self.kind, f"strict decoding error: {', '.join(faults)}")
+            raise unreadable(self.kind, f"strict decoding error: {', '.join(problems)}")
         if validation != "Ignore":
-            self.warnings += faults
+            self.warnings += problems
 
     def warning_headers(self) -> list[str]:
         return [f'Warning: 299 - "{_header_text(text)}"' for text in dict.fromkeys(self.warnings)]

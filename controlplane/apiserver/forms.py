@@ -70,10 +70,10 @@ class Rows(Whole):
         self._include = include
         self._metadata_only = MetadataOnly(api_version)
         self._now = now
-        self._view = None if kind.custom else kind.view  # It has the columns of the stored form.
+        self._conversion = None if kind.custom else kind.conversion  # It has the columns of the stored form.
 
     def item(self, obj: Json) -> Json:
-        now, source = self._now(), self._view.store(obj, None) if self._view else obj
+        now, source = self._now(), self._conversion.store(obj, None) if self._conversion else obj
         included = self._metadata_only.item(obj) if self._include == "Metadata" else obj
         cells = [column.cell(source, now) for column in self._columns]
         return {"cells": cells, "object": None if self._include == "None" else included}

@@ -23,7 +23,7 @@ class Fleet:
     upcoming: dict[str, Instance] = attrs.Factory(dict)
     overdue: list[Instance] = attrs.Factory(list)  # never usable, and out of time
     leaving: set[str] = attrs.Factory(set)
-    healthy: bool = True  # If not, the fault is unlikely to be the nodes', and more or fewer will not help.
+    healthy: bool = True  # If not, the nodes are unlikely to be the cause, and more or fewer will not help.
 
 
 def survey(

@@ -32,7 +32,7 @@ TYPE_NAMES: Mapping[type, str] = {
 
 
 class BadValue(ValueError):
-    """A fault at a path of keys, such as `taints[0].key`, below the object that raises it."""
+    """An error at a path of keys, such as `taints[0].key`, below the object that raises it."""
 
     def __init__(self, path: str, problem: str) -> None:
         super().__init__(f"{path}: {problem}" if path else problem)

@@ -3,7 +3,7 @@
 import contextlib
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects.errors import AlreadyExists, Forbidden
 from controlplane.objects.kinds import NAMESPACE, SERVICE_ACCOUNT
 from controlplane.objects.meta import Json, make_key
@@ -12,15 +12,15 @@ NAME = "default"
 
 
 class DefaultAccounts:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._namespaces = frame.follow(NAMESPACE)
-        self._accounts = frame.caches[SERVICE_ACCOUNT]
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._namespaces = context.follow(NAMESPACE)
+        self._accounts = context.caches[SERVICE_ACCOUNT]
         self._accounts.listeners.append(self._changed)
 
     def _changed(self, old: Json | None, new: Json | None) -> None:
         if old and not new:
-            self._frame.wake(old["metadata"]["namespace"])
+            self._context.wake(old["metadata"]["namespace"])
 
     async def sync(self, key: str, client: Client) -> None:
         namespace = self._namespaces.objects.get(key)

@@ -10,7 +10,7 @@ from controlplane.config.settings import Config
 from controlplane.controllers.catalog import CONTROLLERS, user_of
 from controlplane.controllers.framework.caches import Caches
 from controlplane.controllers.framework.client import Client, namespace_terminating
-from controlplane.controllers.framework.context import Controller, Frame
+from controlplane.controllers.framework.context import Controller, ControllerContext
 from controlplane.objects.errors import ApiError, Conflict, NotFound
 from controlplane.objects.meta import Json
 from controlplane.store.protocol import StoreWrapper
@@ -23,7 +23,7 @@ class Controllers:
         self,
         context: Context,
         config: Config,
-        catalog: Mapping[str, Callable[[Frame], Controller]] = CONTROLLERS,
+        catalog: Mapping[str, Callable[[ControllerContext], Controller]] = CONTROLLERS,
     ) -> None:
         self._context = context
         self._config = config
@@ -36,7 +36,7 @@ class Controllers:
         stores = {name: StoreWrapper(context.store, user_of(name)) for name in self._catalog}
 
         def subject(item: tuple[str, str]) -> Json | None:
-            return frames[item[0]].subject(item[1])
+            return contexts[item[0]].subject(item[1])
 
         async def sync(item: tuple[str, str]) -> None:
             name, key = item
@@ -59,8 +59,10 @@ class Controllers:
 
         async with trio.open_nursery() as nursery:
             caches = Caches(context.store, nursery, set_aside)
-            frames = {name: Frame(name, context, self._config, caches, queue) for name in self._catalog}
-            controllers = {name: build(frames[name]) for name, build in self._catalog.items()}
+            contexts = {
+                name: ControllerContext(name, context, self._config, caches, queue) for name in self._catalog
+            }
+            controllers = {name: build(contexts[name]) for name, build in self._catalog.items()}
             await caches.listed()
             task_status.started()
             await queue.run(set_aside.guard(sync, subject), WORKERS_MAX)

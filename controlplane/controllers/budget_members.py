@@ -7,8 +7,8 @@ import attrs
 
 from controlplane.controllers.framework.caches import Cache, Index
 from controlplane.controllers.framework.context import each_in_turns
-from controlplane.controllers.workloads.pods import ready
 from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of
+from controlplane.objects.pods import ready
 from controlplane.objects.selectors import Requirement, Selector, label_selector
 
 INDEXED_LABELS_MAX = 4  # Each is an index of all pods. A budget on a further label scans its namespace once.

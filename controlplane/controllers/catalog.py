@@ -10,7 +10,7 @@ from controlplane.controllers.cleanup.garbage import GarbageCollector
 from controlplane.controllers.cleanup.namespaces import NamespaceDeletion
 from controlplane.controllers.cleanup.pod_gc import PodGc
 from controlplane.controllers.disruption import Disruption
-from controlplane.controllers.framework.context import Controller, Frame
+from controlplane.controllers.framework.context import Controller, ControllerContext
 from controlplane.controllers.nodes.health import NodeHealth
 from controlplane.controllers.nodes.taint_eviction import TaintEviction
 from controlplane.controllers.nodes.taints import NodeTaints
@@ -24,7 +24,7 @@ from controlplane.controllers.workloads.replicasets import ReplicaSets, replicat
 from controlplane.controllers.workloads.statefulsets import StatefulSets
 from controlplane.objects.users import User, system_account
 
-CONTROLLERS: Mapping[str, Callable[[Frame], Controller]] = {
+CONTROLLERS: Mapping[str, Callable[[ControllerContext], Controller]] = {
     "replicaset-controller": ReplicaSets,
     "replication-controller": replication_controllers,
     "deployment-controller": Deployments,

@@ -2,7 +2,7 @@
 
 from controlplane.controllers.budget_members import BudgetMembers, Members, Owner
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.framework.served import Served, owner_key
 from controlplane.objects import kinds
 from controlplane.objects.errors import quote
@@ -21,18 +21,18 @@ class _Uncountable(Exception):
 
 
 class Disruption:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
         self._served = Served()
-        self._budgets, self._pods = frame.follow(kinds.POD_DISRUPTION_BUDGET), frame.caches[kinds.POD]
-        self._members = BudgetMembers(self._budgets, self._pods, frame.wake)
+        self._budgets, self._pods = context.follow(kinds.POD_DISRUPTION_BUDGET), context.caches[kinds.POD]
+        self._members = BudgetMembers(self._budgets, self._pods, context.wake)
         self._readers: dict[str, dict[str, None]] = {}  # by owner's UID: budgets that have looked it up
         for kind in SCALED:
-            frame.caches[kind].listeners.append(self._owner_changed)
+            context.caches[kind].listeners.append(self._owner_changed)
 
     def _owner_changed(self, old: Json | None, new: Json | None) -> None:
         for key in self._readers.pop((new or old or {})["metadata"]["uid"], ()):
-            self._frame.wake(key)
+            self._context.wake(key)
 
     async def sync(self, key: str, client: Client) -> None:
         if not (budget := self._budgets.objects.get(key)):
@@ -42,17 +42,19 @@ class Disruption:
             counted = self._counted(budget, members)
         except _Uncountable as error:
             counted, failure = replace_in(budget, "status", disruptionsAllowed=0), str(error)
-        status = with_verdict(counted, timestamp(self._frame.context.now()), failure)["status"]
+        status = with_verdict(counted, timestamp(self._context.now()), failure)["status"]
         if await client.set_status(kinds.POD_DISRUPTION_BUDGET, budget, status) is budget:
             return
         if failure:
             message = f"Failed to calculate the number of expected pods: {failure}"
-            self._frame.record(budget, "CalculateExpectedPodCountFailed", message, warning=True)
+            self._context.record(budget, "CalculateExpectedPodCountFailed", message, warning=True)
         elif not members.pods:
-            self._frame.record(budget, "NoPods", "No matching pods found")
+            self._context.record(budget, "NoPods", "No matching pods found")
         elif None in members.owners and _follows_scale(budget["spec"]):
             message = "Pods selected by this PodDisruptionBudget were found to be unmanaged"
-            self._frame.record(budget, "UnmanagedPods", f"{message}, so they are not expected", warning=True)
+            self._context.record(
+                budget, "UnmanagedPods", f"{message}, so they are not expected", warning=True
+            )
 
     def _counted(self, budget: Json, members: Members) -> Json:
         spec = budget["spec"]
@@ -86,12 +88,12 @@ class Disruption:
             pod = self._pods.objects.get(f"{budget['metadata']['namespace']}/{name}")
             if not pod or name not in members.pods or "deletionTimestamp" in pod["metadata"]:
                 continue
-            if evicted and self._frame.context.now() < (due := parse_timestamp(evicted) + DELETION_TIMEOUT_S):
+            if evicted and self._context.now() < (due := parse_timestamp(evicted) + DELETION_TIMEOUT_S):
                 awaited[name] = evicted
-                self._frame.wake_at(key_of(budget), due)
+                self._context.wake_at(key_of(budget), due)
             else:
                 message = f"Pod was expected by PDB {key_of(budget)} to be deleted but it wasn't"
-                self._frame.record(pod, "NotDeleted", message, warning=True)
+                self._context.record(pod, "NotDeleted", message, warning=True)
         return awaited
 
     def _scale(self, budget: Json, owner: Owner, members: Members) -> tuple[str, int]:
@@ -118,7 +120,7 @@ class Disruption:
     def _find(self, budget: Json, kind: Kind, owner: Owner) -> Json | None:
         self._readers.setdefault(owner.uid, {})[key_of(budget)] = None
         key = owner_key(kind, {"name": owner.name}, budget["metadata"]["namespace"])
-        found = self._frame.caches[kind].objects.get(key)
+        found = self._context.caches[kind].objects.get(key)
         return found if found and found["metadata"]["uid"] == owner.uid else None
 
 

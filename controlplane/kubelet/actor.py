@@ -20,7 +20,8 @@ from controlplane.objects.annotations import is_stopped
 from controlplane.objects.errors import Conflict, NotFound
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import Json, dig, version_of
-from controlplane.objects.placement.views import TERMINAL_PHASES, Node
+from controlplane.objects.placement.views import Node
+from controlplane.objects.pods import TERMINAL_PHASES
 from controlplane.objects.times import timestamp
 from controlplane.objects.users import kubelet_of
 from controlplane.store.doorbell import Doorbell

@@ -10,7 +10,7 @@ from controlplane.kubelet.members import BACKOFFS, Member, Role
 from controlplane.kubelet.runtime import Container, Sandbox
 from controlplane.objects.errors import quote
 from controlplane.objects.meta import EMPTY, Json, replace
-from controlplane.objects.placement.views import TERMINAL_PHASES
+from controlplane.objects.pods import TERMINAL_PHASES
 from controlplane.objects.times import timestamp
 
 CRASH_LOOP = "CrashLoopBackOff"

@@ -79,7 +79,7 @@ class ApiError(Exception):
 
 
 class Unclassified(ApiError):
-    """A refusal that Kubernetes reports as a 500 with no reason, although the request is at fault."""
+    """A refusal that Kubernetes reports as a 500 with no reason, although the request is to blame."""
 
     reason = ""
 

@@ -48,7 +48,7 @@ class Rules:
         return obj
 
     def check(self, obj: Json, write: Attributes) -> Iterable[Cause]:
-        """Faults that depend on the kind, the old object or the gates."""
+        """Errors that depend on the kind, the old object or the gates."""
         return ()
 
     def permit(self, obj: Json, write: Attributes) -> None:
@@ -75,7 +75,7 @@ class Rules:
         return bool(obj["metadata"].get("finalizers"))
 
 
-class View(Protocol):
+class Conversion(Protocol):
     """How a row's objects are turned from and to the form in which they are stored."""
 
     def show(self, stored: Json) -> Json: ...
@@ -105,14 +105,14 @@ class Kind:
     plural: str
     namespaced: bool = True
     rules: Rules = attrs.field(factory=Rules)
-    name_faults: Callable[[str], Sequence[str]] | None = None  # None: a DNS subdomain
+    name_errors: Callable[[str], Sequence[str]] | None = None  # None: a DNS subdomain
     short_names: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     subresources: tuple[str, ...] = ()
     fields: Mapping[str, str] = attrs.field(factory=dict)  # field selector -> dotted path
     generation: bool = False  # whether metadata.generation counts changes of the spec
     ttl_s: float | None = None  # how long after its last write an object expires
-    view: View | None = None  # None: objects are served as they are stored
+    conversion: Conversion | None = None  # None: objects are served as they are stored
     custom: Custom | None = None
     group: str = attrs.field(init=False)
     # `pods`, `leases.coordination.k8s.io`: the name of the table and in the journal. Rows can share one.
@@ -131,7 +131,7 @@ class Kind:
         return not self.custom or self.custom.served
 
     def shown(self, stored: Json) -> Json:
-        return self.view.show(stored) if self.view else stored
+        return self.conversion.show(stored) if self.conversion else stored
 
     def require(self, obj: Json, expected: Mapping[str, str]) -> None:
         """Raise Conflict unless the object has the uid and resourceVersion expected, where they are given."""
@@ -156,9 +156,9 @@ class Kind:
         return Forbidden(f"{self.resource} {quote(name)} is forbidden: {why}", causes, **self._details(name))
 
     def invalid(self, name: str, causes: Sequence[Cause]) -> Invalid:
-        faults = ", ".join(f"{cause.field}: {cause.message}" for cause in causes)
+        errors = ", ".join(f"{cause.field}: {cause.message}" for cause in causes)
         title = f"{self.name}.{self.group}" if self.group else self.name
-        message = f"{title} {quote(name)} is invalid: {faults if len(causes) == 1 else f'[{faults}]'}"
+        message = f"{title} {quote(name)} is invalid: {errors if len(causes) == 1 else f'[{errors}]'}"
         return Invalid(message, causes, name=name, group=self.group, kind=self.name)
 
     def _details(self, name: str) -> Json:

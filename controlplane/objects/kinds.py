@@ -65,7 +65,7 @@ NAMESPACE = Kind(
     "namespaces",
     namespaced=False,
     rules=cluster.NamespaceRules(),
-    name_faults=names.dns_label,
+    name_errors=names.dns_label,
     short_names=("ns",),
     subresources=("finalize", "status"),
     fields=_paths("status.phase"),
@@ -75,7 +75,7 @@ EVENT = Kind(
     "Event",
     "events",
     rules=cluster.EventRules(),
-    name_faults=names.path_segment,
+    name_errors=names.path_segment,
     short_names=("ev",),
     fields=_paths(
         "involvedObject.kind involvedObject.namespace involvedObject.name involvedObject.uid "
@@ -90,7 +90,7 @@ SERVICE = Kind(
     "Service",
     "services",
     rules=services.ServiceRules(),
-    name_faults=names.dns_1035_label,
+    name_errors=names.dns_1035_label,
     short_names=("svc",),
     categories=("all",),
     subresources=("status",),
@@ -143,7 +143,7 @@ POD_DISRUPTION_BUDGET = Kind(
     "policy/v1",
     "PodDisruptionBudget",
     "poddisruptionbudgets",
-    name_faults=names.path_segment,
+    name_errors=names.path_segment,
     short_names=("pdb",),
     subresources=("status",),
     generation=True,
@@ -177,7 +177,7 @@ REPLICA_SET = _workload(
 DEPLOYMENT = _workload("apps/v1", "Deployment", "deploy", "scale", rules=workloads.DeploymentRules())
 DAEMON_SET = _workload("apps/v1", "DaemonSet", "ds", rules=workloads.DaemonSetRules())
 STATEFUL_SET = _workload(
-    "apps/v1", "StatefulSet", "sts", "scale", rules=workloads.StatefulSetRules(), name_faults=names.dns_label
+    "apps/v1", "StatefulSet", "sts", "scale", rules=workloads.StatefulSetRules(), name_errors=names.dns_label
 )
 JOB = _workload(
     "batch/v1", "Job", "", rules=workloads.JobRules(), fields={"status.successful": "status.succeeded"}
@@ -213,7 +213,7 @@ _CLUSTER: Json = {"namespaced": False}
 _STATUS: Json = {"subresources": ("status",)}
 _COUNTED: Json = {"generation": True}
 _EXTENSION: Json = {"namespaced": False, "categories": ("api-extensions",)}
-_ANY_NAME: Json = {"name_faults": names.path_segment}
+_ANY_NAME: Json = {"name_errors": names.path_segment}
 
 
 def _row(api_version: str, name: str, short_name: str = "", **more: Any) -> Kind:
@@ -302,7 +302,7 @@ _STORED = (
 )
 
 # Second forms of stored kinds.
-VIEWS: tuple[Kind, ...] = (
+CONVERTED: tuple[Kind, ...] = (
     _row(
         "events.k8s.io/v1",
         "Event",
@@ -313,16 +313,18 @@ VIEWS: tuple[Kind, ...] = (
             for name, path in EVENT.fields.items()
             if name != "source"
         },
-        view=conversions.NewEvents(),
+        conversion=conversions.NewEvents(),
         resource=EVENT.resource,
     ),
-    attrs.evolve(HORIZONTAL_POD_AUTOSCALER, api_version="autoscaling/v1", view=conversions.OldAutoscalers()),
+    attrs.evolve(
+        HORIZONTAL_POD_AUTOSCALER, api_version="autoscaling/v1", conversion=conversions.OldAutoscalers()
+    ),
 )
 CUSTOM_RESOURCE_DEFINITION = Kind(
     "apiextensions.k8s.io/v1",
     "CustomResourceDefinition",
     "customresourcedefinitions",
-    rules=DefinitionRules((*_STORED, *VIEWS)),
+    rules=DefinitionRules((*_STORED, *CONVERTED)),
     short_names=("crd", "crds"),
     **_EXTENSION,
     **_STATUS,

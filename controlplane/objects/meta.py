@@ -80,3 +80,32 @@ def controller_of(obj: Json) -> Mapping[str, Any]:
         if owner.get("controller"):
             return owner
     return EMPTY
+
+
+def labels_of(obj: Json) -> Mapping[str, str]:
+    labels: Mapping[str, str] = obj["metadata"].get("labels", EMPTY)
+    return labels
+
+
+def annotations_of(obj: Json) -> Mapping[str, str]:
+    annotations: Mapping[str, str] = obj["metadata"].get("annotations", EMPTY)
+    return annotations
+
+
+def terminating(obj: Json) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def by_age(obj: Json) -> tuple[str, str]:
+    return obj["metadata"].get("creationTimestamp", ""), obj["metadata"]["name"]
+
+
+def reference_to(owner: Json) -> Json:
+    meta = owner["metadata"]
+    head = {
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": meta["name"],
+        "uid": meta["uid"],
+    }
+    return head | {"controller": True, "blockOwnerDeletion": True}

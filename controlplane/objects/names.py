@@ -20,12 +20,12 @@ def _form(pattern: str, length_max: int, rule: str, *examples: str) -> Form:
     shown = " or ".join(f"'{example}', " for example in examples)
     malformed = f"{rule} (e.g. {shown}regex used for validation is '{pattern}')"
 
-    def faults(text: str) -> Sequence[str]:
+    def errors(text: str) -> Sequence[str]:
         if len(text) > length_max:
             return [f"must be no more than {length_max} characters"]
         return () if matches(text) else [malformed]
 
-    return faults
+    return errors
 
 
 dns_subdomain = _form(
@@ -91,11 +91,11 @@ def qualified_name(text: str) -> Sequence[str]:
             f"a qualified name {_name_part('/')[0]} with an optional DNS subdomain prefix and '/' "
             "(e.g. 'example.com/MyName')"
         ]
-    faults = [f"prefix part {fault}" for fault in _part_faults(dns_subdomain, prefix)] if slash else []
-    return faults + [f"name part {fault}" for fault in _part_faults(_name_part, name)]
+    errors = [f"prefix part {error}" for error in _part_errors(dns_subdomain, prefix)] if slash else []
+    return errors + [f"name part {error}" for error in _part_errors(_name_part, name)]
 
 
-def _part_faults(form: Form, text: str) -> Sequence[str]:
+def _part_errors(form: Form, text: str) -> Sequence[str]:
     return form(text) if text else ["must be non-empty"]
 
 

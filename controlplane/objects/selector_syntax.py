@@ -74,12 +74,12 @@ def _label_requirement(term: re.Match[str]) -> Requirement:
 
 
 def _checked(requirement: Requirement) -> Requirement:
-    faults = [(requirement.key, why) for why in names.qualified_name(requirement.key)]
+    errors = [(requirement.key, why) for why in names.qualified_name(requirement.key)]
     for value in requirement.values:
-        faults += ((value, why) for why in names.label_value(value))
+        errors += ((value, why) for why in names.label_value(value))
         if requirement.operator in ("Gt", "Lt") and not value.isdigit():
-            faults.append((value, "for 'Gt', 'Lt' operators, the value must be an integer"))
-    if faults:
-        text, why = faults[0]
+            errors.append((value, "for 'Gt', 'Lt' operators, the value must be an integer"))
+    if errors:
+        text, why = errors[0]
         raise BadRequest(f"unable to parse requirement: Invalid value: {quote(text)}: {why}")
     return requirement

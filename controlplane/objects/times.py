@@ -41,3 +41,8 @@ def parse_duration(text: str) -> float:
     if not _DURATION.fullmatch(text) or seconds > DURATION_MAX_S:
         raise ValueError(f'{quote(text)} is not a duration such as "500ms", "30s" or "1h30m"')
     return seconds
+
+
+def seconds_of(text: str | None) -> float:
+    """The Unix time of a timestamp, or 0 for none."""
+    return parse_timestamp(text) if text else 0.0

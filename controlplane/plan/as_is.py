@@ -7,19 +7,6 @@ from typing import Any
 
 from controlplane.autoscaler import machines
 from controlplane.autoscaler.marks import SCALE_UP_DELAY
-from controlplane.controllers.batch.job_tally import TRACKING
-from controlplane.controllers.workloads.children import (
-    annotations_of,
-    by_age,
-    labels_of,
-    reference_to,
-    terminating,
-)
-from controlplane.controllers.workloads.daemonsets import GENERATION
-from controlplane.controllers.workloads.deployments import HASH
-from controlplane.controllers.workloads.pods import active, ready
-from controlplane.controllers.workloads.revisions import REVISION_HASH, template_of
-from controlplane.controllers.workloads.rollout import REVISION, noted
 from controlplane.objects import kinds, quantity
 from controlplane.objects.annotations import (
     EXIT_CODE,
@@ -34,21 +21,36 @@ from controlplane.objects.kind import Kind
 from controlplane.objects.meta import (
     EMPTY,
     Json,
+    annotations_of,
+    by_age,
     condition_of,
     controller_of,
     dig,
     key_of,
+    labels_of,
     make_key,
+    reference_to,
     replace,
     replace_in,
+    terminating,
 )
 from controlplane.objects.placement.constraints import UNREADY_TAINTS
 from controlplane.objects.placement.storage import BIND_COMPLETED
+from controlplane.objects.pods import active, ready
 from controlplane.objects.rules.cluster import NAME_LABEL
-from controlplane.objects.rules.pod_admission import WITH_SELECTORS, label_key_faults, with_label_keys
+from controlplane.objects.rules.pod_admission import WITH_SELECTORS, label_key_errors, with_label_keys
 from controlplane.objects.rules.workloads import CONTROLLER_UID, TEMPLATE_GENERATION
 from controlplane.objects.schema.conform import Findings, conform
 from controlplane.objects.times import parse_timestamp
+from controlplane.objects.workloads.children import (
+    GENERATION,
+    HASH,
+    REVISION,
+    REVISION_HASH,
+    TRACKING,
+    noted,
+    template_of,
+)
 from controlplane.objects.workloads.templates import selector_of
 from controlplane.plan.by_label import ByLabel
 from controlplane.plan.dump import STORED, WORKLOADS, Dump, kind_of
@@ -220,7 +222,7 @@ class Snapshot:
             pod = replace_in(pod, "spec", priority=class_["value"], preemptionPolicy=policy)
         for field in spec.keys() & WITH_SELECTORS:  # Before 1.34, no server merged a spread's label keys.
             merged = with_label_keys(spec[field], labels_of(pod))
-            if merged != spec[field] and not any(label_key_faults(merged, field)):
+            if merged != spec[field] and not any(label_key_errors(merged, field)):
                 pod = replace_in(pod, "spec", **{field: merged})
         phase = status.get("phase") or ("Running" if "nodeName" in spec else "Pending")
         if phase == "Running" and not condition_of(pod, "Ready"):

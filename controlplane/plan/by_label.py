@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
-from controlplane.controllers.workloads.children import labels_of
-from controlplane.objects.meta import Json
+from controlplane.objects.meta import Json, labels_of
 from controlplane.objects.selectors import Selector
 
 

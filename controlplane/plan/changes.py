@@ -8,15 +8,24 @@ import attrs
 
 from controlplane.autoscaler import machines
 from controlplane.config.settings import NodeGroup
-from controlplane.controllers.workloads.children import annotations_of, labels_of
-from controlplane.controllers.workloads.pods import terminal
 from controlplane.manifests.apply import apply_manifests
 from controlplane.manifests.reading import Manifest
 from controlplane.objects import kinds, schema
 from controlplane.objects.annotations import LAST_APPLIED
 from controlplane.objects.errors import ApiError, InputError, quote
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, dig, key_of, make_key, replace, replace_in, with_condition
+from controlplane.objects.meta import (
+    Json,
+    annotations_of,
+    dig,
+    key_of,
+    labels_of,
+    make_key,
+    replace,
+    replace_in,
+    with_condition,
+)
+from controlplane.objects.pods import terminal
 from controlplane.objects.schema.conform import Findings, conform, conform_as
 from controlplane.objects.selector_syntax import parse_label_selector
 from controlplane.objects.selectors import Selector

@@ -89,7 +89,7 @@ class Dump:
     unknown_fields: dict[str, None] = attrs.Factory(dict)  # as `Pod spec.field`
     # Of a workload or an unbound pod, by its key. The stored form lacks the fields that they rest on.
     unknown_constraints: dict[tuple[Kind | None, str], str] = attrs.Factory(dict)
-    faults: list[str] = attrs.Factory(list)  # what 1.34 would not have stored
+    errors: list[str] = attrs.Factory(list)  # what 1.34 would not have stored
 
 
 def kind_of(reference: Any) -> Kind | None:
@@ -183,7 +183,7 @@ class _Reader:
             for cause in findings.causes:
                 if _is_fatal(cause):
                     raise InputError(f"{place}: {cause.field}: {cause.message}")
-                self.dump.faults.append(f"{kind.name} {key_of(obj)}: {cause.field}: {cause.message}")
+                self.dump.errors.append(f"{kind.name} {key_of(obj)}: {cause.field}: {cause.message}")
         return obj
 
     def _conformed_pod(self, pod: Json, findings: Findings) -> Json:
@@ -213,7 +213,7 @@ def _decoded(item: Item) -> Any:
     value = item.value
     try:
         pod = _POD_DECODER.decode(value) if isinstance(value, msgspec.Raw) else msgspec.convert(value, _Pod)
-    except msgspec.ValidationError:  # Another kind, or a pod whose fault the schema words better.
+    except msgspec.ValidationError:  # Another kind, or a pod whose error the schema words better.
         pod = None
     if not (pod and pod.metadata and (pod.kind or item.implied.get("kind")) == "Pod"):
         return msgspec.json.decode(value) if isinstance(value, msgspec.Raw) else value

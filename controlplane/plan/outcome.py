@@ -7,12 +7,12 @@ import attrs
 
 from controlplane.autoscaler import machines
 from controlplane.autoscaler.view import is_daemon
-from controlplane.controllers.workloads.pods import active, ready, terminal
 from controlplane.objects import kinds
 from controlplane.objects.errors import Forbidden
 from controlplane.objects.meta import Json, condition_of, controller_of, dig, is_true, key_of, make_key
 from controlplane.objects.placement.resources import parse_resources
 from controlplane.objects.placement.views import Pod, Views
+from controlplane.objects.pods import active, ready, terminal
 from controlplane.objects.rules.pod_admission import GATED
 from controlplane.objects.selectors import label_selector
 from controlplane.plan.as_is import Snapshot
@@ -275,7 +275,7 @@ class _OutcomeBuilder:
                 map(key_of, filter(is_uncounted, self._run.budgets)),
             ),
             ("Fields that Kubernetes 1.34 lacks were ignored", sorted(dump.unknown_fields)),
-            ("Kubernetes 1.34 would not have stored", sorted(dump.faults)),
+            ("Kubernetes 1.34 would not have stored", sorted(dump.errors)),
         ):
             if listed := some(names):
                 yield f"{text}: {listed}."

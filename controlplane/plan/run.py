@@ -12,13 +12,12 @@ from controlplane.actors.events import Recorder
 from controlplane.cluster import Cluster
 from controlplane.config.settings import Config, Faults
 from controlplane.controllers.actor import Controllers
-from controlplane.controllers.workloads.children import labels_of, terminating
-from controlplane.controllers.workloads.pods import terminal
 from controlplane.manifests.reading import Manifest
 from controlplane.metrics import Metrics
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, condition_of, controller_of, dig
+from controlplane.objects.meta import Json, condition_of, controller_of, dig, labels_of, terminating
+from controlplane.objects.pods import terminal
 from controlplane.plan import changes
 from controlplane.plan.as_is import Snapshot
 from controlplane.plan.dump import WORKLOADS

@@ -7,12 +7,21 @@ from typing import NoReturn
 import attrs
 
 from controlplane.autoscaler import marks
-from controlplane.controllers.workloads.children import annotations_of, terminating
 from controlplane.objects import kinds
 from controlplane.objects.errors import AlreadyExists, ApiError
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, condition_of, controller_of, dig, key_of, make_key, replace_in
+from controlplane.objects.meta import (
+    Json,
+    annotations_of,
+    condition_of,
+    controller_of,
+    dig,
+    key_of,
+    make_key,
+    replace_in,
+    terminating,
+)
 from controlplane.plan.as_is import Snapshot, is_starting, untimed_pod
 from controlplane.plan.dump import STORED
 from controlplane.store.database import Database

@@ -10,12 +10,12 @@ import attrs
 
 from controlplane.controllers.catalog import CONTROLLERS
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Controller, Frame
-from controlplane.controllers.workloads.pods import active
+from controlplane.controllers.framework.context import Controller, ControllerContext
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, dig, key_of
 from controlplane.objects.placement.storage import SELECTED_NODE
+from controlplane.objects.pods import active
 from controlplane.plan.as_is import Snapshot, observed
 from controlplane.plan.dump import WORKLOADS
 from controlplane.store.protocol import Change
@@ -83,20 +83,20 @@ class SyncFilter:
             self._allow(obj["metadata"]["uid"])
             self._allow(dig(obj, "spec", "claimRef", "uid", default=""))
 
-    def catalog(self, names: Collection[str]) -> dict[str, Callable[[Frame], Controller]]:
+    def catalog(self, names: Collection[str]) -> dict[str, Callable[[ControllerContext], Controller]]:
         return dict.fromkeys(names, self._build)
 
-    def _build(self, frame: Frame) -> Controller:
+    def _build(self, context: ControllerContext) -> Controller:
         def wanted(key: str) -> bool:
-            if RUNNING[frame.name] == (kinds.POD,):
-                return dig(frame.caches[kinds.POD].objects, key, "spec", "nodeName") in self.retainted
+            if RUNNING[context.name] == (kinds.POD,):
+                return dig(context.caches[kinds.POD].objects, key, "spec", "nodeName") in self.retainted
             return all(
                 self.allows(kind, key)
-                and dig(frame.caches[kind].objects, key, "metadata", "uid") not in self._stopped
-                for kind in RUNNING[frame.name]
+                and dig(context.caches[kind].objects, key, "metadata", "uid") not in self._stopped
+                for kind in RUNNING[context.name]
             )
 
-        return _Filtered(CONTROLLERS[frame.name](frame), wanted)
+        return _Filtered(CONTROLLERS[context.name](context), wanted)
 
     def _allow(self, uid: str) -> None:
         self._left_alone.difference_update(self._families.pop(uid, ()))

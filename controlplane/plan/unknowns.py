@@ -4,18 +4,17 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from controlplane.controllers.workloads.children import labels_of
-from controlplane.controllers.workloads.pods import active, new_pod, terminal
-from controlplane.controllers.workloads.revisions import REVISION_HASH, template_of
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of, make_key, replace_in
+from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of, labels_of, make_key, replace_in
 from controlplane.objects.placement.resources import parse_resources, peak_of, pod_requests
 from controlplane.objects.placement.storage import Claim
 from controlplane.objects.placement.views import Pod
+from controlplane.objects.pods import active, terminal
 from controlplane.objects.rules.cluster import NAME_LABEL
 from controlplane.objects.selectors import NOTHING
+from controlplane.objects.workloads.children import REVISION_HASH, new_pod, template_of
 from controlplane.plan.as_is import Snapshot
 from controlplane.plan.dump import QUOTA, WORKLOADS, kind_of
 from controlplane.plan.stores import PlanPipeline

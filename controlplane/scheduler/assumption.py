@@ -10,7 +10,15 @@ from controlplane.actors.messages import BindRequest, PreBindFailed
 from controlplane.objects.placement.constraints import PodQuery
 from controlplane.objects.selectors import Selector, equal_to
 from controlplane.scheduler.infos import Pod
-from controlplane.scheduler.plugin import FAULTS, WAIT_MAX_S, PluginError, Rejection, Step, Wait, as_rejection
+from controlplane.scheduler.plugin import (
+    PLUGIN_ERRORS,
+    WAIT_MAX_S,
+    PluginError,
+    Rejection,
+    Step,
+    Wait,
+    as_rejection,
+)
 from controlplane.scheduler.profile import Framework
 from controlplane.scheduler.state.ledger import MatchingPods
 from controlplane.scheduler.state.table import NodeTable
@@ -51,7 +59,7 @@ class Assumption:
         for name in self.framework.profile.pre_bind:
             try:
                 step = self.framework.plugins[name].reserve(request.pod, request.node, table)
-            except FAULTS as error:
+            except PLUGIN_ERRORS as error:
                 raise PluginError("Reserve", name, error) from error
             if step:
                 steps.append(functools.partial(_run_step, name, step))
@@ -73,7 +81,7 @@ class Assumption:
                     self.waits[name] = now + length_s, length_s
                 elif answer is not None:
                     return as_rejection(answer)
-            except FAULTS as error:
+            except PLUGIN_ERRORS as error:
                 raise PluginError("Permit", name, error) from error
             finally:
                 permits.plugin = ""
@@ -121,7 +129,7 @@ async def _run_step(name: str, step: Step, store: Store) -> None:
         rejection = await step(store)
     except PreBindFailed:
         raise
-    except FAULTS as error:
+    except PLUGIN_ERRORS as error:
         raise PreBindFailed(str(PluginError("PreBind", name, error)), error=True) from error
     if rejection:
         raise PreBindFailed(rejection.reason, error=False)

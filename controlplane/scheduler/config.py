@@ -14,7 +14,7 @@ from controlplane.objects.documents import read_documents
 from controlplane.objects.errors import InputError, nearest, quote
 from controlplane.objects.meta import Json
 from controlplane.scheduler import registry
-from controlplane.scheduler.plugin import FAULTS, Plugin
+from controlplane.scheduler.plugin import PLUGIN_ERRORS, Plugin
 from controlplane.scheduler.profile import Profile
 
 DEFAULT_NAME = "default-scheduler"
@@ -185,7 +185,7 @@ def _builder(name: str, cls: type[Plugin], path: str, args: Json) -> Callable[[]
         build()
     except BadValue as error:
         raise BadValue(f"{path}.{error.path}".rstrip("."), error.problem) from None
-    except FAULTS as error:
+    except PLUGIN_ERRORS as error:
         raise BadValue(path, f"cannot build {quote(name)}: {type(error).__name__}: {error}") from None
     return build
 

@@ -284,7 +284,7 @@ class Core:
         self._resend_later(assumption, now)
 
     def _resend_later(self, assumption: Assumption, now: float) -> None:
-        """A passing fault should not cost a pod the room that it preempted or waited for."""
+        """A passing error should not cost a pod the room that it preempted or waited for."""
         uid = assumption.request.pod.uid
         if assumption.resends >= RESENDS_MAX:
             self._unassume(uid, "", True, now)

@@ -24,7 +24,7 @@ from controlplane.store.protocol import Store
 SCORE_MAX = 100
 WAIT_MAX_S = 900  # for a permit, as upstream, and for `pre_bind`
 TEXT_CHARS_MAX = 1024  # of a reason or an exception, which goes into the pod's status
-FAULTS = (Exception, SystemExit)  # Not even `sys.exit` in a plugin may end the daemon.
+PLUGIN_ERRORS = (Exception, SystemExit)  # Not even `sys.exit` in a plugin may end the daemon.
 # We cannot know what a per-node filter reads, so any change may have changed its mind.
 ANYTHING = (
     *topics.came([ANY_POD]),

@@ -7,7 +7,7 @@ import numpy as np
 
 from controlplane.objects.meta import controller_of
 from controlplane.objects.placement.views import Pod
-from controlplane.scheduler.plugin import FAULTS, Plugin, PluginError, Refusal
+from controlplane.scheduler.plugin import PLUGIN_ERRORS, Plugin, PluginError, Refusal
 from controlplane.scheduler.state.table import NodeTable
 from controlplane.scheduler.state.vectors import Mask, Vector
 
@@ -70,7 +70,7 @@ class Framework:
                 for refusal in filter_all(pod, table, among if thorough else feasible):
                     refusals.append((name, refusal))
                     feasible &= False if refusal.nodes is None else ~refusal.nodes
-            except FAULTS as error:
+            except PLUGIN_ERRORS as error:
                 raise PluginError("Filter", name, error) from error
         return feasible, refusals
 
@@ -81,7 +81,7 @@ class Framework:
                 for refusal in filter_all(pod, table, among):
                     if refusal.nodes is None or refusal.nodes[row]:
                         return False
-            except FAULTS as error:
+            except PLUGIN_ERRORS as error:
                 raise PluginError("Filter", name, error) from error
         return bool(among[row]) and not pod.spec.unknown
 
@@ -93,7 +93,7 @@ class Framework:
                 vector = score_all(pod, table, feasible)
                 if vector is not None and (levels or vector.strides[0]):
                     scores[name] = vector if weight == 1 else vector * weight
-            except FAULTS as error:
+            except PLUGIN_ERRORS as error:
                 raise PluginError("Score", name, error) from error
         return scores
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from controlplane.objects.errors import nearest, quote
-from controlplane.scheduler.plugin import FAULTS, Plugin
+from controlplane.scheduler.plugin import PLUGIN_ERRORS, Plugin
 from controlplane.scheduler.plugins.fit import NodeResourcesBalancedAllocation, NodeResourcesFit
 from controlplane.scheduler.plugins.images import ImageLocality
 from controlplane.scheduler.plugins.node_affinity import NodeAffinity
@@ -85,7 +85,7 @@ def find(name: str, folder: Path) -> type[Plugin]:
         sys.path.append(str(folder))
     try:
         found = installed[name].load() if name in installed.names else pkgutil.resolve_name(name)
-    except FAULTS as error:
+    except PLUGIN_ERRORS as error:
         raise ValueError(f"cannot load {quote(name)}: {type(error).__name__}: {error}") from None
     if not (isinstance(found, type) and issubclass(found, Plugin)):
         raise ValueError(f"{quote(name)} is not a subclass of controlplane.plugins.Plugin")

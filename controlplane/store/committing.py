@@ -71,9 +71,9 @@ class Committer:
 
     def _store(self, draft: Draft, type_: ChangeType, obj: Json, limited: bool) -> Result:
         database, kind, stored, replaced = self._database, draft.kind, obj, draft.old
-        if kind.view:
+        if kind.conversion:
             replaced = database.find(kind.resource, draft.key)
-            stored = kind.view.store(obj, replaced)
+            stored = kind.conversion.store(obj, replaced)
         change = self._next_change(type_, stored, replaced)
         too_large = len(change.encoded) > OBJECT_BYTES_MAX and limited and type_ != "DELETED"
         if too_large and (draft.old is None or _own_bytes(obj) > _own_bytes(draft.old)):

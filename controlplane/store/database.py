@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from random import Random
 
 from controlplane.objects import kinds
-from controlplane.objects.custom.rows import rows_of
+from controlplane.objects.custom.kinds import kinds_of
 from controlplane.objects.errors import NotFound
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Attributes, Kind
@@ -20,7 +20,7 @@ class Database:
         self.version = version
         self.gates = gates
         self.kinds = {kind.resource: kind for kind in kinds.BUILT_IN}  # the row that each table stores
-        self.served = {(kind.api_version, kind.plural): kind for kind in (*kinds.BUILT_IN, *kinds.VIEWS)}
+        self.served = {(kind.api_version, kind.plural): kind for kind in (*kinds.BUILT_IN, *kinds.CONVERTED)}
         self.budget = Budget()
         self.tables = {
             resource: Table(version, kind.rules.holds, self.budget) for resource, kind in self.kinds.items()
@@ -54,7 +54,7 @@ class Database:
     def get(self, kind: Kind, key: str) -> Json:
         if (obj := self.find(kind.resource, key)) is None:
             raise kind.not_found(split_key(key)[1])
-        return self.current(kind).shown(obj) if kind.view else obj
+        return self.current(kind).shown(obj) if kind.conversion else obj
 
     def load(self, resource: str, obj: Json) -> None:
         """Insert an object as it is: no rules, no history and no new version.
@@ -69,7 +69,7 @@ class Database:
         """Replace a custom resource's rows. A definition's name is that of its resource."""
         if (before := self.kinds.get(resource)) and not before.custom:
             return
-        rows = rows_of(definition) if definition else []
+        rows = kinds_of(definition) if definition else []
         for place in [at for at, kind in self.served.items() if kind.custom and kind.resource == resource]:
             del self.served[place]
         self.served |= {(kind.api_version, kind.plural): kind for kind in rows if kind.served}

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from controlplane.objects import kinds
-from controlplane.objects.custom.rows import served_versions
+from controlplane.objects.custom.kinds import served_versions
 from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import Json, replace_in
 from controlplane.objects.rules.lifecycle import policy_of

@@ -115,7 +115,7 @@ class Draft:
         database, kind, meta = self.database, self.kind, obj["metadata"]
         name = meta.get("name") or self._generate_name(meta)
         self._require_open_namespace(name)
-        self.findings.add(lifecycle.name_faults(kind, name, meta.get("generateName", "")))
+        self.findings.add(lifecycle.name_errors(kind, name, meta.get("generateName", "")))
         obj = lifecycle.born(kind, obj, name, database.new_uid(), self.attributes.now)
         obj = self._judged(obj if self.write.verb == "apply" else ownership.after_create(obj))
         if meta.get("resourceVersion", "0") != "0" and not self.write.options.dry_run:
@@ -129,7 +129,7 @@ class Draft:
         kind = self.kind
         if obj["metadata"] is not old["metadata"]:
             kind.require(old, obj["metadata"])
-            self.findings.add(lifecycle.update_faults(obj["metadata"], old["metadata"]))
+            self.findings.add(lifecycle.update_errors(obj["metadata"], old["metadata"]))
             obj = lifecycle.succeeding(obj, old)
         obj = self._judged(obj)
         if self.write.verb == "apply":

@@ -61,7 +61,7 @@ class MemoryStore(Store):
     async def list(self, kind: Kind, namespace: str = "") -> tuple[Sequence[Json], int]:
         await trio.lowlevel.checkpoint()
         objects, kind = self.database.table(kind).scan(namespace), self.database.current(kind)
-        return list(map(kind.shown, objects)) if kind.view else objects, self.database.version
+        return list(map(kind.shown, objects)) if kind.conversion else objects, self.database.version
 
     async def watch(
         self,
@@ -80,7 +80,7 @@ class MemoryStore(Store):
                 raise Expired(f"the definition of {kind.resource} was deleted")
             kind = self.database.current(kind)
             for change in table.changes(since, CHANGES_PER_TURN):
-                deliver(_shown(kind, change) if kind.view else change)
+                deliver(_shown(kind, change) if kind.conversion else change)
                 since = change.version
 
     async def write(self, write: Write) -> Json:

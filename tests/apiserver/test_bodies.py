@@ -69,22 +69,22 @@ async def test_a_json_patch_cannot_build_what_would_be_too_deep_to_send(autojump
 
 
 @pytest.mark.parametrize(
-    ("body", "fault"),
+    ("body", "problem"),
     [
         (bare_pod("a", nodeSelecter={}), 'unknown field "spec.nodeSelecter"'),
         (REPEATED, 'duplicate field "spec.containers[0].image"'),
     ],
     ids=["unknown", "duplicate"],
 )
-async def test_field_validation_warns_by_default_and_can_refuse_or_ignore(autojump_clock, body, fault):
+async def test_field_validation_warns_by_default_and_can_refuse_or_ignore(autojump_clock, body, problem):
     (code, created), warnings = await post(body)
-    assert (code, warnings) == (201, [f"299 - {json.dumps(fault)}"])
+    assert (code, warnings) == (201, [f"299 - {json.dumps(problem)}"])
     assert "nodeSelecter" not in created["spec"]
     assert created["spec"]["containers"][0]["image"] == "pause:1"
     (code, _), warnings = await post(body, "fieldValidation=Ignore")
     assert (code, warnings) == (201, [])
     (code, status), _ = await post(body, "fieldValidation=Strict")
-    assert (code, status["message"].partition("strict decoding error: ")[2]) == (400, fault)
+    assert (code, status["message"].partition("strict decoding error: ")[2]) == (400, problem)
 
 
 async def test_a_fields_name_cannot_break_out_of_its_warning(autojump_clock):

@@ -94,7 +94,7 @@ def blanked(obj, path):
 
 
 def test_a_manifest_with_any_one_field_left_out_is_accepted_or_refused_alike(both):
-    rows = {(kind.api_version, kind.name): kind for kind in (*kinds.BUILT_IN, *kinds.VIEWS)}
+    rows = {(kind.api_version, kind.name): kind for kind in (*kinds.BUILT_IN, *kinds.CONVERTED)}
     text = "---\n".join((MANIFESTS / name).read_text() for name in ("shop.yaml", "platform.yaml"))
     differences = set()
     for obj in yaml.safe_load_all(text):

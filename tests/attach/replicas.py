@@ -39,7 +39,7 @@ class Line:
         self.mute = False  # whether a binding's answer is lost
         self._watches = []
         self.event_s = 0  # how long an event takes to land
-        self._kinds = {kind.plural: kind for kind in world.database.kinds.values() if not kind.view}
+        self._kinds = {kind.plural: kind for kind in world.database.kinds.values() if not kind.conversion}
 
     async def call(self, request, deadline=math.inf):
         await trio.lowlevel.checkpoint()

@@ -15,7 +15,7 @@ def owned_by(kind):
 
 @pytest.mark.parametrize("before", OWNERS)
 @pytest.mark.parametrize("after", OWNERS)
-def test_a_change_reaches_the_broods_that_it_leaves_and_joins_once_and_no_other(before, after):
+def test_a_change_reaches_the_controlled_that_it_leaves_and_joins_once_and_no_other(before, after):
     cache, heard, indexes = Cache(POD, SetAside("controllers", None, Metrics(), strict=True)), [], {}
     for kind in OWNERS:
         indexes[kind] = cache.controlled_by(kind).index(lambda _: ["term"])

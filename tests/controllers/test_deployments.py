@@ -1,9 +1,9 @@
 import pytest
 import trio
 
-from controlplane.controllers.workloads.children import annotations_of
-from controlplane.controllers.workloads.rollout import REVISION
 from controlplane.objects import kinds
+from controlplane.objects.meta import annotations_of
+from controlplane.objects.workloads.children import REVISION
 from tests.support.workloads import NEVER_STARTS, Workload, image_of, is_ready, template, workload
 
 

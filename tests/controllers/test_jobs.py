@@ -3,10 +3,12 @@ import itertools
 import pytest
 import trio
 
-from controlplane.controllers.batch.job_tally import INDEX, TRACKING
-from controlplane.controllers.workloads.children import annotations_of
-from controlplane.controllers.workloads.pods import active, seconds_of
+from controlplane.controllers.batch.job_tally import INDEX
 from controlplane.objects import kinds
+from controlplane.objects.meta import annotations_of
+from controlplane.objects.pods import active
+from controlplane.objects.times import seconds_of
+from controlplane.objects.workloads.children import TRACKING
 from tests.support.workloads import Workload, template
 
 GOOD, BAD = template(run_for="1s"), template(run_for="1s", exit_code="3")

@@ -7,7 +7,7 @@ import trio
 
 from controlplane.kubelet.simulated import SimulatedRuntime
 from controlplane.objects.kinds import POD
-from controlplane.objects.placement.views import TERMINAL_PHASES
+from controlplane.objects.pods import TERMINAL_PHASES
 from tests.support.faults import FaultyStore, SlowRuntime
 from tests.support.objects import node, pod
 from tests.support.world import World

@@ -143,7 +143,7 @@ def test_unknown_fields_are_named_up_to_a_bound():
     assert len(findings.unknown) == FINDINGS_MAX
 
 
-def test_the_walk_ends_once_it_has_enough_faults():
+def test_the_walk_ends_once_it_has_enough_errors():
     with pytest.raises(Invalid) as refusal:
         conformed(bare_pod(containers=[*[{}] * 1000, "never read"]))
     assert len(refusal.value.causes) == FINDINGS_MAX

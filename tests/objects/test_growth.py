@@ -30,19 +30,19 @@ def labels(count):
 
 def enum(count):
     options = list(map(str, range(count)))
-    return lambda: list(Checker({"type": "array", "items": {"enum": options}}).faults(options))
+    return lambda: list(Checker({"type": "array", "items": {"enum": options}}).errors(options))
 
 
 def sparse_items(count):
     of = {"type": "array", "items": {"type": "object", "properties": {str(n): TEXT for n in range(count)}}}
-    return lambda: list(Checker(of).faults(Shaping().part([{str(n): ""} for n in range(count)], of)))
+    return lambda: list(Checker(of).errors(Shaping().part([{str(n): ""} for n in range(count)], of)))
 
 
-def forgiven_faults(count):
+def forgiven_errors(count):
     item = {"type": "object", "properties": {"name": {"maxLength": 0}}}
     of = {"type": "array", "items": item, "x-kubernetes-list-map-keys": ["name"]}
     old = [{"name": str(n)} for n in range(count)]
-    return lambda: list(Checker(of).faults(old[::-1], old))
+    return lambda: list(Checker(of).errors(old[::-1], old))
 
 
 def taints(count):
@@ -68,7 +68,7 @@ def steps(work):
     return count
 
 
-@pytest.mark.parametrize("case", [labels, enum, sparse_items, forgiven_faults, taints])
+@pytest.mark.parametrize("case", [labels, enum, sparse_items, forgiven_errors, taints])
 def test_cost_grows_as_the_input_does(case):
     assert steps(case(300)) < 12 * steps(case(30))
 
@@ -78,8 +78,8 @@ def test_cost_grows_as_the_input_does(case):
     [(1, True), (1.0, True), (True, False), ("1", False), ({"b": [0], "a": None}, True), ([False, 1], False)],
 )
 def test_an_enum_compares_as_json_does(value, listed):
-    faults = list(Checker({"enum": [1, {"a": None, "b": [0.0]}, []]}).faults(value))
-    assert (not faults) == listed
+    errors = list(Checker({"enum": [1, {"a": None, "b": [0.0]}, []]}).errors(value))
+    assert (not errors) == listed
 
 
 def test_the_first_toleration_is_the_one_that_a_plain_search_finds():

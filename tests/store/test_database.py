@@ -173,7 +173,7 @@ def test_an_object_cannot_grow_without_bound(writes):
     assert writes.database.version == version_of(writes.get(NODE))
 
 
-def test_an_object_that_was_loaded_with_faults_stays_writable(writes):
+def test_an_object_that_was_loaded_with_errors_stays_writable(writes):
     meta = {"name": "x", "namespace": "default", "uid": "1", "resourceVersion": "1", "labels": {"a b": ""}}
     writes.database.load("pods", bare_pod({"name": "Bad"}, meta, fromTheFuture=1))
     writes.bind("n")

@@ -4,9 +4,8 @@ from collections import Counter
 
 import trio
 
-from controlplane.controllers.workloads.children import reference_to
 from controlplane.objects import kinds
-from controlplane.objects.meta import condition_of, controller_of, dig
+from controlplane.objects.meta import condition_of, controller_of, dig, reference_to
 from tests.support.objects import node
 from tests.support.world import World
 from tests.support.writes import MERGING

@@ -140,7 +140,9 @@ def batches(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def list_reply(call: Call, form: Whole, metadata: Json, stored: Sequence[Json]) -> Reply:
-    rest = batches(form.encode_list(metadata, map(call.kind.shown, stored) if call.kind.view else stored))
+    rest = batches(
+        form.encode_list(metadata, map(call.kind.shown, stored) if call.kind.conversion else stored)
+    )
     first, second = next(rest), next(rest, b"")
 
     async def produce(send: Send) -> None:

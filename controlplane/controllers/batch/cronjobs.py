@@ -5,13 +5,22 @@ from datetime import UTC, datetime
 
 from controlplane.controllers.batch.job_tally import ending_of
 from controlplane.controllers.framework.client import Client, namespace_terminating
-from controlplane.controllers.framework.context import Frame
-from controlplane.controllers.workloads.children import annotations_of, labels_of, new_child, terminating
-from controlplane.controllers.workloads.pods import seconds_of
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects.errors import AlreadyExists, ApiError, quote
 from controlplane.objects.kinds import CRON_JOB, JOB
-from controlplane.objects.meta import Json, controller_of, dig, is_true, key_of, make_key
-from controlplane.objects.times import timestamp, wrapped_s
+from controlplane.objects.meta import (
+    Json,
+    annotations_of,
+    controller_of,
+    dig,
+    is_true,
+    key_of,
+    labels_of,
+    make_key,
+    terminating,
+)
+from controlplane.objects.times import seconds_of, timestamp, wrapped_s
+from controlplane.objects.workloads.children import new_child
 from controlplane.objects.workloads.cron import Calendar, Every, parse_schedule, time_zone
 
 SCHEDULED_AT = "batch.kubernetes.io/cronjob-scheduled-timestamp"
@@ -19,11 +28,11 @@ MANY_MISSED = 100
 
 
 class CronJobs:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._cron_jobs = frame.follow(CRON_JOB)
-        self._families = frame.caches[JOB].by_controller
-        frame.caches[JOB].listeners.append(self._job_changed)
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._cron_jobs = context.follow(CRON_JOB)
+        self._families = context.caches[JOB].by_controller
+        context.caches[JOB].listeners.append(self._job_changed)
 
     async def sync(self, key: str, client: Client) -> None:
         if not (owner := self._cron_jobs.objects.get(key)):
@@ -43,11 +52,11 @@ class CronJobs:
         for job in jobs:
             if job["metadata"]["uid"] in listed and (ending := ending_of(job)):
                 message = f"Saw completed job: {job['metadata']['name']}, condition: {ending['type']}"
-                self._frame.record(owner, "SawCompletedJob", message)
+                self._context.record(owner, "SawCompletedJob", message)
         present = {job["metadata"]["uid"] for job in jobs}
         for uid, reference in listed.items():
             if uid not in present:
-                self._frame.record(owner, "MissingJob", f"Active job went missing: {reference.get('name')}")
+                self._context.record(owner, "MissingJob", f"Active job went missing: {reference.get('name')}")
         await self._prune(owner, jobs, client)
 
     def _running(self, owner: Json, jobs: list[Json], listed: Container[str]) -> list[Json]:
@@ -80,7 +89,7 @@ class CronJobs:
 
     def _due(self, owner: Json, schedule: Every | Calendar) -> int | None:
         """The latest scheduled time that has not been served and still may be. Wakes the key for the next."""
-        spec, now = owner["spec"], self._frame.context.now()
+        spec, now = owner["spec"], self._context.now()
         after = served = int(
             seconds_of(dig(owner, "status", "lastScheduleTime") or owner["metadata"]["creationTimestamp"])
         )
@@ -91,7 +100,7 @@ class CronJobs:
             self._warn(owner, "InvalidSchedule", f"invalid schedule: {spec['schedule']} : {why}")
             return None
         if following := schedule.first(schedule.last(served, int(now)) or served):
-            self._frame.wake_at(key_of(owner), following)
+            self._context.wake_at(key_of(owner), following)
         # As upstream does, estimate how many were missed from the gap between the first two.
         if (
             first < now
@@ -103,7 +112,7 @@ class CronJobs:
         return schedule.last(after, int(now))
 
     def _warn(self, owner: Json, reason: str, message: str) -> None:
-        self._frame.record(owner, reason, message, warning=True)
+        self._context.record(owner, reason, message, warning=True)
 
     async def _start(
         self, owner: Json, due: int, running: list[Json], status: Json, client: Client
@@ -118,13 +127,13 @@ class CronJobs:
                 message = (
                     "Not starting job because prior execution is running and concurrency policy is Forbid"
                 )
-                self._frame.record(owner, "JobAlreadyActive", message)
+                self._context.record(owner, "JobAlreadyActive", message)
                 return running
             while running and policy == "Replace":
                 await self._delete(owner, running.pop(), client)
             try:
                 running.append(await client.create(JOB, job))
-                self._frame.record(owner, "SuccessfulCreate", f"Created job {name}")
+                self._context.record(owner, "SuccessfulCreate", f"Created job {name}")
             except AlreadyExists:
                 pass  # Someone else's Job has the name, and takes this turn.
             except ApiError as error:
@@ -147,14 +156,14 @@ class CronJobs:
 
     async def _delete(self, owner: Json, job: Json, client: Client) -> None:
         await client.delete(JOB, job, propagationPolicy="Background")
-        self._frame.record(owner, "SuccessfulDelete", f"Deleted job {job['metadata']['name']}")
+        self._context.record(owner, "SuccessfulDelete", f"Deleted job {job['metadata']['name']}")
 
     def _job_changed(self, old: Json | None, new: Json | None) -> None:
         if old and new and (ending_of(old), controller_of(old)) == (ending_of(new), controller_of(new)):
             return
         for job in filter(None, (old, new)):
             if (owner := controller_of(job)).get("kind") == CRON_JOB.name:
-                self._frame.wake(make_key(job["metadata"]["namespace"], owner["name"]))
+                self._context.wake(make_key(job["metadata"]["namespace"], owner["name"]))
 
 
 def _reference(job: Json) -> Json:

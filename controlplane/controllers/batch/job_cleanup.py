@@ -1,12 +1,12 @@
 """What Jobs leave behind: finalizers that nobody will count, and Jobs past their time to live."""
 
-from controlplane.controllers.batch.job_tally import TRACKING, ending_of, tracked
+from controlplane.controllers.batch.job_tally import ending_of, tracked
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame
-from controlplane.controllers.workloads.children import terminating
-from controlplane.controllers.workloads.pods import seconds_of
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects.kinds import JOB, POD
-from controlplane.objects.meta import Json, controller_of, key_of, make_key
+from controlplane.objects.meta import Json, controller_of, key_of, make_key, terminating
+from controlplane.objects.times import seconds_of
+from controlplane.objects.workloads.children import TRACKING
 
 BUILT_IN_MANAGER = "kubernetes.io/job-controller"
 
@@ -25,9 +25,9 @@ async def untrack(pod: Json, client: Client, **preconditions: str) -> None:
 class JobFinalizers:
     """Frees the pods of a Job that has finished, has gone, or has let them go."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._jobs, self._pods = frame.caches[JOB], frame.caches[POD]
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._jobs, self._pods = context.caches[JOB], context.caches[POD]
         self._families = self._pods.by_controller
         self._pods.listeners.append(lambda old, new: self._consider(new))
         self._jobs.listeners.append(self._job_changed)
@@ -49,7 +49,7 @@ class JobFinalizers:
 
     def _consider(self, pod: Json | None) -> None:
         if pod and self._abandoned(pod):
-            self._frame.wake(key_of(pod))
+            self._context.wake(key_of(pod))
 
     def _job_changed(self, old: Json | None, new: Json | None) -> None:
         if not new or terminating(new) or ending_of(new):
@@ -60,9 +60,9 @@ class JobFinalizers:
 class FinishedJobs:
     """Deletes a Job `ttlSecondsAfterFinished` after it has finished."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._jobs = frame.follow(JOB)
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._jobs = context.follow(JOB)
 
     async def sync(self, key: str, client: Client) -> None:
         job = self._jobs.objects.get(key)
@@ -71,8 +71,8 @@ class FinishedJobs:
         if not (finished_at := ending_of(job).get("lastTransitionTime")):
             return
         due = seconds_of(finished_at) + job["spec"]["ttlSecondsAfterFinished"]
-        if due > self._frame.context.now():
-            self._frame.wake_at(key, due)
+        if due > self._context.now():
+            self._context.wake_at(key, due)
         else:  # The precondition catches a time to live that has just been lengthened.
             unchanged = {"resourceVersion": job["metadata"]["resourceVersion"]}
             await client.delete(JOB, job, propagationPolicy="Foreground", preconditions=unchanged)

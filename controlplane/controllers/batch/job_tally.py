@@ -5,12 +5,21 @@ from typing import Any
 
 import attrs
 
-from controlplane.controllers.workloads.children import annotations_of, terminating
-from controlplane.controllers.workloads.pods import active, phase_of, ready, restarts_of, seconds_of, terminal
-from controlplane.objects.meta import EMPTY, Json, condition_of, dig, is_true, key_of
+from controlplane.objects.meta import (
+    EMPTY,
+    Json,
+    annotations_of,
+    condition_of,
+    dig,
+    is_true,
+    key_of,
+    terminating,
+)
+from controlplane.objects.pods import active, phase_of, ready, restarts_of, terminal
+from controlplane.objects.times import seconds_of
+from controlplane.objects.workloads.children import TRACKING
 from controlplane.objects.workloads.indexes import Indexes
 
-TRACKING = "batch.kubernetes.io/job-tracking"
 INDEX = "batch.kubernetes.io/job-completion-index"
 INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 INDEX_IGNORED = "batch.kubernetes.io/job-index-ignored-failure-count"
@@ -20,7 +29,7 @@ UNCOUNTED_MAX = 20_000  # UIDs in one status
 
 
 @attrs.frozen
-class Verdict:
+class JobOutcome:
     type: str  # FAILING or SUCCEEDING
     reason: str
     message: str
@@ -135,11 +144,11 @@ class Tally:
                     self._release_failure(earlier)
                 self.last_failures[index] = pod
 
-    def conclude(self, verdict: Verdict) -> None:
+    def conclude(self, outcome: JobOutcome) -> None:
         """No pod is retried now. Those that a failure stops count as failed, however they exit."""
         while self.last_failures:
             self._release_failure(self.last_failures.popitem()[1])
-        while verdict.type == FAILING and self._unended and len(self.releasing) < UNCOUNTED_MAX:
+        while outcome.type == FAILING and self._unended and len(self.releasing) < UNCOUNTED_MAX:
             self._release_failure(self._unended.pop())
 
     def count_released(self) -> None:
@@ -153,38 +162,38 @@ class Tally:
         before = number_in(failure, INDEX_FAILURES) or 0, number_in(failure, INDEX_IGNORED) or 0
         return before[0] + (not ignored), before[1] + ignored
 
-    def verdict(self, *, overdue: bool) -> Verdict | None:
+    def outcome(self, *, overdue: bool) -> JobOutcome | None:
         for type_ in (SUCCEEDING, FAILING):
             if is_true(self._job, type_):
                 met = condition_of(self._job, type_)
-                return Verdict(type_, met.get("reason", ""), met.get("message", ""))
-        return next(self._verdicts(overdue), None)
+                return JobOutcome(type_, met.get("reason", ""), met.get("message", ""))
+        return next(self._outcomes(overdue), None)
 
-    def _verdicts(self, overdue: bool) -> Iterator[Verdict]:
+    def _outcomes(self, overdue: bool) -> Iterator[JobOutcome]:
         spec, limit = self.spec, self.spec["backoffLimit"]
         if self._fatal:
-            yield Verdict(FAILING, "PodFailurePolicy", self._fatal)
+            yield JobOutcome(FAILING, "PodFailurePolicy", self._fatal)
         restarted = spec["template"]["spec"]["restartPolicy"] == "OnFailure" and self._restarts >= max(
             limit, 1
         )
         if restarted or self._total("failed") + len(self.last_failures) > limit:
-            yield Verdict(FAILING, "BackoffLimitExceeded", "Job has reached the specified backoff limit")
+            yield JobOutcome(FAILING, "BackoffLimitExceeded", "Job has reached the specified backoff limit")
         if overdue:
-            yield Verdict(FAILING, "DeadlineExceeded", "Job was active longer than specified deadline")
+            yield JobOutcome(FAILING, "DeadlineExceeded", "Job was active longer than specified deadline")
         if len(self.lost) > spec.get("maxFailedIndexes", self._end):
             message = "Job has exceeded the specified maximal number of failed indexes"
-            yield Verdict(FAILING, "MaxFailedIndexesExceeded", message)
+            yield JobOutcome(FAILING, "MaxFailedIndexesExceeded", message)
         if self.lost and len(self.lost) + len(self.completed) >= self._end:
-            yield Verdict(FAILING, "FailedIndexes", "Job has failed indexes")
+            yield JobOutcome(FAILING, "FailedIndexes", "Job has failed indexes")
         for number, rule in enumerate(
             dig(spec, "successPolicy", "rules", default=()) if self.completed else ()
         ):
             named = Indexes.parse(rule["succeededIndexes"]) if "succeededIndexes" in rule else self.completed
             common = len(named) + len(self.completed) - len(named | self.completed)
             if named and common >= rule.get("succeededCount", len(named)):
-                yield Verdict(SUCCEEDING, "SuccessPolicy", f"Matched rules at index {number}")
+                yield JobOutcome(SUCCEEDING, "SuccessPolicy", f"Matched rules at index {number}")
         if self.succeeded >= spec.get("completions", 1) and not self.active:
-            yield Verdict(SUCCEEDING, "CompletionsReached", "Reached expected number of succeeded pods")
+            yield JobOutcome(SUCCEEDING, "CompletionsReached", "Reached expected number of succeeded pods")
 
     def _total(self, field: str) -> int:
         return int(self.counted[field]) + len(self.uncounted[field])

@@ -11,37 +11,32 @@ from controlplane.controllers.batch.job_tally import (
     INDEX_FAILURES,
     INDEX_IGNORED,
     SUCCEEDING,
-    TRACKING,
+    JobOutcome,
     Tally,
-    Verdict,
     backoff_s,
     ended_at,
     ending_of,
     tracked,
 )
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame, each_in_turns
-from controlplane.controllers.workloads.children import annotations_of, terminating
-from controlplane.controllers.workloads.pods import (
-    Pods,
-    deletion_order,
-    new_pod,
-    ready_since,
-    seconds_of,
-    terminal,
-)
+from controlplane.controllers.framework.context import ControllerContext, each_in_turns
+from controlplane.controllers.workloads.pods import Pods, deletion_order
 from controlplane.objects.kinds import JOB
 from controlplane.objects.meta import (
     Json,
+    annotations_of,
     condition_of,
     dig,
     is_true,
     key_of,
     replace_in,
+    terminating,
     with_condition,
 )
 from controlplane.objects.names import PREFIX_CHARS_MAX
-from controlplane.objects.times import timestamp, wrapped_s
+from controlplane.objects.pods import ready_since, terminal
+from controlplane.objects.times import seconds_of, timestamp, wrapped_s
+from controlplane.objects.workloads.children import TRACKING, new_pod
 
 _INDEX_VARIABLE = {
     "name": "JOB_COMPLETION_INDEX",
@@ -64,10 +59,10 @@ class _Streak:
 
 
 class Jobs:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._jobs = frame.follow(JOB)
-        self._pods = Pods(frame, JOB, counts=lambda pod: tracked(pod) or not terminal(pod))
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._jobs = context.follow(JOB)
+        self._pods = Pods(context, JOB, counts=lambda pod: tracked(pod) or not terminal(pod))
         self._streaks: dict[str, _Streak] = {}  # by UID
         self._jobs.listeners.append(self._forget)
 
@@ -78,24 +73,24 @@ class Jobs:
         await each_in_turns(await self._pods.claim(job, client), tally.add)
         tally.close()
         draft = self._clocked(job)
-        if verdict := tally.verdict(overdue=self._overdue(draft)):
-            tally.conclude(verdict)
+        if outcome := tally.outcome(overdue=self._overdue(draft)):
+            tally.conclude(outcome)
             draft = job if job["spec"]["suspend"] else draft  # One that is over is not suspended as well.
-            draft = self._with(draft, verdict.type, "True", verdict.reason, verdict.message)
+            draft = self._with(draft, outcome.type, "True", outcome.reason, outcome.message)
         # The status comes first: were it refused, nothing may have been done on its account.
         before, job = job, await client.set_status(JOB, job, _status(draft, tally))
         if is_true(job, "Suspended") != is_true(before, "Suspended"):
             change = "Suspended" if is_true(job, "Suspended") else "Resumed"
-            self._frame.record(job, change, f"Job {change.lower()}")
+            self._context.record(job, change, f"Job {change.lower()}")
         self._streaks[uid] = self._streaks.get(uid, _Streak()).after(tally.newly_ended)
         for pod in tally.releasing:
             await untrack(pod, client)
         tally.count_released()
         job = await client.set_status(JOB, job, _status(job, tally))
-        if verdict and (tally.active or tally.terminating or tally.deferred):
-            await self._stop(job, tally.active, client, counted=verdict.type != SUCCEEDING)
-        elif verdict:
-            await self._finish(job, verdict, client)
+        if outcome and (tally.active or tally.terminating or tally.deferred):
+            await self._stop(job, tally.active, client, counted=outcome.type != SUCCEEDING)
+        elif outcome:
+            await self._finish(job, outcome, client)
         elif not (terminating(job) or tally.deferred):
             await self._manage(job, tally, client)
 
@@ -119,8 +114,8 @@ class Jobs:
 
     def _has_come(self, job: Json, when: float) -> bool:
         """If it has not, the Job is woken when it does."""
-        if waiting := when > self._frame.context.now():
-            self._frame.wake_at(key_of(job), when)
+        if waiting := when > self._context.now():
+            self._context.wake_at(key_of(job), when)
         return not waiting
 
     async def _manage(self, job: Json, tally: Tally, client: Client) -> None:
@@ -160,17 +155,17 @@ class Jobs:
             await untrack(pod, client, resourceVersion=pod["metadata"]["resourceVersion"])
         await self._pods.delete(job, pods, client)
 
-    async def _finish(self, job: Json, verdict: Verdict, client: Client) -> None:
-        succeeded = verdict.type == SUCCEEDING
+    async def _finish(self, job: Json, outcome: JobOutcome, client: Client) -> None:
+        succeeded = outcome.type == SUCCEEDING
         draft = self._with(
-            job, "Complete" if succeeded else "Failed", "True", verdict.reason, verdict.message
+            job, "Complete" if succeeded else "Failed", "True", outcome.reason, outcome.message
         )
         completed = {"completionTime": self._timestamp()} if succeeded else {}
         await client.set_status(JOB, job, draft["status"] | completed)
         if succeeded:
-            self._frame.record(job, "Completed", "Job completed")
+            self._context.record(job, "Completed", "Job completed")
         else:
-            self._frame.record(job, verdict.reason, verdict.message, warning=True)
+            self._context.record(job, outcome.reason, outcome.message, warning=True)
 
     def _with(self, job: Json, type_: str, status: str, reason: str, message: str) -> Json:
         if condition_of(job, type_).get("status") == status:
@@ -186,7 +181,7 @@ class Jobs:
         return with_condition(job, condition, now)
 
     def _timestamp(self) -> str:
-        return timestamp(self._frame.context.now())
+        return timestamp(self._context.now())
 
     def _forget(self, old: Json | None, new: Json | None) -> None:
         if old and (not new or ending_of(new)):

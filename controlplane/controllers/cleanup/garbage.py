@@ -11,9 +11,15 @@ from typing import Literal
 
 from controlplane.controllers.framework.caches import Cache
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame, each_in_turns
-from controlplane.controllers.framework.served import Served, address_of, owner_key, row_of, served_now
-from controlplane.objects.custom.rows import served_versions
+from controlplane.controllers.framework.context import ControllerContext, each_in_turns
+from controlplane.controllers.framework.served import (
+    Served,
+    address_of,
+    kind_defined_by,
+    owner_key,
+    served_now,
+)
+from controlplane.objects.custom.kinds import served_versions
 from controlplane.objects.errors import ApiError, NotFound
 from controlplane.objects.kind import Kind
 from controlplane.objects.kinds import CUSTOM_RESOURCE_DEFINITION, EVENT
@@ -23,14 +29,14 @@ from controlplane.objects.validation.metadata import FOREGROUND, ORPHAN
 
 RECHECK_S = 1.0  # for what a fresh read showed and a cache may never show
 
-Verdict = Literal["present", "waiting", "absent", "unresolvable"]
+OwnerState = Literal["present", "waiting", "absent", "unresolvable"]
 
 
 class GarbageCollector:
     """A key is an item, `resource key`, or else a namespace with owners that may be ready to go."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
         self._served = Served()
         self._caches: dict[str, Cache] = {}  # by resource
         self._dependents: dict[str, dict[str, bool]] = {}  # by owner's UID and item: whether it blocks
@@ -38,13 +44,15 @@ class GarbageCollector:
         self._absent: dict[str, tuple[frozenset[str], str, str]] = {}
         self._finishing: dict[str, str] = {}  # by UID: the item of an owner that has our finalizer
         self._releasable: dict[str, dict[str, None]] = {}  # by namespace: items
-        self._strangers: dict[tuple[str, str], dict[str, None]] = {}  # by an unresolvable owner's kind: items
+        self._unresolved: dict[
+            tuple[str, str], dict[str, None]
+        ] = {}  # by an unresolvable owner's kind: items
         for kind in self._served.all():
             self._follow(kind)
-        frame.caches[CUSTOM_RESOURCE_DEFINITION].listeners.append(self._defined)
+        context.caches[CUSTOM_RESOURCE_DEFINITION].listeners.append(self._defined)
 
     def _defined(self, old: Json | None, new: Json | None) -> None:
-        before, after = old and row_of(old), new and row_of(new)
+        before, after = old and kind_defined_by(old), new and kind_defined_by(new)
         same_cache = before and after and before.api_version == after.api_version
         if before and not same_cache:
             # With its definition gone, so is each object, whatever the cache has seen.
@@ -55,17 +63,17 @@ class GarbageCollector:
                 else:
                     self._changed(before, obj, None)
             self._served.remove(before)
-            self._frame.caches.stop(before)
+            self._context.caches.stop(before)
         if new and after:
             self._served.add(after, served_versions(new))
             if not same_cache:
                 self._follow(after)
-            for item in self._strangers.pop((after.group, after.name), EMPTY):
-                self._frame.wake(item)
+            for item in self._unresolved.pop((after.group, after.name), EMPTY):
+                self._context.wake(item)
 
     def _follow(self, kind: Kind) -> None:
         if kind is not EVENT:  # As upstream, events neither own nor are collected.
-            cache = self._caches[kind.resource] = self._frame.caches[kind]
+            cache = self._caches[kind.resource] = self._context.caches[kind]
             cache.listeners.append(functools.partial(self._changed, kind))
 
     def _changed(self, kind: Kind, old: Json | None, new: Json | None) -> None:
@@ -74,30 +82,30 @@ class GarbageCollector:
         if new and "deletionTimestamp" not in new["metadata"]:
             return
         obj = new or old or {}
-        uid, duty = obj["metadata"]["uid"], _duty(new)
-        if duty:
+        uid, finalizer = obj["metadata"]["uid"], _our_finalizer(new)
+        if finalizer:
             self._finishing[uid] = item = f"{kind.resource} {key_of(obj)}"
-            self._frame.wake(item)
+            self._context.wake(item)
         else:
             self._finishing.pop(uid, None)
-        if uid in self._dependents and (not new or duty == FOREGROUND != _duty(old)):
+        if uid in self._dependents and (not new or finalizer == FOREGROUND != _our_finalizer(old)):
             if not new:
                 self._absent[uid] = self._served.versions_of(kind), kind.name, key_of(obj)
             for item in self._dependents[uid]:
-                self._frame.wake(item)
+                self._context.wake(item)
 
     def _relink(self, kind: Kind, obj: Json, before: Sequence[Json], after: Sequence[Json]) -> None:
         item, namespace = f"{kind.resource} {key_of(obj)}", obj["metadata"].get("namespace", "")
         blocking = {owner["uid"] for owner in after if owner.get("blockOwnerDeletion")}
-        for owner in before if self._strangers else ():
-            if (waiting := self._strangers.get(address_of(owner))) is not None:
+        for owner in before if self._unresolved else ():
+            if (waiting := self._unresolved.get(address_of(owner))) is not None:
                 waiting.pop(item, None)
                 if not waiting:
-                    del self._strangers[address_of(owner)]
+                    del self._unresolved[address_of(owner)]
         for owner in after:
             self._dependents.setdefault(owner["uid"], {})[item] = owner["uid"] in blocking
             if self._known(owner, namespace) != "present":
-                self._frame.wake(item)
+                self._context.wake(item)
         kept = {owner["uid"] for owner in after}
         for uid in dict.fromkeys(owner["uid"] for owner in before):
             if uid not in kept:
@@ -106,7 +114,7 @@ class GarbageCollector:
                     del self._dependents[uid]
                     self._absent.pop(uid, None)
             if uid in self._finishing:
-                self._frame.wake(self._finishing[uid])
+                self._context.wake(self._finishing[uid])
 
     async def sync(self, key: str, client: Client) -> None:
         if " " not in key:
@@ -118,9 +126,11 @@ class GarbageCollector:
         meta = obj["metadata"]
         if "deletionTimestamp" not in meta:
             await self._collect(kind, obj, key, client)
-        elif (duty := _duty(obj)) and (duty == ORPHAN or not self._blocked(meta["uid"], key)):
+        elif (finalizer := _our_finalizer(obj)) and (
+            finalizer == ORPHAN or not self._blocked(meta["uid"], key)
+        ):
             self._releasable.setdefault(meta.get("namespace", ""), {})[key] = None
-            self._frame.wake(meta.get("namespace", ""))
+            self._context.wake(meta.get("namespace", ""))
 
     def _find(self, item: str) -> tuple[Kind, Json] | None:
         resource, _, key = item.partition(" ")
@@ -130,7 +140,7 @@ class GarbageCollector:
     def _blocked(self, uid: str, item: str) -> bool:
         return any(blocks and each != item for each, blocks in self._dependents.get(uid, EMPTY).items())
 
-    def _known(self, owner: Json, namespace: str) -> Verdict | None:
+    def _known(self, owner: Json, namespace: str) -> OwnerState | None:
         """What can be said of an owner without a read."""
         if absent := self._absent.get(owner["uid"]):
             versions, kind_name, key = absent
@@ -144,38 +154,40 @@ class GarbageCollector:
             return "unresolvable"
         if kind.resource not in self._caches:
             return "present"
-        verdict = _verdict(self._caches[kind.resource].objects.get(owner_key(kind, owner, namespace)), owner)
-        return None if verdict == "absent" else verdict
+        state = _state_of(self._caches[kind.resource].objects.get(owner_key(kind, owner, namespace)), owner)
+        return None if state == "absent" else state
 
-    async def _look_up(self, owner: Json, namespace: str, item: str, client: Client) -> Verdict:
+    async def _look_up(self, owner: Json, namespace: str, item: str, client: Client) -> OwnerState:
         if known := self._known(owner, namespace):
             if known == "unresolvable":
-                self._strangers.setdefault(address_of(owner), {})[item] = None
+                self._unresolved.setdefault(address_of(owner), {})[item] = None
             return known
         kind = self._served.kind_of(owner)
         assert kind, f"an owner of the unserved kind {owner['kind']!r} needs no read"
         key = owner_key(kind, owner, namespace)
-        if (verdict := _verdict(await client.get(kind, key), owner)) != "absent":
-            self._frame.wake(item, RECHECK_S)
+        if (state := _state_of(await client.get(kind, key), owner)) != "absent":
+            self._context.wake(item, RECHECK_S)
         elif owner["uid"] in self._dependents:
             self._absent[owner["uid"]] = self._served.versions_of(kind), kind.name, key
-        return verdict
+        return state
 
     async def _collect(self, kind: Kind, obj: Json, item: str, client: Client) -> None:
         """Each write names the version that was judged, so a dependent that was just orphaned is safe."""
         meta, owners = obj["metadata"], _owners(obj)
-        verdicts = [await self._look_up(owner, meta.get("namespace", ""), item, client) for owner in owners]
-        kept = [owner for owner, verdict in zip(owners, verdicts, strict=True) if verdict == "present"]
+        states = [await self._look_up(owner, meta.get("namespace", ""), item, client) for owner in owners]
+        kept = [owner for owner, state in zip(owners, states, strict=True) if state == "present"]
         # As upstream, one owner that cannot be looked up leaves the whole dependent as it is.
-        if len(kept) == len(owners) or "unresolvable" in verdicts:
+        if len(kept) == len(owners) or "unresolvable" in states:
             return
         if kept:
             await client.update(kind, replace_in(obj, "metadata", ownerReferences=kept))
             return
         policy = policy_of(obj)
-        if "waiting" in verdicts and (dependents := self._dependents.get(meta["uid"])):
+        if "waiting" in states and (dependents := self._dependents.get(meta["uid"])):
             policy = "Foreground"
-            if any((found := self._find(each)) and _duty(found[1]) == FOREGROUND for each in dependents):
+            if any(
+                (found := self._find(each)) and _our_finalizer(found[1]) == FOREGROUND for each in dependents
+            ):
                 # It may be waiting for us in turn. Letting our owners go first breaks any cycle.
                 unblocked = [{**owner, "blockOwnerDeletion": False} for owner in owners]
                 obj = await client.update(kind, replace_in(obj, "metadata", ownerReferences=unblocked))
@@ -188,23 +200,25 @@ class GarbageCollector:
         All the owners that are ready in one namespace share the lists.
         """
         items = self._releasable.pop(namespace, EMPTY)
-        found = {item: each for item in items if (each := self._find(item)) and _duty(each[1])}
-        duties = {obj["metadata"]["uid"]: _duty(obj) for _, obj in found.values()}
+        found = {item: each for item in items if (each := self._find(item)) and _our_finalizer(each[1])}
+        finalizers = {obj["metadata"]["uid"]: _our_finalizer(obj) for _, obj in found.values()}
         try:
-            blocked = await self._settle_dependents(namespace, duties, client) if duties else set()
+            blocked = await self._settle_dependents(namespace, finalizers, client) if finalizers else set()
             for item, (kind, obj) in found.items():
                 meta = obj["metadata"]
                 if meta["uid"] in blocked:
-                    self._frame.wake(item, RECHECK_S)
+                    self._context.wake(item, RECHECK_S)
                     continue
-                others = [name for name in meta["finalizers"] if name != duties[meta["uid"]]]
+                others = [name for name in meta["finalizers"] if name != finalizers[meta["uid"]]]
                 with contextlib.suppress(NotFound):
                     await client.update(kind, replace_in(obj, "metadata", finalizers=others or None))
         except ApiError:
             self._releasable.setdefault(namespace, {}).update(items)
             raise
 
-    async def _settle_dependents(self, namespace: str, duties: Mapping[str, str], client: Client) -> set[str]:
+    async def _settle_dependents(
+        self, namespace: str, finalizers: Mapping[str, str], client: Client
+    ) -> set[str]:
         """Orphan those of the owners that orphan. Returns the UIDs of the others that must still wait."""
         blocked = set()
         for kind in await served_now(client):
@@ -212,10 +226,10 @@ class GarbageCollector:
                 continue
             objects = await client.list_in(kind, namespace)
             concerned = await each_in_turns(
-                objects, lambda obj: any(o["uid"] in duties for o in _owners(obj))
+                objects, lambda obj: any(o["uid"] in finalizers for o in _owners(obj))
             )
             for obj in itertools.compress(objects, concerned):
-                kept = [owner for owner in _owners(obj) if duties.get(owner["uid"]) != ORPHAN]
+                kept = [owner for owner in _owners(obj) if finalizers.get(owner["uid"]) != ORPHAN]
                 if len(kept) < len(_owners(obj)):
                     await client.update(kind, replace_in(obj, "metadata", ownerReferences=kept or None))
                 blocking = {owner["uid"] for owner in kept if owner.get("blockOwnerDeletion")}
@@ -228,14 +242,14 @@ def _owners(obj: Json | None) -> Sequence[Json]:
     return owners
 
 
-def _duty(obj: Json | None) -> str:
+def _our_finalizer(obj: Json | None) -> str:
     """The finalizer that asks something of us, on an object that is being deleted."""
     if not obj or "deletionTimestamp" not in obj["metadata"]:
         return ""
     return next((name for name in (ORPHAN, FOREGROUND) if name in obj["metadata"].get("finalizers", ())), "")
 
 
-def _verdict(found: Json | None, owner: Json) -> Verdict:
+def _state_of(found: Json | None, owner: Json) -> OwnerState:
     if not found or found["metadata"]["uid"] != owner["uid"]:
         return "absent"
-    return "waiting" if _duty(found) == FOREGROUND else "present"
+    return "waiting" if _our_finalizer(found) == FOREGROUND else "present"

@@ -6,7 +6,7 @@ The store refuses to create anything in such a namespace, so a fresh list that i
 from collections import Counter
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.framework.served import served_now
 from controlplane.objects.errors import Conflict
 from controlplane.objects.kind import Kind
@@ -33,10 +33,10 @@ CONDITIONS = {
 
 
 class NamespaceDeletion:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._namespaces = frame.follow(NAMESPACE)
-        frame.caches[CUSTOM_RESOURCE_DEFINITION].listeners.append(self._definition_changed)
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._namespaces = context.follow(NAMESPACE)
+        context.caches[CUSTOM_RESOURCE_DEFINITION].listeners.append(self._definition_changed)
 
     async def sync(self, key: str, client: Client) -> None:
         namespace = self._namespaces.objects.get(key)
@@ -51,7 +51,7 @@ class NamespaceDeletion:
         for kind in () if left[POD] else await served_now(client):
             if kind.namespaced and kind is not POD:
                 left[kind] = await self._clear(kind, key, client)
-        reported = _with_conditions(namespace, left, timestamp(self._frame.context.now()))
+        reported = _with_conditions(namespace, left, timestamp(self._context.now()))
         namespace = await client.set_status(NAMESPACE, namespace, reported["status"])
         if not any(left.values()):
             others = [name for name in namespace["spec"]["finalizers"] if name != FINALIZER]
@@ -68,26 +68,26 @@ class NamespaceDeletion:
             objects = await client.list_in(kind, namespace)
         if objects:
             # A custom kind's cache is the garbage collector's to start and stop.
-            cache = self._frame.caches.find(kind) if kind.custom else self._frame.caches[kind]
+            cache = self._context.caches.find(kind) if kind.custom else self._context.caches[kind]
             if cache is None:
-                self._frame.wake(namespace, RECOUNT_S)
+                self._context.wake(namespace, RECOUNT_S)
                 return list(objects)
             if self._content_changed not in cache.listeners:
                 cache.listeners.append(self._content_changed)
             if not all(map(cache.current, objects)):  # It may have gone already, or go unseen.
-                self._frame.wake(namespace, RECOUNT_S)
+                self._context.wake(namespace, RECOUNT_S)
         return list(objects)
 
     def _content_changed(self, old: Json | None, new: Json | None) -> None:
         name = (new or old or {})["metadata"]["namespace"]
         if (namespace := self._namespaces.objects.get(name)) and _terminating(namespace):
-            self._frame.wake(name, RECOUNT_S)
+            self._context.wake(name, RECOUNT_S)
 
     def _definition_changed(self, old: Json | None, new: Json | None) -> None:
         """The cache that was to tell of some content may have been stopped."""
         for name, namespace in self._namespaces.objects.items() if old else ():
             if _terminating(namespace):
-                self._frame.wake(name, RECOUNT_S)
+                self._context.wake(name, RECOUNT_S)
 
 
 def _terminating(namespace: Json) -> bool:

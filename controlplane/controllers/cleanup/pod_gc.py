@@ -1,11 +1,10 @@
 """Remove the pods that no kubelet will: on a missing or out-of-service node, or finished and too many."""
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame, each_in_turns
-from controlplane.controllers.workloads.pods import ready
+from controlplane.controllers.framework.context import ControllerContext, each_in_turns
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import Json, dig, key_of, replace_in, with_condition
-from controlplane.objects.placement.views import TERMINAL_PHASES
+from controlplane.objects.pods import TERMINAL_PHASES, ready
 from controlplane.objects.times import timestamp
 
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
@@ -20,10 +19,10 @@ NODE_GONE = {
 
 
 class PodGc:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._config = frame.config.controllers
-        self._nodes, self._pods = frame.caches[NODE], frame.caches[POD]
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._config = context.config.controllers
+        self._nodes, self._pods = context.caches[NODE], context.caches[POD]
         self._pods_by_node = self._pods.by_node
         self._finished: dict[str, Json] = {}
         self._missing_since: dict[str, float] = {}
@@ -33,12 +32,12 @@ class PodGc:
     def _node_changed(self, old: Json | None, new: Json | None) -> None:
         name = (new or old or {})["metadata"]["name"]
         if not new:
-            self._frame.wake(name)
+            self._context.wake(name)
             return
         self._missing_since.pop(name, None)
         if _out_of_service(new):
             for key in self._pods_by_node[name]:
-                self._frame.wake(key)
+                self._context.wake(key)
 
     def _pod_changed(self, old: Json | None, new: Json | None) -> None:
         if old and self._finished:
@@ -46,14 +45,14 @@ class PodGc:
         if not new:
             return
         if (node := new["spec"].get("nodeName")) and node not in self._nodes.objects:
-            self._frame.wake(node)
+            self._context.wake(node)
         if "deletionTimestamp" in new["metadata"]:
             if self._abandoned(new):
-                self._frame.wake(key_of(new))
+                self._context.wake(key_of(new))
         elif dig(new, "status", "phase") in TERMINAL_PHASES:
             self._finished[key_of(new)] = new
             if self._surplus() > 0:
-                self._frame.wake(SURPLUS, PERIOD_S)
+                self._context.wake(SURPLUS, PERIOD_S)
 
     async def sync(self, key: str, client: Client) -> None:
         if key == SURPLUS:
@@ -83,14 +82,14 @@ class PodGc:
         if node in self._nodes.objects or not pods:
             self._missing_since.pop(node, None)
             return
-        now = self._frame.context.now()
+        now = self._context.now()
         if now < (
             due := self._missing_since.setdefault(node, now) + self._config.missing_node_grace_period_s
         ):
-            self._frame.wake_at(node, due)
+            self._context.wake_at(node, due)
             return
         if await client.get(NODE, node):  # The cache lags. Start again, in case it never shows the node.
-            self._frame.wake(node, PERIOD_S)
+            self._context.wake(node, PERIOD_S)
         else:
             for pod in pods:
                 await self._remove(pod, client, NODE_GONE)
@@ -101,7 +100,7 @@ class PodGc:
             failed = replace_in(pod, "status", phase="Failed")
             if condition:
                 condition = {**condition, "observedGeneration": pod["metadata"].get("generation")}
-                failed = with_condition(failed, condition, timestamp(self._frame.context.now()))
+                failed = with_condition(failed, condition, timestamp(self._context.now()))
             await client.update(POD, failed, "status")
         if pod["metadata"].get("deletionGracePeriodSeconds") != 0:
             await client.delete(POD, pod, gracePeriodSeconds=0)

@@ -37,7 +37,7 @@ class Index:
                 self._groups.setdefault(term, {})[key] = new
 
 
-class Brood:
+class Controlled:
     """The objects of a cache that one kind controls, so that no controller pays for another's.
 
     Its indexes hold only those. Its listeners hear of a change if the old or the new version is one.
@@ -70,7 +70,7 @@ class Cache:
         self.listed = False  # whether the first list has been handled
         self._informer = Informer(kind, self._handle, self._wake)
         self._indexes: list[Handler] = []
-        self._broods: dict[str | None, Brood] = {}
+        self._controlled: dict[str | None, Controlled] = {}
         self._scope = trio.CancelScope()
         self._moved: trio.Event | None = None
         self.objects: Mapping[str, Json] = self._informer.objects
@@ -86,10 +86,10 @@ class Cache:
             index.move(None, obj)
         return index
 
-    def controlled_by(self, owner_kind: Kind | None) -> Brood:
+    def controlled_by(self, owner_kind: Kind | None) -> Controlled:
         """None gives the objects that have no controller."""
         name = owner_kind.name if owner_kind else None
-        return self._broods.setdefault(name, Brood(self.objects, name))
+        return self._controlled.setdefault(name, Controlled(self.objects, name))
 
     @functools.cached_property
     def by_namespace(self) -> Index:
@@ -137,12 +137,12 @@ class Cache:
         self._wake()
 
     def _handle(self, old: Json | None, new: Json | None) -> None:
-        left = self._broods.get(controller_of(old).get("kind")) if old else None
-        joined = self._broods.get(controller_of(new).get("kind")) if new else None
+        left = self._controlled.get(controller_of(old).get("kind")) if old else None
+        joined = self._controlled.get(controller_of(new).get("kind")) if new else None
         indexes, listeners = self._indexes, self.listeners
-        for brood in (joined,) if left is joined else (left, joined):
-            if brood:
-                indexes, listeners = indexes + brood.indexes, listeners + brood.listeners
+        for controlled in (joined,) if left is joined else (left, joined):
+            if controlled:
+                indexes, listeners = indexes + controlled.indexes, listeners + controlled.listeners
         # Controllers write back what they read, so they get no placeholders.
         self._set_aside.notify(indexes + listeners, old, new, placeholders=False)
 

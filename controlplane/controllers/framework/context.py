@@ -22,20 +22,23 @@ R = TypeVar("R")
 
 
 class Controller(Protocol):
-    """Built from a Frame. As it is built it asks for its caches and listens to them, to wake keys."""
+    """Its constructor asks its context for caches, and adds listeners that wake the keys to be synced."""
 
     async def sync(self, key: str, client: Client) -> None:
         """Bring one key up to date. After an ApiError it is tried again, with a growing delay."""
 
 
 @attrs.frozen
-class Frame:
+class ControllerContext:
     name: str  # the controller's row in the catalog, and the source of its events
-    context: Context
+    actor: Context  # what all the controllers share, as they are one actor
     config: Config
     caches: Caches
     _queue: WorkQueue[tuple[str, str]]
     _followed: list[Cache] = attrs.field(factory=list, init=False)
+
+    def now(self) -> float:
+        return self.actor.now()
 
     def wake(self, key: str, delay_s: float = 0.0) -> None:
         """Have this controller sync a key. Of several delays for one key, the shortest holds."""
@@ -46,7 +49,7 @@ class Frame:
 
     def wake_at(self, key: str, when: float) -> None:
         """At a Unix time, and never a rounding error before it."""
-        self.wake(key, max(when - self.context.now(), 0) + 0.001)
+        self.wake(key, max(when - self.now(), 0) + 0.001)
 
     def follow(self, kind: Kind) -> Cache:
         """The kind's cache, with every change to an object waking that object's key."""
@@ -61,7 +64,7 @@ class Frame:
         return next((cache.objects[key] for cache in caches if cache and key in cache.objects), None)
 
     def record(self, obj: Json, reason: str, message: str, *, warning: bool = False) -> None:
-        self.context.recorder.record(obj, self.name, reason, message, warning=warning)
+        self.actor.recorder.record(obj, self.name, reason, message, warning=warning)
 
 
 async def each_in_turns(items: Iterable[T], function: Callable[[T], R]) -> list[R]:

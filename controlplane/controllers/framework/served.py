@@ -5,7 +5,7 @@ from typing import Any
 
 from controlplane.controllers.framework.client import Client
 from controlplane.objects import kinds
-from controlplane.objects.custom.rows import rows_of
+from controlplane.objects.custom.kinds import kinds_of
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, make_key
 
@@ -16,7 +16,7 @@ class Served:
     def __init__(self) -> None:
         self._kinds = {(kind.group, kind.name): kind for kind in kinds.BUILT_IN}
         self._versions: dict[tuple[str, str], frozenset[str]] = {}
-        for kind in (*kinds.BUILT_IN, *kinds.VIEWS):
+        for kind in (*kinds.BUILT_IN, *kinds.CONVERTED):
             self._versions[kind.group, kind.name] = self.versions_of(kind) | {kind.api_version}
 
     def all(self) -> Iterable[Kind]:
@@ -39,16 +39,16 @@ class Served:
         return self._kinds.get(address_of(reference))
 
 
-def row_of(definition: Json) -> Kind | None:
+def kind_defined_by(definition: Json) -> Kind | None:
     """The row through which controllers reach a definition's objects, once it has one."""
-    rows = rows_of(definition)
+    rows = kinds_of(definition)
     return next((row for row in rows if row.served), rows[0]) if rows else None
 
 
 async def served_now(client: Client) -> list[Kind]:
     """Every kind, by a fresh list: for work that must not miss one whose definition a cache lacks."""
     definitions = await client.list_in(kinds.CUSTOM_RESOURCE_DEFINITION, "")
-    return [*kinds.BUILT_IN, *filter(None, map(row_of, definitions))]
+    return [*kinds.BUILT_IN, *filter(None, map(kind_defined_by, definitions))]
 
 
 def address_of(reference: Mapping[str, Any]) -> tuple[str, str]:

@@ -5,12 +5,12 @@ A node with no Ready condition has never had a kubelet report.
 """
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame
-from controlplane.controllers.workloads.pods import ready, seconds_of
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects.annotations import is_stopped
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import Json, condition_of, with_condition
-from controlplane.objects.times import timestamp
+from controlplane.objects.pods import ready
+from controlplane.objects.times import seconds_of, timestamp
 
 REPORTED = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
 SILENT = {"reason": "NodeStatusUnknown", "message": "Kubelet stopped posting node status."}
@@ -18,9 +18,9 @@ NEVER_HEARD = {"reason": "NodeStatusNeverUpdated", "message": "Kubelet never pos
 
 
 class NodeHealth:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._nodes, self._pods = frame.caches[NODE], frame.caches[POD]
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._nodes, self._pods = context.caches[NODE], context.caches[POD]
         self._pods_by_node = self._pods.by_node
         self._silent_since: dict[str, float] = {}  # After a restart the wait begins again, as upstream.
         self._fallen: set[str] = set()  # not ready, and their pods may not say so yet
@@ -29,7 +29,7 @@ class NodeHealth:
     def _node_changed(self, old: Json | None, new: Json | None) -> None:
         name = (new or old or {})["metadata"]["name"]
         if new and is_stopped(new):
-            self._silent_since.setdefault(name, self._frame.context.now())
+            self._silent_since.setdefault(name, self._context.now())
         else:
             self._silent_since.pop(name, None)
         if not new or ready(new):
@@ -37,22 +37,22 @@ class NodeHealth:
         elif ready(old) if old else name in self._silent_since:
             self._fallen.add(name)
             if old:
-                self._frame.record(new, "NodeNotReady", f"Node {name} status is now: NodeNotReady")
+                self._context.record(new, "NodeNotReady", f"Node {name} status is now: NodeNotReady")
         if name in self._silent_since or name in self._fallen or (new and not condition_of(new, "Ready")):
-            self._frame.wake(name)
+            self._context.wake(name)
 
     async def sync(self, key: str, client: Client) -> None:
         if key in self._fallen:
             await self._mark_pods(key, client)
-        config, node = self._frame.config.controllers, self._nodes.objects.get(key)
+        config, node = self._context.config.controllers, self._nodes.objects.get(key)
         if node and not condition_of(node, "Ready"):
             due = seconds_of(node["metadata"]["creationTimestamp"]) + config.node_startup_grace_period_s
         elif node and key in self._silent_since:
             due = self._silent_since[key] + config.node_monitor_grace_period_s
         else:
             return
-        if (now := self._frame.context.now()) < due:
-            self._frame.wake_at(key, due)
+        if (now := self._context.now()) < due:
+            self._context.wake_at(key, due)
         else:
             await client.set_status(NODE, node, _unknown(node, timestamp(now))["status"])
 
@@ -62,9 +62,9 @@ class NodeHealth:
         if pods and (node := await client.get(NODE, name)) and not ready(node):
             for pod in pods:
                 unready = {**condition_of(pod, "Ready"), "status": "False"}
-                marked = with_condition(pod, unready, timestamp(self._frame.context.now()))
+                marked = with_condition(pod, unready, timestamp(self._context.now()))
                 await client.update(POD, marked, "status")
-                self._frame.record(pod, "NodeNotReady", "Node is not ready", warning=True)
+                self._context.record(pod, "NodeNotReady", "Node is not ready", warning=True)
         self._fallen.discard(name)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.nodes.taints import taints_of
 from controlplane.objects.errors import Conflict
 from controlplane.objects.kinds import NODE, POD
@@ -21,9 +21,9 @@ DELETING = {
 
 
 class TaintEviction:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._nodes, self._pods = frame.caches[NODE], frame.caches[POD]
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._nodes, self._pods = context.caches[NODE], context.caches[POD]
         self._pods_by_node = self._pods.by_node
         self._taints: dict[str, list[Json]] = {}  # by node
         self._inherited: set[str] = set()  # nodes whose taints were there at start
@@ -44,33 +44,33 @@ class TaintEviction:
         else:
             del self._taints[name]
         for key in self._pods_by_node[name]:
-            self._frame.wake(key)
+            self._context.wake(key)
 
     def _pod_changed(self, old: Json | None, new: Json | None) -> None:
         if new and new["spec"].get("nodeName") in self._taints:
-            self._frame.wake(key_of(new))
+            self._context.wake(key_of(new))
         elif old and not new and self._due:
             self._due.pop(key_of(old), None)
 
     async def sync(self, key: str, client: Client) -> None:
         if not (pod := self._pods.objects.get(key)) or "deletionTimestamp" in pod["metadata"]:
             return
-        node, now = pod["spec"].get("nodeName", ""), self._frame.context.now()
+        node, now = pod["spec"].get("nodeName", ""), self._context.now()
         taints = self._taints.get(node, [])
-        stay_s = _tolerated_s(map(Taint.parse, taints), self._frame.context.views.pod(pod).spec.tolerations)
+        stay_s = _tolerated_s(map(Taint.parse, taints), self._context.actor.views.pod(pod).spec.tolerations)
         if stay_s == math.inf:
             if self._due.pop(key, None) is not None:
-                self._frame.record(pod, "TaintManagerEviction", f"Cancelling deletion of Pod {key}")
+                self._context.record(pod, "TaintManagerEviction", f"Cancelling deletion of Pod {key}")
             return
         if stay_s > 0:
             began = _exposed_since(pod, taints, now) if node in self._inherited else now
-            limit_s = self._frame.config.controllers.max_toleration_time_s
+            limit_s = self._context.config.controllers.max_toleration_time_s
             if now < (due := self._due.setdefault(key, began + min(stay_s, limit_s))):
-                self._frame.wake_at(key, due)
+                self._context.wake_at(key, due)
                 return
         if taints_of(await client.get(NODE, node), "NoExecute") != taints:
             raise Conflict(f"the taints of node {node} have changed")
-        self._frame.record(pod, "TaintManagerEviction", f"Marking for deletion Pod {key}")
+        self._context.record(pod, "TaintManagerEviction", f"Marking for deletion Pod {key}")
         condition = {**DELETING, "observedGeneration": pod["metadata"].get("generation")}
         await client.set_status(POD, pod, with_condition(pod, condition, timestamp(now))["status"])
         await client.delete(POD, pod)

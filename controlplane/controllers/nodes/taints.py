@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects.kinds import NODE
 from controlplane.objects.meta import Json, condition_of, dig, replace_in
 from controlplane.objects.placement.constraints import UNREADY_TAINTS
@@ -20,9 +20,9 @@ BY_CONDITION = {
 
 
 class NodeTaints:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._nodes = frame.follow(NODE)
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._nodes = context.follow(NODE)
 
     async def sync(self, key: str, client: Client) -> None:
         if not (node := self._nodes.objects.get(key)):
@@ -35,9 +35,7 @@ class NodeTaints:
         if dig(node, "spec", "unschedulable"):
             wanted.append(UNSCHEDULABLE)
         managed = (UNSCHEDULABLE, *BY_CONDITION.values())
-        if (
-            tainted := with_taints(node, "NoSchedule", managed, wanted, self._frame.context.now())
-        ) is not node:
+        if (tainted := with_taints(node, "NoSchedule", managed, wanted, self._context.now())) is not node:
             await client.update(NODE, tainted)
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 import attrs
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.nodes.taints import taints_of, with_taints
 from controlplane.objects.kinds import NODE
 from controlplane.objects.meta import EMPTY, Json, condition_of
@@ -48,10 +48,10 @@ class _Standing:
 
 
 class NodeZones:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._config = frame.config.controllers
-        self._nodes = frame.caches[NODE]
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._config = context.config.controllers
+        self._nodes = context.caches[NODE]
         self._sizes = Counter[Zone]()
         self._unready = Counter[Zone]()
         self._waiting: dict[Zone, dict[str, float]] = {}  # for a taint, and since when, oldest first
@@ -76,12 +76,12 @@ class NodeZones:
         if after and after.held:
             self._tainted[name] = after
         elif after and after.wanted:
-            self._waiting.setdefault(after.zone, {})[name] = self._frame.context.now()
+            self._waiting.setdefault(after.zone, {})[name] = self._context.now()
         if self._waiting or self._tainted:
-            self._frame.wake(EVERY_ZONE)
+            self._context.wake(EVERY_ZONE)
 
     async def sync(self, key: str, client: Client) -> None:
-        # With no node ready, the fault is more likely ours than theirs, and pods have nowhere to go.
+        # With no node ready, the control plane is the likelier cause, and pods have nowhere to go.
         blackout = self._sizes.total() == self._unready.total() > 0
         nodes = self._nodes.objects
         wrong = [
@@ -100,8 +100,8 @@ class NodeZones:
         due = max(
             since + self._config.node_monitor_period_s, self._last_tainted.get(zone, -math.inf) + interval_s
         )
-        if (now := self._frame.context.now()) < due:
-            self._frame.wake_at(EVERY_ZONE, due)
+        if (now := self._context.now()) < due:
+            self._context.wake_at(EVERY_ZONE, due)
         else:
             node = self._nodes.objects[name]
             await self._taint(node, _Standing.of(node).wanted, client)
@@ -115,5 +115,5 @@ class NodeZones:
         return interval_s
 
     async def _taint(self, node: Json, keys: list[str], client: Client) -> None:
-        now = self._frame.context.now()
+        now = self._context.now()
         await client.update(NODE, with_taints(node, "NoExecute", UNREADY_TAINTS.values(), keys, now))

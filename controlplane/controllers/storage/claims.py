@@ -1,11 +1,10 @@
 """Claims and the pods that use them: make those of ephemeral volumes, and keep those in use."""
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame
-from controlplane.controllers.workloads.children import reference_to
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
-from controlplane.objects.meta import Json, controller_of, dig, key_of, replace, replace_in
+from controlplane.objects.meta import Json, controller_of, dig, key_of, reference_to, replace, replace_in
 from controlplane.objects.placement.storage import Mounts
 
 CLAIM = kinds.PERSISTENT_VOLUME_CLAIM
@@ -16,20 +15,20 @@ CLAIM_PROTECTION = "kubernetes.io/pvc-protection"
 class EphemeralClaims:
     """By pod. The pod owns each claim, so the garbage collector removes it."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._pods, self._claims = frame.caches[kinds.POD], frame.caches[CLAIM]
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._pods, self._claims = context.caches[kinds.POD], context.caches[CLAIM]
         self._wanting = self._pods.index(_ephemeral_claims)
         self._pods.listeners.append(self._on_pod)
         self._claims.listeners.append(self._on_claim)
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         if new and not old and _ephemeral_claims(new):
-            self._frame.wake(key_of(new))
+            self._context.wake(key_of(new))
 
     def _on_claim(self, old: Json | None, new: Json | None) -> None:
         for key in self._wanting[key_of(old)] if old and not new else ():
-            self._frame.wake(key)
+            self._context.wake(key)
 
     async def sync(self, key: str, client: Client) -> None:
         pod = self._pods.objects.get(key)
@@ -42,26 +41,26 @@ class EphemeralClaims:
                     await client.create(CLAIM, wanted)
                 except ApiError as error:
                     message = f"{failure}: create PVC {wanted['metadata']['name']}: {error.message}"
-                    self._frame.record(pod, "FailedBinding", message, warning=True)
+                    self._context.record(pod, "FailedBinding", message, warning=True)
                     raise
             elif controller_of(claim).get("uid") != pod["metadata"]["uid"]:
                 message = f"{failure}: PVC {key_of(claim)} was not created for pod {key} (pod is not owner)"
-                self._frame.record(pod, "FailedBinding", message, warning=True)
+                self._context.record(pod, "FailedBinding", message, warning=True)
 
 
 class ClaimProtection:
     """By claim. A deleted claim stays until no pod on a node uses it."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._claims, pods = frame.follow(CLAIM), frame.caches[kinds.POD]
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._claims, pods = context.follow(CLAIM), context.caches[kinds.POD]
         self._users = pods.index(_claims_in_use)
         pods.listeners.append(self._on_pod)
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         for key in _claims_in_use(old) if old else ():
             if not self._users[key]:
-                self._frame.wake(key)
+                self._context.wake(key)
 
     async def sync(self, key: str, client: Client) -> None:
         claim = self._claims.objects.get(key)

@@ -1,7 +1,7 @@
 """The simulated provisioner, which serves every StorageClass, and the class that a new cluster gets."""
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects import kinds
 from controlplane.objects.meta import Json, dig, replace
 from controlplane.objects.placement.constraints import ZONE
@@ -26,9 +26,9 @@ STANDARD = {
 class DefaultClass:
     """It acts once in a cluster's life, and notes that on kube-system. So a deleted class stays deleted."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._classes, self._namespaces = frame.caches[kinds.STORAGE_CLASS], frame.caches[kinds.NAMESPACE]
-        frame.wake("kube-system")
+    def __init__(self, context: ControllerContext) -> None:
+        self._classes, self._namespaces = context.caches[kinds.STORAGE_CLASS], context.caches[kinds.NAMESPACE]
+        context.wake("kube-system")
 
     async def sync(self, key: str, client: Client) -> None:
         namespace = self._namespaces.objects.get(key)

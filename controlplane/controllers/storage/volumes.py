@@ -3,7 +3,7 @@
 import trio
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame, each_in_turns
+from controlplane.controllers.framework.context import ControllerContext, each_in_turns
 from controlplane.controllers.storage import provisioner
 from controlplane.controllers.storage.claims import CLAIM_PROTECTION, with_finalizer
 from controlplane.objects import kinds
@@ -29,13 +29,13 @@ MISBOUND = "ClaimMisbound", "Two claims are bound to the same volume, this one i
 class Volumes:
     """A claim's key has a slash, and a volume's has none. A volume is written first, and then its claim."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._claims, self._classes = frame.follow(CLAIM), frame.caches[kinds.STORAGE_CLASS]
-        self._nodes = frame.caches[kinds.NODE]
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._claims, self._classes = context.follow(CLAIM), context.caches[kinds.STORAGE_CLASS]
+        self._nodes = context.caches[kinds.NODE]
         self._volumes: dict[str, Volume] = {}
         self._choosing = trio.Lock()  # Claims that chose at once would all choose the same volume.
-        volumes = frame.follow(VOLUME)
+        volumes = context.follow(VOLUME)
         self._by_claim = volumes.index(lambda raw: [dig(raw, "spec", "claimRef", "name")])
         self._unclaimed = volumes.index(lambda raw: [] if "claimRef" in raw["spec"] else [class_of(raw)])
         self._by_volume = self._claims.index(
@@ -47,8 +47,8 @@ class Volumes:
 
     def _on_class(self, old: Json | None, new: Json | None) -> None:
         if new:
-            self._frame.wake(f"/{key_of(new)}")
-            self._frame.wake("/")  # It may be the new default.
+            self._context.wake(f"/{key_of(new)}")
+            self._context.wake("/")  # It may be the new default.
 
     def _on_volume(self, old: Json | None, new: Json | None) -> None:
         name = key_of(new or old or {})
@@ -56,15 +56,15 @@ class Volumes:
         if new:
             volume = self._volumes[name] = Volume.parse(new)
             if volume.claim:
-                self._frame.wake(volume.claim)
+                self._context.wake(volume.claim)
             elif volume.free and not waits_for_consumer(self._classes.objects.get(volume.storage_class)):
-                self._frame.wake(f"/{volume.storage_class}")
+                self._context.wake(f"/{volume.storage_class}")
         for key in self._by_volume[name]:
-            self._frame.wake(key)
+            self._context.wake(key)
 
     def _on_claim(self, old: Json | None, new: Json | None) -> None:
         for volume in self._naming(key_of(new or old or {})):
-            self._frame.wake(volume.name)
+            self._context.wake(volume.name)
 
     def _naming(self, key: str) -> list[Volume]:
         volumes = (self._volumes[name] for name in self._by_claim[key.partition("/")[2]])
@@ -73,7 +73,7 @@ class Volumes:
     async def sync(self, key: str, client: Client) -> None:
         """A slash and a class's name stand for all of its claims that have no volume."""
         if key.startswith("/"):
-            await each_in_turns(self._by_volume[key], self._frame.wake)
+            await each_in_turns(self._by_volume[key], self._context.wake)
         elif volume := self._volumes.get(key):
             await self._sync_volume(volume, client)
         elif raw := self._claims.objects.get(key):
@@ -114,13 +114,13 @@ class Volumes:
         elif claim.bound:
             if dig(claim.raw, "status", "phase") != "Lost":
                 await client.set_status(CLAIM, claim.raw, {"phase": "Lost"})
-                self._frame.record(claim.raw, *(MISBOUND if volume else LOST), warning=True)
+                self._context.record(claim.raw, *(MISBOUND if volume else LOST), warning=True)
         elif volume and volume.claim:
             message = f'volume "{volume.name}" already bound to a different claim.'
-            self._frame.record(claim.raw, "FailedBinding", message, warning=True)
+            self._context.record(claim.raw, "FailedBinding", message, warning=True)
         elif volume and (why := _mismatch(volume, claim)):
             message = f'Cannot bind to requested volume "{volume.name}": {why}'
-            self._frame.record(claim.raw, "VolumeMismatch", message, warning=True)
+            self._context.record(claim.raw, "VolumeMismatch", message, warning=True)
         elif volume:
             await _bind(volume, claim, client)
 
@@ -139,13 +139,13 @@ class Volumes:
             await client.update(CLAIM, defaulted)
         elif not claim.storage_class:
             message = "no persistent volumes available for this claim and no storage class is set"
-            self._frame.record(claim.raw, "FailedBinding", message)
+            self._context.record(claim.raw, "FailedBinding", message)
         elif not storage_class:
             message = f'storageclass.storage.k8s.io "{claim.storage_class}" not found'
-            self._frame.record(claim.raw, "ProvisioningFailed", message, warning=True)
+            self._context.record(claim.raw, "ProvisioningFailed", message, warning=True)
         elif waits and claim.selected_node is None:
             message = "waiting for first consumer to be created before binding"
-            self._frame.record(claim.raw, "WaitForFirstConsumer", message)
+            self._context.record(claim.raw, "WaitForFirstConsumer", message)
         else:
             await self._provision(claim, storage_class, client)
 
@@ -180,12 +180,12 @@ class Volumes:
                 await client.update(CLAIM, annotated(claim.raw, {SELECTED_NODE: None}))
                 return
         if why := provisioner.refusal(claim, storage_class):
-            self._frame.record(claim.raw, "ProvisioningFailed", why, warning=True)
+            self._context.record(claim.raw, "ProvisioningFailed", why, warning=True)
         elif (made := provisioner.volume_for(claim, storage_class, node))["metadata"][
             "name"
         ] not in self._volumes:
             volume = Volume.parse(await client.create(VOLUME, made))
-            self._frame.record(
+            self._context.record(
                 claim.raw, "ProvisioningSucceeded", f"Successfully provisioned volume {volume.name}"
             )
             await _bind(volume, claim, client)
@@ -220,7 +220,7 @@ def _has_uid(claim: Json | None, uid: str | None) -> bool:
 
 def _mismatch(volume: Volume, claim: Claim) -> str:
     has, wants = volume.shape, claim.shape
-    faults = {
+    problems = {
         f'the volume is marked for deletion "{volume.name}"': volume.terminating,
         "requested PV is too small": has.size_nano < wants.size_nano,
         "storageClassName does not match": volume.storage_class != claim.storage_class,
@@ -228,4 +228,4 @@ def _mismatch(volume: Volume, claim: Claim) -> str:
         "incompatible volumeMode": has.volume_mode != wants.volume_mode,
         "incompatible accessMode": not has.serves(wants),
     }
-    return next((why for why, found in faults.items() if found), "")
+    return next((why for why, found in problems.items() if found), "")

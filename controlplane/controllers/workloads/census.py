@@ -7,14 +7,17 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame, each_in_turns
-from controlplane.controllers.workloads.children import pace_s, selects, terminating
-from controlplane.controllers.workloads.pods import Pods, ready, terminal
+from controlplane.controllers.framework.context import ControllerContext, each_in_turns
+from controlplane.controllers.workloads.children import pace_s, selects
+from controlplane.controllers.workloads.pods import Pods
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import EMPTY, Json, controller_of, key_of
+from controlplane.objects.meta import EMPTY, Json, controller_of, key_of, terminating
+from controlplane.objects.pods import ready, terminal
 from controlplane.objects.workloads.templates import selector_of
 
-RIPENING = "ripening"  # The group of pods that time alone will change. They are read at every sync.
+NOT_YET_AVAILABLE = (
+    "not yet available"  # The group of pods that time alone will change. They are read at every sync.
+)
 MOVING = "moving"  # The group of pods that are starting or stopping.
 
 Sort = Callable[[Json], tuple[Hashable, Collection[Hashable]]]  # what a pod is known by, and its groups
@@ -45,13 +48,13 @@ class Census:
             self._entries[key] = name, groups
             for group in groups:
                 self.groups.setdefault(group, {})[name] = pod
-            if RIPENING in groups:
+            if NOT_YET_AVAILABLE in groups:
                 self.stale[key] = None
 
 
 class CountedPods(Pods):
-    def __init__(self, frame: Frame, owner_kind: Kind) -> None:
-        super().__init__(frame, owner_kind)
+    def __init__(self, context: ControllerContext, owner_kind: Kind) -> None:
+        super().__init__(context, owner_kind)
         self._censuses: dict[str, Census] = {}  # by the owner's UID
 
     async def census(self, owner: Json, basis: object, sort: Sort, client: Client) -> Census:
@@ -91,7 +94,7 @@ class CountedPods(Pods):
         """So that a storm of changes does not cost a sync for each."""
         if not (census := self._censuses.get(uid)):
             return super().delay_s(uid)
-        return pace_s(len(census[MOVING]) + len(census[RIPENING]))
+        return pace_s(len(census[MOVING]) + len(census[NOT_YET_AVAILABLE]))
 
     def _changed(self, old: Json | None, new: Json | None) -> None:
         for pod in filter(None, (old, new)):

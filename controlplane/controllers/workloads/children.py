@@ -1,17 +1,22 @@
 """The objects that a workload controls: hearing of them, claiming them and making them."""
 
 import functools
-import zlib
 from collections.abc import Callable, Hashable, Mapping
 
-import msgspec
-
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame, each_in_turns
+from controlplane.controllers.framework.context import ControllerContext, each_in_turns
 from controlplane.objects.errors import Conflict
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import EMPTY, Json, controller_of, key_of, make_key
-from controlplane.objects.names import NAME_LETTERS
+from controlplane.objects.meta import (
+    EMPTY,
+    Json,
+    controller_of,
+    key_of,
+    labels_of,
+    make_key,
+    reference_to,
+    terminating,
+)
 from controlplane.objects.selectors import Selector
 from controlplane.objects.workloads.templates import selector_of
 
@@ -19,46 +24,6 @@ from controlplane.objects.workloads.templates import selector_of
 # bounded share of the core, it comes this long after a change, for each child past the first few.
 PACE_S = 50e-6
 UNPACED_MAX = 200
-
-
-def labels_of(obj: Json) -> Mapping[str, str]:
-    labels: Mapping[str, str] = obj["metadata"].get("labels", EMPTY)
-    return labels
-
-
-def annotations_of(obj: Json) -> Mapping[str, str]:
-    annotations: Mapping[str, str] = obj["metadata"].get("annotations", EMPTY)
-    return annotations
-
-
-def terminating(obj: Json) -> bool:
-    return "deletionTimestamp" in obj["metadata"]
-
-
-def by_age(obj: Json) -> tuple[str, str]:
-    return obj["metadata"].get("creationTimestamp", ""), obj["metadata"]["name"]
-
-
-def reference_to(owner: Json) -> Json:
-    meta = owner["metadata"]
-    head = {
-        "apiVersion": owner["apiVersion"],
-        "kind": owner["kind"],
-        "name": meta["name"],
-        "uid": meta["uid"],
-    }
-    return head | {"controller": True, "blockOwnerDeletion": True}
-
-
-def new_child(kind: Kind, owner: Json, metadata: Json, **body: object) -> Json:
-    placed = {"namespace": owner["metadata"]["namespace"], "ownerReferences": [reference_to(owner)]}
-    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata | placed, **body}
-
-
-def template_hash(template: Json, collisions: int) -> str:
-    """It looks like upstream's, but differs from it. So find a template by comparing, never by this."""
-    digits = str(zlib.crc32(msgspec.json.encode((template, collisions), order="sorted")))
-    return "".join(NAME_LETTERS[ord(digit) % len(NAME_LETTERS)] for digit in digits)
 
 
 def pace_s(count: int) -> float:
@@ -72,20 +37,24 @@ class Children:
     """
 
     def __init__(
-        self, frame: Frame, owner_kind: Kind, kind: Kind, counts: Callable[[Json], bool] | None = None
+        self,
+        context: ControllerContext,
+        owner_kind: Kind,
+        kind: Kind,
+        counts: Callable[[Json], bool] | None = None,
     ) -> None:
-        self._frame = frame
-        self.owners = frame.caches[owner_kind]
-        self.cache = frame.caches[kind]
-        self.brood = self.cache.controlled_by(owner_kind)
+        self._context = context
+        self.owners = context.caches[owner_kind]
+        self.cache = context.caches[kind]
+        self.controlled = self.cache.controlled_by(owner_kind)
         self._families = (
-            self.brood.index(lambda child: (controller_of(child)["uid"],) if counts(child) else ())
+            self.controlled.index(lambda child: (controller_of(child)["uid"],) if counts(child) else ())
             if counts
             else self.cache.by_controller
         )
         self._orphans = self.cache.orphans
         self._seekers = self.owners.index(lambda owner: (_sought(owner),))
-        self.brood.listeners.append(self._changed)
+        self.controlled.listeners.append(self._changed)
         self.cache.controlled_by(None).listeners.append(self._orphan_changed)
 
     def of(self, owner: Json) -> Mapping[str, Json]:
@@ -136,7 +105,7 @@ class Children:
         namespace = (new or old or {})["metadata"]["namespace"]
         for reference in (after,) if before is after else (before, after):
             if reference.get("kind") == self.owners.kind.name:
-                self._frame.wake(make_key(namespace, reference["name"]), self.delay_s(reference["uid"]))
+                self._context.wake(make_key(namespace, reference["name"]), self.delay_s(reference["uid"]))
 
     def _orphan_changed(self, old: Json | None, new: Json | None) -> None:
         if not (self.owners.objects and new) or controller_of(new):
@@ -144,7 +113,7 @@ class Children:
         if not old or controller_of(old) or labels_of(old) != labels_of(new):
             for label in (None, *labels_of(new).items()):
                 for key in self._seekers[new["metadata"]["namespace"], label]:
-                    self._frame.wake(key)
+                    self._context.wake(key)
 
 
 def selects(selector: Selector, namespace: str, child: Json) -> bool:

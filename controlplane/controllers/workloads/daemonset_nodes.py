@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterable, Mapping
 
 import attrs
 
-from controlplane.controllers.workloads.children import by_age, labels_of, terminating
-from controlplane.controllers.workloads.pods import active, ready, terminal
-from controlplane.controllers.workloads.revisions import REVISION_HASH
-from controlplane.objects.meta import EMPTY, Json, dig
+from controlplane.objects.meta import EMPTY, Json, by_age, dig, labels_of, terminating
 from controlplane.objects.placement.constraints import Taint, untolerated
 from controlplane.objects.placement.views import PodSpec
+from controlplane.objects.pods import active, ready, terminal
+from controlplane.objects.workloads.children import REVISION_HASH
 from controlplane.objects.workloads.daemonsets import daemon_pod_spec
 from controlplane.objects.workloads.templates import portion
 
@@ -22,7 +21,7 @@ DESIRED = "desiredNumberScheduled"
 
 
 @attrs.define
-class _Post:
+class _NodePlan:
     """One node's share."""
 
     counts: Counter[str] = attrs.Factory(Counter)  # by the field of the status
@@ -33,28 +32,28 @@ class _Post:
     busy: bool = False  # whether it counts against that limit
 
 
-class Fleet:
-    """It holds for one generation of the DaemonSet. `marks` are labels, either of which shows a new pod."""
+class NodePlans:
+    """The plans for one generation of a DaemonSet. A pod with either of `revision_labels` is up to date."""
 
-    def __init__(self, owner: Json, marks: Mapping[str, str], nodes: Iterable[str]) -> None:
+    def __init__(self, owner: Json, revision_labels: Mapping[str, str], nodes: Iterable[str]) -> None:
         self.generation = owner["metadata"].get("generation")
-        self.marks = marks
+        self.revision_labels = revision_labels
         self.spec = daemon_pod_spec(owner)
-        self.stale = dict.fromkeys(nodes)  # the nodes to survey again
+        self.stale = dict.fromkeys(nodes)  # the nodes to review again
         self.counts, self.hashes = Counter[str](), Counter[str]()
         strategy = owner["spec"]["updateStrategy"]
         self._limits = strategy["rollingUpdate"] if strategy["type"] == "RollingUpdate" else EMPTY
         self._surges = bool(portion(self._limits.get("maxSurge", 0), 1, round_up=True))
         self._rules = PodSpec.parse(self.spec, "")
-        self._posts: dict[str, _Post] = {}
-        self._acting: dict[str, _Post] = {}
+        self._plans: dict[str, _NodePlan] = {}
+        self._acting: dict[str, _NodePlan] = {}
         self._waiting: dict[str, Json] = {}
         self._busy = 0
 
-    def survey(
+    def review(
         self, name: str, node: Json | None, pods: list[Json], available: Callable[[Json], bool]
     ) -> None:
-        if old := self._posts.pop(name, None):
+        if old := self._plans.pop(name, None):
             self.counts.subtract(old.counts)
             self.hashes -= old.hashes
             self._busy -= old.busy
@@ -63,25 +62,27 @@ class Fleet:
         if all(available(pod) for pod in pods if ready(pod)):  # Otherwise time alone will change it.
             self.stale.pop(name, None)
         if node:
-            post = self._post(node, sorted(pods, key=by_age), available)
+            plan = self._plan_for(node, sorted(pods, key=by_age), available)
         elif pods:  # Pod GC sees to those that are bound.
-            post = _Post(stops=[pod for pod in pods if not (terminating(pod) or "nodeName" in pod["spec"])])
+            plan = _NodePlan(
+                stops=[pod for pod in pods if not (terminating(pod) or "nodeName" in pod["spec"])]
+            )
         else:
             return
-        post.hashes.update(labels_of(pod).get(REVISION_HASH, "") for pod in pods)
-        self._posts[name] = post
-        self.counts.update(post.counts)
-        self.hashes.update(post.hashes)
-        self._busy += post.busy
-        if post.start or post.stops:
-            self._acting[name] = post
-        if post.waiting:
-            self._waiting[name] = post.waiting
+        plan.hashes.update(labels_of(pod).get(REVISION_HASH, "") for pod in pods)
+        self._plans[name] = plan
+        self.counts.update(plan.counts)
+        self.hashes.update(plan.hashes)
+        self._busy += plan.busy
+        if plan.start or plan.stops:
+            self._acting[name] = plan
+        if plan.waiting:
+            self._waiting[name] = plan.waiting
 
-    def plan(self) -> tuple[list[str], list[Json]]:
+    def next_step(self) -> tuple[list[str], list[Json]]:
         """The nodes that get a pod now, and the pods that go."""
-        starts = [name for name, post in self._acting.items() if post.start]
-        stops = [pod for post in self._acting.values() for pod in post.stops]
+        starts = [name for name, plan in self._acting.items() if plan.start]
+        stops = [pod for plan in self._acting.values() for pod in plan.stops]
         amount = self._limits.get("maxSurge" if self._surges else "maxUnavailable", 0)
         room = max((portion(amount, self.counts[DESIRED], round_up=True) or 1) - self._busy, 0)
         if self._surges:
@@ -90,43 +91,45 @@ class Fleet:
             stops += itertools.islice(self._waiting.values(), room)
         return starts, stops
 
-    def _post(self, node: Json, pods: list[Json], available: Callable[[Json], bool]) -> _Post:
-        wanted, allowed = self._welcome(node)
+    def _plan_for(self, node: Json, pods: list[Json], available: Callable[[Json], bool]) -> _NodePlan:
+        wanted, allowed = self._should_run(node)
         pods = [pod for pod in pods if not (terminating(pod) and terminal(pod))]
         oldest = {
-            bool(self.marks.items() & labels_of(pod).items()): pod for pod in reversed(pods) if active(pod)
+            bool(self.revision_labels.items() & labels_of(pod).items()): pod
+            for pod in reversed(pods)
+            if active(pod)
         }
-        post = _Post(Counter({DESIRED: int(wanted)}), start=wanted and not pods)
+        plan = _NodePlan(Counter({DESIRED: int(wanted)}), start=wanted and not pods)
         if pods and wanted:
-            post.counts.update(
+            plan.counts.update(
                 currentNumberScheduled=1,
                 numberReady=int(ready(pods[0])),
                 numberAvailable=int(available(pods[0])),
                 updatedNumberScheduled=int(pods[0] is oldest.get(True)),
             )
         elif pods:
-            post.counts.update(numberMisscheduled=1)
+            plan.counts.update(numberMisscheduled=1)
         new, old = (oldest.get(True), oldest.get(False)) if allowed else (None, None)
         if new and old and not self._surges:
             new, old = (new, None) if by_age(new) < by_age(old) else (None, old)
         elif new and old and (available(new) or not ready(old)):
             old = None
-        post.stops = [pod for pod in pods if pod is not new and pod is not old and not terminating(pod)]
+        plan.stops = [pod for pod in pods if pod is not new and pod is not old and not terminating(pod)]
         if old and not new and self._limits and (wanted or not self._surges):
             if available(old):
-                post.waiting = old
-                return post
+                plan.waiting = old
+                return plan
             if self._surges:
-                post.start = True
+                plan.start = True
             else:
-                post.stops.append(old)
+                plan.stops.append(old)
         if self._surges:
-            post.busy = bool(new and old)
+            plan.busy = bool(new and old)
         else:
-            post.busy = (wanted or bool(pods)) and not (new and available(new))
-        return post
+            plan.busy = (wanted or bool(pods)) and not (new and available(new))
+        return plan
 
-    def _welcome(self, node: Json) -> tuple[bool, bool]:
+    def _should_run(self, node: Json) -> tuple[bool, bool]:
         """Whether a pod should start there, and whether one may stay: a NoSchedule taint evicts nothing."""
         name, rules = node["metadata"]["name"], self._rules
         taints = [Taint.parse(each) for each in dig(node, "spec", "taints", default=())]

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from controlplane.controllers.workloads.pods import seconds_of
 from controlplane.controllers.workloads.rollout import Limits, count_of, size_of
 from controlplane.objects.meta import EMPTY, Json, condition_of
 from controlplane.objects.schema.workload_defaults import INT32_MAX
-from controlplane.objects.times import timestamp
+from controlplane.objects.times import seconds_of, timestamp
 
 PROGRESSING, FAILURE = "Progressing", "ReplicaFailure"
 DONE, TIMED_OUT, PAUSED = "NewReplicaSetAvailable", "ProgressDeadlineExceeded", "DeploymentPaused"

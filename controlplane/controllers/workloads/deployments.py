@@ -3,34 +3,28 @@
 from collections.abc import Iterable
 
 from controlplane.controllers.framework.client import Client, namespace_terminating
-from controlplane.controllers.framework.context import Frame
-from controlplane.controllers.workloads.children import (
-    Children,
-    annotations_of,
-    by_age,
-    labels_of,
-    new_child,
-    template_hash,
-    terminating,
-)
+from controlplane.controllers.framework.context import ControllerContext
+from controlplane.controllers.workloads.children import Children
 from controlplane.controllers.workloads.deployment_status import Status
-from controlplane.controllers.workloads.pods import terminal
-from controlplane.controllers.workloads.rollout import (
-    DESIRED,
-    MOST,
-    REVISION,
-    Limits,
-    Resize,
-    count_of,
-    noted,
-    size_of,
-)
+from controlplane.controllers.workloads.rollout import DESIRED, MOST, Limits, Resize, count_of, size_of
 from controlplane.objects.annotations import LAST_APPLIED
 from controlplane.objects.errors import AlreadyExists, ApiError, Conflict
 from controlplane.objects.kinds import DEPLOYMENT, POD, REPLICA_SET
-from controlplane.objects.meta import Json, controller_of, key_of, make_key, replace, replace_in
+from controlplane.objects.meta import (
+    Json,
+    annotations_of,
+    by_age,
+    controller_of,
+    key_of,
+    labels_of,
+    make_key,
+    replace,
+    replace_in,
+    terminating,
+)
+from controlplane.objects.pods import terminal
+from controlplane.objects.workloads.children import HASH, REVISION, new_child, noted, template_hash
 
-HASH = "pod-template-hash"
 HISTORY = "deployment.kubernetes.io/revision-history"
 HISTORY_CHARS_MAX = 2000
 NAME_CHARS_MAX = 253
@@ -45,18 +39,18 @@ _NOT_COPIED = (
 
 
 class Deployments:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._deployments = frame.follow(DEPLOYMENT)
-        self._sets = Children(frame, DEPLOYMENT, REPLICA_SET)
-        pods = frame.caches[POD].controlled_by(REPLICA_SET)
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._deployments = context.follow(DEPLOYMENT)
+        self._sets = Children(context, DEPLOYMENT, REPLICA_SET)
+        pods = context.caches[POD].controlled_by(REPLICA_SET)
         self._running = pods.index(lambda pod: () if terminal(pod) else (controller_of(pod)["uid"],))
         pods.listeners.append(self._pod_changed)
 
     async def sync(self, key: str, client: Client) -> None:
         if not (deployment := self._deployments.objects.get(key)):
             return
-        step = _Step(self._frame, client, deployment, await self._sets.claim(deployment, client))
+        step = _Step(self._context, client, deployment, await self._sets.claim(deployment, client))
         if terminating(deployment):
             step.status.count(step.new, step.sets)
         elif deployment["spec"].get("paused") or step.replicas_changed:
@@ -71,14 +65,16 @@ class Deployments:
             namespace = old["metadata"]["namespace"]
             replica_set = self._sets.cache.objects.get(make_key(namespace, owner["name"]))
             if replica_set and (parent := controller_of(replica_set)):
-                self._frame.wake(make_key(namespace, parent["name"]))
+                self._context.wake(make_key(namespace, parent["name"]))
 
 
 class _Step:
     """One sync. `new` and `old` follow its writes."""
 
-    def __init__(self, frame: Frame, client: Client, deployment: Json, sets: list[Json]) -> None:
-        self._frame = frame
+    def __init__(
+        self, context: ControllerContext, client: Client, deployment: Json, sets: list[Json]
+    ) -> None:
+        self._context = context
         self._client = client
         self._deployment = deployment
         self._limits = Limits.of(deployment)
@@ -87,7 +83,7 @@ class _Step:
         # Of twins, the revision must not choose: the chosen one gets the higher, and they would take turns.
         self.new = min(filter(self._has_template, sets), key=by_age, default=None)
         self.old = [each for each in sets if each is not self.new]
-        self.status = Status(deployment, frame.context.now())
+        self.status = Status(deployment, context.now())
 
     @property
     def sets(self) -> list[Json]:
@@ -135,8 +131,8 @@ class _Step:
             )
         else:
             await self._client.set_status(DEPLOYMENT, deployment, status)
-        if (stuck_at := self.status.stuck_at) and stuck_at > self._frame.context.now():
-            self._frame.wake_at(key_of(deployment), stuck_at)
+        if (stuck_at := self.status.stuck_at) and stuck_at > self._context.now():
+            self._context.wake_at(key_of(deployment), stuck_at)
 
     def _has_template(self, replica_set: Json) -> bool:
         return _unhashed(replica_set["spec"]["template"]) == self._template
@@ -206,7 +202,7 @@ class _Step:
             if namespace_terminating(error):
                 raise
             message = f'Failed to create new replica set "{name}": {error.message}'
-            self._frame.record(deployment, "ReplicaSetCreateError", message, warning=True)
+            self._context.record(deployment, "ReplicaSetCreateError", message, warning=True)
             self.status.note_progress("False", "ReplicaSetCreateError", message)
             await self.report()
             raise
@@ -225,7 +221,7 @@ class _Step:
     def _announce(self, replica_set: Json, before: int) -> None:
         if (size := size_of(replica_set)) != before:
             what = f"{'up' if size > before else 'down'} replica set {replica_set['metadata']['name']}"
-            self._frame.record(
+            self._context.record(
                 self._deployment, "ScalingReplicaSet", f"Scaled {what} from {before} to {size}"
             )
 

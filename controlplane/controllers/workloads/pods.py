@@ -2,21 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import attrs
 import trio
 
 from controlplane.controllers.framework.client import Client, namespace_terminating
-from controlplane.controllers.framework.context import Frame
-from controlplane.controllers.workloads.children import Children, new_child, terminating
+from controlplane.controllers.framework.context import ControllerContext
+from controlplane.controllers.workloads.children import Children
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
 from controlplane.objects.kinds import POD
 from controlplane.objects.meta import EMPTY, Json, condition_of, dig, key_of
-from controlplane.objects.placement.views import TERMINAL_PHASES
-from controlplane.objects.times import parse_timestamp
+from controlplane.objects.pods import (
+    phase_of,
+    ready,
+)
+from controlplane.objects.times import seconds_of
 
 PODS_PER_OWNER_MAX = 200_000  # A slip of the finger in `replicas` must not use up the memory.
 EVENTS_PER_SYNC_MAX = 25
@@ -25,46 +27,14 @@ EVENTS_PER_SYNC_MAX = 25
 ROUNDS_MAX, SPARE_PODS, REFILL_S = 3, 20, 60.0
 
 
-def phase_of(pod: Json) -> str:
-    phase: str = pod.get("status", EMPTY).get("phase", "Pending")
-    return phase
-
-
-def terminal(pod: Json) -> bool:
-    return phase_of(pod) in TERMINAL_PHASES
-
-
-def active(pod: Json) -> bool:
-    return not (terminating(pod) or terminal(pod))
-
-
-def ready(pod_or_node: Json) -> bool:
-    return condition_of(pod_or_node, "Ready").get("status") == "True"
-
-
-def seconds_of(text: str | None) -> float:
-    """The Unix time of a timestamp, or 0 for none."""
-    return parse_timestamp(text) if text else 0.0
-
-
-def new_pod(owner: Json, template: Json, labels: Mapping[str, str] = EMPTY, **metadata: Any) -> Json:
-    given = template.get("metadata", EMPTY)
-    copied = {field: given[field] for field in ("annotations", "finalizers") if field in given}
-    copied |= {
-        "labels": {**given.get("labels", EMPTY), **labels},
-        "generateName": f"{owner['metadata']['name']}-",
-    }
-    return new_child(POD, owner, copied | metadata, spec=template["spec"])
-
-
 class Availability:
     """Whether a pod has been ready for `minReadySeconds`. Wakes the owner when the next will have been."""
 
-    def __init__(self, frame: Frame, owner: Json) -> None:
-        self._frame = frame
+    def __init__(self, context: ControllerContext, owner: Json) -> None:
+        self._context = context
         self._key = key_of(owner)
         self._wait_s = owner["spec"].get("minReadySeconds", 0)
-        self._now = frame.context.now()
+        self._now = context.now()
         self._next = math.inf
 
     def __call__(self, pod: Json) -> bool:
@@ -74,7 +44,7 @@ class Availability:
         due: float = (seconds_of(condition.get("lastTransitionTime")) or math.inf) + self._wait_s
         if self._now < due < self._next:
             self._next = due
-            self._frame.wake_at(self._key, due)
+            self._context.wake_at(self._key, due)
         return due <= self._now
 
 
@@ -86,8 +56,10 @@ class _Budget:
 
 
 class Pods(Children):
-    def __init__(self, frame: Frame, owner_kind: Kind, counts: Callable[[Json], bool] | None = None) -> None:
-        super().__init__(frame, owner_kind, POD, counts)
+    def __init__(
+        self, context: ControllerContext, owner_kind: Kind, counts: Callable[[Json], bool] | None = None
+    ) -> None:
+        super().__init__(context, owner_kind, POD, counts)
         self._budgets: dict[str, _Budget] = {}
         self.owners.listeners.append(self._forget)
 
@@ -107,16 +79,16 @@ class Pods(Children):
                 pod = await self.make(owner, pod, client)
             except ApiError as error:
                 if not namespace_terminating(error):
-                    self._frame.record(owner, "FailedCreate", self.failure(owner, pod, error), warning=True)
+                    self._context.record(owner, "FailedCreate", self.failure(owner, pod, error), warning=True)
                 raise
             if (made := made + 1) <= EVENTS_PER_SYNC_MAX:
-                self._frame.record(owner, "SuccessfulCreate", self.success(owner, pod, "create"))
+                self._context.record(owner, "SuccessfulCreate", self.success(owner, pod, "create"))
 
     async def delete(self, owner: Json, pods: Iterable[Json], client: Client) -> None:
         for count, pod in enumerate(pods):
             await client.delete(POD, pod)
             if count < EVENTS_PER_SYNC_MAX:
-                self._frame.record(owner, "SuccessfulDelete", self.success(owner, pod, "delete"))
+                self._context.record(owner, "SuccessfulDelete", self.success(owner, pod, "delete"))
 
     async def make(self, owner: Json, pod: Json, client: Client) -> Json:
         return await client.create(POD, pod)
@@ -140,7 +112,7 @@ class Pods(Children):
             budget = self._budgets[key] = _Budget(spec, 0, now)
         budget.spent, budget.at = max(budget.spent - (now - budget.at) * most / REFILL_S, 0), now
         if budget.spent + 1 > most:
-            self._frame.wake(key, max(REFILL_S / most, 1))
+            self._context.wake(key, max(REFILL_S / most, 1))
             return False
         budget.spent += 1
         return True
@@ -153,11 +125,3 @@ class Pods(Children):
 def deletion_order(pod: Json) -> tuple[bool, int, bool]:
     """The pods that are least far along come first: unbound, then pending, then unready."""
     return bool(pod["spec"].get("nodeName")), {"Unknown": 1, "Running": 2}.get(phase_of(pod), 0), ready(pod)
-
-
-def ready_since(pod: Json) -> float:
-    return seconds_of(condition_of(pod, "Ready").get("lastTransitionTime")) if ready(pod) else 0.0
-
-
-def restarts_of(pod: Json, field: str = "containerStatuses") -> list[int]:
-    return [each.get("restartCount", 0) for each in dig(pod, "status", field, default=())]

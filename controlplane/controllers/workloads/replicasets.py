@@ -4,27 +4,28 @@ import itertools
 from collections.abc import Hashable
 
 from controlplane.controllers.framework.client import Client, namespace_terminating
-from controlplane.controllers.framework.context import Frame
-from controlplane.controllers.workloads.census import RIPENING, Census, CountedPods
-from controlplane.controllers.workloads.children import labels_of, terminating
-from controlplane.controllers.workloads.pods import Availability, active, new_pod, ready
-from controlplane.controllers.workloads.surplus import ACTIVE, Ranking, node_of, on_node
+from controlplane.controllers.framework.context import ControllerContext
+from controlplane.controllers.workloads.census import NOT_YET_AVAILABLE, Census, CountedPods
+from controlplane.controllers.workloads.pods import Availability
+from controlplane.controllers.workloads.surplus import ACTIVE, Ranking, on_node
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, controller_of, key_of
+from controlplane.objects.meta import Json, controller_of, key_of, labels_of, terminating
+from controlplane.objects.pods import active, node_of, ready
 from controlplane.objects.times import timestamp
+from controlplane.objects.workloads.children import new_pod
 
 FAILURE = "ReplicaFailure"
 
 
 class ReplicaSets:
-    def __init__(self, frame: Frame, kind: Kind = kinds.REPLICA_SET) -> None:
-        self._frame = frame
-        self._sets = frame.follow(kind)
+    def __init__(self, context: ControllerContext, kind: Kind = kinds.REPLICA_SET) -> None:
+        self._context = context
+        self._sets = context.follow(kind)
         self._siblings = self._sets.by_controller
-        self._by_node = frame.caches[kinds.POD].by_node
-        self._pods = CountedPods(frame, kind)
+        self._by_node = context.caches[kinds.POD].by_node
+        self._pods = CountedPods(context, kind)
         self._rankings: dict[str, Ranking] = {}  # by UID, for the sets that have shrunk
         self._sets.listeners.append(self._forget)
 
@@ -38,7 +39,7 @@ class ReplicaSets:
                 copies = itertools.repeat(new_pod(owner, owner["spec"]["template"]), wanted - present)
                 await self._pods.create(owner, copies, client, wanted=wanted)
             elif present > wanted and not terminating(owner):
-                surplus = await self._ranking(owner).first(present - wanted, pods, self._frame.context.now())
+                surplus = await self._ranking(owner).first(present - wanted, pods, self._context.now())
                 await self._pods.delete(owner, surplus, client)
         except ApiError as error:
             reason = "FailedCreate" if present < wanted else "FailedDelete"
@@ -50,7 +51,7 @@ class ReplicaSets:
         await self._report(owner, pods, client, None)
 
     async def _census(self, owner: Json, client: Client) -> Census:
-        labels, available = labels_of(owner["spec"]["template"]), Availability(self._frame, owner)
+        labels, available = labels_of(owner["spec"]["template"]), Availability(self._context, owner)
         concerned = {owner["metadata"]["uid"], *self._related(owner)}
 
         def sort(pod: Json) -> tuple[str, list[Hashable]]:
@@ -63,7 +64,7 @@ class ReplicaSets:
             if labels.items() <= labels_of(pod).items():
                 groups.append("labelled")
             if ready(pod):
-                groups += "ready", "available" if available(pod) else RIPENING
+                groups += "ready", "available" if available(pod) else NOT_YET_AVAILABLE
             return key_of(pod), groups
 
         return await self._pods.census(owner, (labels, owner["spec"].get("minReadySeconds")), sort, client)
@@ -88,7 +89,7 @@ class ReplicaSets:
         if not failure:
             conditions = [each for each in conditions if each["type"] != FAILURE]
         elif all(each["type"] != FAILURE for each in conditions):
-            since = timestamp(self._frame.context.now())
+            since = timestamp(self._context.now())
             conditions = [
                 *conditions,
                 {"type": FAILURE, "status": "True", "lastTransitionTime": since, **failure},
@@ -104,5 +105,5 @@ class ReplicaSets:
         await client.set_status(self._sets.kind, owner, status)
 
 
-def replication_controllers(frame: Frame) -> ReplicaSets:
-    return ReplicaSets(frame, kinds.REPLICATION_CONTROLLER)
+def replication_controllers(context: ControllerContext) -> ReplicaSets:
+    return ReplicaSets(context, kinds.REPLICATION_CONTROLLER)

@@ -3,40 +3,30 @@
 from collections.abc import Container, Sequence
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame
-from controlplane.controllers.workloads.children import (
-    Children,
-    annotations_of,
-    by_age,
-    labels_of,
-    new_child,
-    template_hash,
-)
+from controlplane.controllers.framework.context import ControllerContext
+from controlplane.controllers.workloads.children import Children
 from controlplane.objects.errors import AlreadyExists, Conflict
 from controlplane.objects.kind import Kind
 from controlplane.objects.kinds import CONTROLLER_REVISION
-from controlplane.objects.meta import EMPTY, Json, controller_of, dig, make_key, replace, replace_in
+from controlplane.objects.meta import (
+    EMPTY,
+    Json,
+    annotations_of,
+    by_age,
+    controller_of,
+    dig,
+    labels_of,
+    make_key,
+)
 from controlplane.objects.quantity import INT64_MAX
+from controlplane.objects.workloads.children import new_child, template_hash, template_of
 
-REVISION_HASH = "controller-revision-hash"  # the label that says which revision a pod has
 PREFIX_CHARS_MAX = 223
 
 
-def template_of(revision: Json) -> Json:
-    """Its data is a patch that restores the template, which is how `kubectl rollout undo` uses it."""
-    template = revision["data"]
-    for step in ("spec", "template"):
-        template = template.get(step) if isinstance(template, dict) else None
-    if not isinstance(template, dict) or not isinstance(template.get("metadata"), dict):
-        return {}
-    # Go writes an absent creation time as null. A time that the user gave is part of the template.
-    created = template["metadata"].get("creationTimestamp")
-    return replace_in(replace(template, **{"$patch": None}), "metadata", creationTimestamp=created)
-
-
 class Revisions:
-    def __init__(self, frame: Frame, owner_kind: Kind, hash_label: str) -> None:
-        self._children = Children(frame, owner_kind, CONTROLLER_REVISION)
+    def __init__(self, context: ControllerContext, owner_kind: Kind, hash_label: str) -> None:
+        self._children = Children(context, owner_kind, CONTROLLER_REVISION)
         self._hash_label = hash_label
 
     async def history(self, owner: Json, client: Client) -> list[Json]:

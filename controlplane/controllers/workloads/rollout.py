@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from controlplane.controllers.workloads.children import annotations_of, by_age
-from controlplane.objects.meta import Json, dig
+from controlplane.objects.meta import Json, by_age, dig
+from controlplane.objects.workloads.children import noted
 from controlplane.objects.workloads.templates import portion
 
-REVISION = "deployment.kubernetes.io/revision"
 DESIRED = "deployment.kubernetes.io/desired-replicas"
 MOST = "deployment.kubernetes.io/max-replicas"
 
@@ -23,11 +22,6 @@ def size_of(replica_set: Json) -> int:
 def count_of(obj: Json, field: str) -> int:
     count: int = dig(obj, "status", field, default=0)
     return count
-
-
-def noted(replica_set: Json, annotation: str) -> int | None:
-    text = annotations_of(replica_set).get(annotation, "")
-    return int(text) if text.isdecimal() and len(text) < 19 else None
 
 
 @attrs.frozen

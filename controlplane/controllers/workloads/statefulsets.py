@@ -5,26 +5,38 @@ import re
 from collections.abc import Hashable, Iterator
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import Frame
-from controlplane.controllers.workloads.census import RIPENING, Census, CountedPods
-from controlplane.controllers.workloads.children import labels_of, reference_to, terminating
-from controlplane.controllers.workloads.pods import Availability, active, new_pod, phase_of, ready, terminal
-from controlplane.controllers.workloads.revisions import REVISION_HASH, Revisions, template_of
+from controlplane.controllers.framework.context import ControllerContext
+from controlplane.controllers.workloads.census import NOT_YET_AVAILABLE, Census, CountedPods
+from controlplane.controllers.workloads.pods import Availability
+from controlplane.controllers.workloads.revisions import Revisions
 from controlplane.objects.errors import ApiError, Conflict
 from controlplane.objects.kinds import PERSISTENT_VOLUME_CLAIM, POD, STATEFUL_SET
-from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of, make_key, replace_in
+from controlplane.objects.meta import (
+    EMPTY,
+    Json,
+    controller_of,
+    dig,
+    key_of,
+    labels_of,
+    make_key,
+    reference_to,
+    replace_in,
+    terminating,
+)
+from controlplane.objects.pods import active, phase_of, ready, terminal
 from controlplane.objects.selectors import Selector
+from controlplane.objects.workloads.children import REVISION_HASH, new_pod, template_of
 
 POD_NAME = "statefulset.kubernetes.io/pod-name"
 POD_INDEX = "apps.kubernetes.io/pod-index"
 
 
 class StatefulSets:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._sets = frame.follow(STATEFUL_SET)
-        self._pods = _Members(frame)
-        self._revisions = Revisions(frame, STATEFUL_SET, "controller.kubernetes.io/hash")
+    def __init__(self, context: ControllerContext) -> None:
+        self._context = context
+        self._sets = context.follow(STATEFUL_SET)
+        self._pods = _Members(context)
+        self._revisions = Revisions(context, STATEFUL_SET, "controller.kubernetes.io/hash")
 
     async def sync(self, key: str, client: Client) -> None:
         if not (owner := self._sets.objects.get(key)):
@@ -48,22 +60,22 @@ class StatefulSets:
 
     async def _census(self, owner: Json, update: str, client: Client) -> Census:
         """A pod is known by its ordinal, if it has one."""
-        ordinals, available = _ordinals(owner), Availability(self._frame, owner)
+        ordinals, available = _ordinals(owner), Availability(self._context, owner)
 
         def sort(pod: Json) -> tuple[Hashable, list[Hashable]]:
             revision = _revision_of(pod)
             if (ordinal := _ordinal(owner, pod)) is None:
                 return key_of(pod), [("uses", revision)]
             up = phase_of(pod) == "Running" and ready(pod)
-            ripe, wanted = up and available(pod), ordinal in ordinals
-            healthy = ripe and not terminating(pod)
+            is_available, wanted = up and available(pod), ordinal in ordinals
+            healthy = is_available and not terminating(pod)
             groups: dict[Hashable, bool] = {
                 "all": True,
                 ("uses", revision): True,
                 ("has", revision): not terminating(pod),
                 "up": up,
-                "available": ripe,
-                RIPENING: up and not ripe,
+                "available": is_available,
+                NOT_YET_AVAILABLE: up and not is_available,
                 "healthy": wanted and healthy,
                 "updated": wanted and healthy and revision == update,
                 "surplus": not wanted,
@@ -85,7 +97,7 @@ class StatefulSets:
         for ordinal in reached:
             pod = census["all"][ordinal]
             await client.patch(POD, pod, {"metadata": {"labels": _identity(owner, ordinal)}})
-            self._frame.record(owner, "SuccessfulUpdate", self._pods.success(owner, pod, "update"))
+            self._context.record(owner, "SuccessfulUpdate", self._pods.success(owner, pod, "update"))
 
     async def _step(self, owner: Json, census: Census, current: Json, update: Json, client: Client) -> None:
         """Fill the gaps upward, then remove the surplus downward, then update downward."""
@@ -154,17 +166,17 @@ class StatefulSets:
 class _Members(CountedPods):
     """A StatefulSet's pods come with their claims, and its events are worded differently."""
 
-    def __init__(self, frame: Frame) -> None:
-        super().__init__(frame, STATEFUL_SET)
-        self._claims = frame.caches[PERSISTENT_VOLUME_CLAIM]
-        self._users = self.brood.index(_claims_of_member)
+    def __init__(self, context: ControllerContext) -> None:
+        super().__init__(context, STATEFUL_SET)
+        self._claims = context.caches[PERSISTENT_VOLUME_CLAIM]
+        self._users = self.controlled.index(_claims_of_member)
         self._claims.listeners.append(self._claim_changed)
 
     def _claim_changed(self, old: Json | None, new: Json | None) -> None:
         for pod in self._users[key_of(new or old or {})].values():
             self.recount(pod)
             if not new:
-                self._frame.wake(make_key(pod["metadata"]["namespace"], controller_of(pod)["name"]))
+                self._context.wake(make_key(pod["metadata"]["namespace"], controller_of(pod)["name"]))
 
     def may_adopt(self, owner: Json, selector: Selector, orphan: Json) -> bool:
         return _ordinal(owner, orphan) is not None and super().may_adopt(owner, selector, orphan)
@@ -184,7 +196,7 @@ class _Members(CountedPods):
                 claim = replace_in(template, "metadata", name=name, namespace=namespace, labels=labels)
                 await client.create(PERSISTENT_VOLUME_CLAIM, claim)
                 message = f"create Claim {name} Pod {_name(pod)} in StatefulSet {_name(owner)} success"
-                self._frame.record(owner, "SuccessfulCreate", message)
+                self._context.record(owner, "SuccessfulCreate", message)
             elif terminating(claim) or any(each["kind"] == "Pod" for each in _owners(claim)):
                 leaving.append(name)
         return leaving

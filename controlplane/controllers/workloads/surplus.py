@@ -12,16 +12,11 @@ import trio
 from controlplane.controllers.framework.caches import Index
 from controlplane.controllers.framework.context import ITEMS_PER_TURN, each_in_turns
 from controlplane.controllers.workloads.census import Census
-from controlplane.controllers.workloads.children import annotations_of
-from controlplane.controllers.workloads.pods import (
-    active,
-    deletion_order,
-    ready_since,
-    restarts_of,
-    seconds_of,
-)
-from controlplane.objects.meta import Json, controller_of, key_of
+from controlplane.controllers.workloads.pods import deletion_order
+from controlplane.objects.meta import Json, annotations_of, controller_of, key_of
+from controlplane.objects.pods import active, node_of, ready_since, restarts_of
 from controlplane.objects.rules.pods import DELETION_COST
+from controlplane.objects.times import seconds_of
 
 ACTIVE = "active"
 
@@ -79,11 +74,6 @@ class Ranking:
                 await trio.lowlevel.checkpoint()
         await each_in_turns(chosen, enter)  # A deletion may fail.
         return [pods[each[-1]] for each in chosen]
-
-
-def node_of(pod: Json) -> str:
-    name: str = pod["spec"].get("nodeName", "")
-    return name
 
 
 def on_node(name: str) -> Hashable:

@@ -8,7 +8,7 @@ from controlplane.objects.kind import Attributes, Kind, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, is_true, replace_in, with_condition
 from controlplane.objects.rules.changes import immutable
 from controlplane.objects.times import timestamp
-from controlplane.objects.validation.causes import Faults, indexed, invalid
+from controlplane.objects.validation.causes import Causes, indexed, invalid
 
 DEFINITIONS = "customresourcedefinitions.apiextensions.k8s.io"
 CLEANUP = "customresourcecleanup.apiextensions.k8s.io"
@@ -33,7 +33,7 @@ class DefinitionRules(Rules):
         obj = replace_in(obj, "status", storedVersions=stored, conditions=before.get("conditions"))
         return self._named(obj, before.get("acceptedNames", {"plural": "", "kind": ""}), write)
 
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         if write.old and is_established(write.old):
             yield from immutable(obj, write, "spec.scope", "spec.names.kind")
         versions = {version["name"]: version["storage"] for version in obj["spec"].get("versions", ())}

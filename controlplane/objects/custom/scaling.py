@@ -5,7 +5,7 @@ from typing import Any
 from controlplane.objects.custom.paths import first
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json
-from controlplane.objects.validation.causes import Faults, invalid
+from controlplane.objects.validation.causes import Causes, invalid
 
 REPLICAS_MAX = 2**31 - 1
 
@@ -37,7 +37,7 @@ def with_replicas(kind: Kind, obj: Json, replicas: int) -> Json:
     return scaled
 
 
-def faults(kind: Kind, obj: Json) -> Faults:
+def errors(kind: Kind, obj: Json) -> Causes:
     for name in ("specReplicasPath", "statusReplicasPath"):
         count = first(obj, path := _paths(kind)[name])
         if count is not None and not (type(count) is int and 0 <= count <= REPLICAS_MAX):

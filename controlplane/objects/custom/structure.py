@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from controlplane.objects.custom.pruning import EMBEDDED, INT_OR_STRING, PRESERVE, Schema, Shaping
 from controlplane.objects.meta import EMPTY, dig
 from controlplane.objects.validation.causes import (
-    Faults,
+    Causes,
     forbidden,
     indexed,
     invalid,
@@ -20,17 +20,17 @@ _UNSUPPORTED = ("id", "$ref", "additionalItems", "patternProperties", "definitio
 _STRUCTURAL = ("type", "default", "description", "title", "nullable", "additionalProperties")
 
 
-def schema_faults(root: Schema) -> Faults:
-    faults = list(_structure(root, "at the root"))
+def schema_errors(root: Schema) -> Causes:
+    errors = list(_structure(root, "at the root"))
     if root.get("type", "object") != "object":
-        faults.append(invalid("type", root["type"], "must be object at the root"))
+        errors.append(invalid("type", root["type"], "must be object at the root"))
     metadata = dig(root, "properties", "metadata", default=EMPTY)
     if metadata.get("properties", EMPTY).keys() - {"name", "generateName"}:
         why = (
             "must not specify anything other than name and generateName, but metadata is implicitly specified"
         )
-        faults.append(forbidden("properties[metadata]", why))
-    return faults or _defaults(root)  # Only a sound schema can be run.
+        errors.append(forbidden("properties[metadata]", why))
+    return errors or _defaults(root)  # Only a sound schema can be run.
 
 
 def _parts(of: Schema) -> Iterator[tuple[str, Schema]]:
@@ -48,7 +48,7 @@ def _conditions(of: Schema) -> Iterator[tuple[str, Schema]]:
         yield "not", of["not"]
 
 
-def _structure(of: Schema, where: str) -> Faults:
+def _structure(of: Schema, where: str) -> Causes:
     yield from _keywords(of)
     if "type" not in of and not (of.get(INT_OR_STRING) or of.get(PRESERVE)):
         yield required("type", f"must not be empty {where}")
@@ -64,7 +64,7 @@ def _structure(of: Schema, where: str) -> Faults:
         yield from under(path, _condition(part, typed=bool(of.get(INT_OR_STRING))))
 
 
-def _condition(of: Schema, typed: bool) -> Faults:
+def _condition(of: Schema, typed: bool) -> Causes:
     """Inside `anyOf` and the like, a schema only checks. An int-or-string may name its two types there."""
     yield from _keywords(of)
     for name in _STRUCTURAL[typed:]:
@@ -74,7 +74,7 @@ def _condition(of: Schema, typed: bool) -> Faults:
         yield from under(path, _condition(part, typed))
 
 
-def _keywords(of: Schema) -> Faults:
+def _keywords(of: Schema) -> Causes:
     yield from (forbidden(name, f"{name} is not supported") for name in _UNSUPPORTED if name in of)
     if "type" in of:
         yield from under("type", _TYPE(of["type"]))
@@ -98,7 +98,7 @@ def _keywords(of: Schema) -> Faults:
             yield invalid("pattern", of["pattern"], f"must be a valid regular expression, but isn't: {error}")
 
 
-def _list_type(of: Schema) -> Faults:
+def _list_type(of: Schema) -> Causes:
     list_type, list_keys = "x-kubernetes-list-type", "x-kubernetes-list-map-keys"
     if list_type in of:
         yield from under(list_type, one_of("atomic", "set", "map")(of[list_type]))
@@ -119,13 +119,13 @@ def _list_type(of: Schema) -> Faults:
                 yield required(f"{keyed('items.properties', key)}.default", why)
 
 
-def _defaults(of: Schema) -> Faults:
+def _defaults(of: Schema) -> Causes:
     if "default" in of:
         from controlplane.objects.custom.validation import Checker
 
         value = (shaping := Shaping(defaults=False)).part(of["default"], of)
         if shaping.unknown:
             yield invalid("default", of["default"], "must not have unknown fields")
-        yield from under("default", Checker(of).faults(value))
+        yield from under("default", Checker(of).errors(value))
     for path, part in _parts(of):
         yield from under(path, _defaults(part))

@@ -1,4 +1,4 @@
-"""Check a value against an OpenAPI schema, and word the faults as Kubernetes does.
+"""Check a value against an OpenAPI schema, and word the errors as Kubernetes does.
 
 Import this only where it is needed: the libraries take a tenth of a second to load.
 """
@@ -17,7 +17,7 @@ from controlplane.objects.custom import formats
 from controlplane.objects.custom.pruning import EMBEDDED, INT_OR_STRING, Schema
 from controlplane.objects.errors import QUOTE_CHARS_MAX, Cause, quote
 from controlplane.objects.meta import EMPTY, Json
-from controlplane.objects.validation.causes import Faults, duplicate, invalid, join, required, unsupported
+from controlplane.objects.validation.causes import Causes, duplicate, invalid, join, required, unsupported
 
 LIST_TYPE, LIST_KEYS = "x-kubernetes-list-type", "x-kubernetes-list-map-keys"
 ERRORS_MAX = 10_000  # that are looked at, to find those that an update is to blame for
@@ -168,8 +168,8 @@ class Checker:
         self._schema = of
         self._validator = _Validator(_translated(of))
 
-    def faults(self, value: Any, old: Any = None) -> Faults:
-        """A fault in what an update leaves as it was is forgiven, since the schema may be newer."""
+    def errors(self, value: Any, old: Any = None) -> Causes:
+        """An error in what an update leaves as it was is forgiven, since the schema may be newer."""
         errors, update = self._validator.iter_errors(value), _Update(self._schema, value, old)
         try:
             for error in itertools.islice(errors, ERRORS_MAX):
@@ -182,7 +182,7 @@ class Checker:
 
 
 class _Update:
-    """Compares a value with its old form. Many faults share a path, so each step is taken once."""
+    """Compares a value with its old form. Many errors share a path, so each step is taken once."""
 
     def __init__(self, of: Schema, value: Any, old: Any) -> None:
         self._root: tuple[Any, Any, Any] = of, value, old

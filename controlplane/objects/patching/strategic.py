@@ -18,7 +18,7 @@ Identify = Callable[[Any], Hashable]
 
 
 def merge(original: Json, patch: Json, type_name: str) -> Json:
-    """Raises the error that Kubernetes does for a malformed patch, which for some faults is a 500."""
+    """Raises the error that Kubernetes does for a malformed patch, which for some errors is a 500."""
     if PATCH in patch:
         if patch[PATCH] not in ("replace", "delete"):
             raise Unclassified(f"unknown patch type: {quote(patch[PATCH])}")

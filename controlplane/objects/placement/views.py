@@ -28,8 +28,7 @@ from controlplane.objects.placement.resources import (
     pod_requests,
 )
 from controlplane.objects.placement.storage import Mounts
-
-TERMINAL_PHASES = ("Succeeded", "Failed")
+from controlplane.objects.pods import TERMINAL_PHASES
 
 
 @attrs.frozen(eq=False)

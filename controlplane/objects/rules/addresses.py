@@ -8,7 +8,7 @@ from typing import Any
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Attributes
 from controlplane.objects.meta import EMPTY, Json, key_of, replace
-from controlplane.objects.validation.causes import IP, Faults, indexed, invalid, repeats, required, under
+from controlplane.objects.validation.causes import IP, Causes, indexed, invalid, repeats, required, under
 
 NETWORK = IPv4Network("10.96.0.0/12")
 API_SERVICE, API_ADDRESS = "default/kubernetes", str(NETWORK[1])
@@ -105,7 +105,7 @@ def _first_free(
     raise ApiError(f"Internal error occurred: failed to allocate {what}: range is full")
 
 
-def faults(service: Json, write: Attributes) -> Faults:
+def errors(service: Json, write: Attributes) -> Causes:
     spec, key = service["spec"], key_of(service)
     old = write.old["spec"] if write.old else EMPTY
     kept = set(held(old))
@@ -115,7 +115,7 @@ def faults(service: Json, write: Attributes) -> Faults:
         return value not in kept and holder not in (None, key)
 
     if spec["type"] != "ExternalName":
-        yield from _address_faults(spec, old, taken)
+        yield from _address_errors(spec, old, taken)
     for field, port in _node_ports(spec):
         if port not in NODE_PORTS and port not in kept:
             why = f"The range of valid ports is {NODE_PORTS[0]}-{NODE_PORTS[-1]}"
@@ -130,7 +130,7 @@ def faults(service: Json, write: Attributes) -> Faults:
         yield invalid("spec.healthCheckNodePort", health, "provided port is already allocated")
 
 
-def _address_faults(spec: Json, old: Spec, taken: Callable[[str], bool]) -> Faults:
+def _address_errors(spec: Json, old: Spec, taken: Callable[[str], bool]) -> Causes:
     address, addresses = spec.get("clusterIP"), spec["clusterIPs"]
     if not address:
         yield required("spec.clusterIP", "must be specified when `clusterIPs` is")

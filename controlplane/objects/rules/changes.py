@@ -2,7 +2,7 @@
 
 from controlplane.objects.kind import Attributes
 from controlplane.objects.meta import Json, dig
-from controlplane.objects.validation.causes import Faults, invalid
+from controlplane.objects.validation.causes import Causes, invalid
 
 
 def changed(obj: Json, write: Attributes, *path: str) -> bool:
@@ -11,7 +11,7 @@ def changed(obj: Json, write: Attributes, *path: str) -> bool:
     return new is not old and new != old
 
 
-def immutable(obj: Json, write: Attributes, *fields: str) -> Faults:
+def immutable(obj: Json, write: Attributes, *fields: str) -> Causes:
     """Blame each of these dotted paths that an update changes."""
     for field in fields if write.old else ():
         if changed(obj, write, *field.split(".")):

@@ -5,7 +5,7 @@ from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.rules.changes import changed, immutable
 from controlplane.objects.validation import placement
-from controlplane.objects.validation.causes import Faults, forbidden, invalid, required, under
+from controlplane.objects.validation.causes import Causes, forbidden, invalid, required, under
 
 NAMESPACES = ("default", "kube-public", "kube-system", "kube-node-lease")
 PERMANENT_NAMESPACES = NAMESPACES[:3]
@@ -19,7 +19,7 @@ NOTE_BYTES_MAX = 1024
 class NodeRules(Rules):
     keeps_status_on_create = True
 
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         if changed(obj, write, "spec", "taints"):  # Kubernetes does blame `metadata`.
             yield from under("metadata.taints", placement.taints(obj["spec"].get("taints", [])))
         for field, name in (("podCIDRs", "podCIDR"), ("providerID", "providerID")):
@@ -38,7 +38,7 @@ class NamespaceRules(Rules):
             return replace_in(obj, "spec", finalizers=list(dict.fromkeys([*finalizers, "kubernetes"])))
         return obj if write.subresource == "finalize" else replace(obj, spec=write.old.get("spec", {}))
 
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         deleting, phase = "deletionTimestamp" in obj["metadata"], dig(obj, "status", "phase")
         expected = "Terminating" if deleting else "Active"
         if write.subresource == "status" and phase != expected:
@@ -69,7 +69,7 @@ class PriorityClassRules(Rules):
             raise write.kind.forbidden(name, why)
         return obj
 
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         name = obj["metadata"]["name"]
         if write.old:
             if changed(obj, write, "value"):
@@ -94,7 +94,7 @@ class PriorityClassRules(Rules):
 
 
 class EventRules(Rules):
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         about = dig(obj, "involvedObject", "namespace", default="")
         if "eventTime" in obj:
             needed = ("reportingComponent", "reportingInstance", "action", "reason")
@@ -106,7 +106,7 @@ class EventRules(Rules):
 class NewEventRules(Rules):
     """An event written through events.k8s.io, where only its series and metadata may change."""
 
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         if write.old:
             fields = sorted({*obj, *write.old} - {"metadata", "series"})
             yield from immutable(obj, write, *fields)

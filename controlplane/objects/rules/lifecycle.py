@@ -7,7 +7,7 @@ from controlplane.objects.errors import Cause, Conflict, quote
 from controlplane.objects.kind import Attributes, Kind
 from controlplane.objects.meta import Json, replace_in
 from controlplane.objects.times import DURATION_MAX_S, parse_timestamp, timestamp
-from controlplane.objects.validation.causes import Faults, forbidden, invalid, malformed, required
+from controlplane.objects.validation.causes import Causes, forbidden, invalid, malformed, required
 from controlplane.objects.validation.metadata import FOREGROUND, ORPHAN
 
 NAME_CHARS_MAX = 10_000  # Escaped, a name must fit in a request line, beside a continue token that holds it.
@@ -36,8 +36,8 @@ def require_open(namespace: Json, kind: Kind, name: str) -> None:
         raise kind.forbidden(name, why, [cause])
 
 
-def name_faults(kind: Kind, name: str, prefix: str) -> Faults:
-    form = kind.name_faults or names.dns_subdomain
+def name_errors(kind: Kind, name: str, prefix: str) -> Causes:
+    form = kind.name_errors or names.dns_subdomain
     if prefix:
         whole = f"{prefix[:-1]}a" if prefix.endswith("-") and len(prefix) > 1 else prefix
         yield from (invalid("metadata.generateName", prefix, why) for why in form(whole))
@@ -59,7 +59,7 @@ def born(kind: Kind, obj: Json, name: str, uid: str, now: float) -> Json:
     return {**obj, "metadata": meta}
 
 
-def update_faults(meta: Json, old: Json) -> Faults:
+def update_errors(meta: Json, old: Json) -> Causes:
     deleted = "deletionTimestamp" in old
     for field in ("deletionGracePeriodSeconds",) if deleted else _DELETION:
         if field in meta and meta[field] != old.get(field):

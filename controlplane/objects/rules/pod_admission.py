@@ -11,7 +11,7 @@ from controlplane.objects.rules import limit_ranges, runtime_classes
 from controlplane.objects.rules.cluster import PRIORITY_CLASSES, default_priority_class
 from controlplane.objects.schema.conform import Findings, conform
 from controlplane.objects.times import timestamp
-from controlplane.objects.validation.causes import Faults, invalid
+from controlplane.objects.validation.causes import Causes, invalid
 
 DEFAULT_TOLERATIONS: list[Json] = [
     {
@@ -113,14 +113,14 @@ def with_label_keys(part: Any, labels: Mapping[str, str]) -> Any:
     return replace(part, labelSelector=replace(selector, matchExpressions=expressions))
 
 
-def label_key_faults(part: Any, path: str) -> Faults:
+def label_key_errors(part: Any, path: str) -> Causes:
     """Once merged, a key of `matchLabelKeys` may appear only once in its selector."""
     if isinstance(part, list):
         for index, item in enumerate(part):
-            yield from label_key_faults(item, f"{path}[{index}]")
+            yield from label_key_errors(item, f"{path}[{index}]")
     elif isinstance(part, dict) and "topologyKey" not in part:
         for name, item in part.items():
-            yield from label_key_faults(item, f"{path}.{name}")
+            yield from label_key_errors(item, f"{path}.{name}")
     elif isinstance(part, dict) and "matchLabelKeys" in part:
         selector = part.get("labelSelector", EMPTY)
         uses = Counter(each["key"] for each in selector.get("matchExpressions", ()))

@@ -2,7 +2,7 @@
 
 from controlplane.objects.meta import EMPTY, Json, dig, replace
 from controlplane.objects.placement.constraints import REQUIRED
-from controlplane.objects.validation.causes import Faults, forbidden, indexed, invalid
+from controlplane.objects.validation.causes import Causes, forbidden, indexed, invalid
 
 _CONTAINERS = ("containers", "initContainers")
 _TERMS = ("affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms")
@@ -13,20 +13,20 @@ _FIXED = (
 )
 
 
-def image_faults(spec: Json) -> Faults:
+def image_errors(spec: Json) -> Causes:
     """A template may hold a blank image for a tool to fill in, but a pod may not."""
     for path, container in indexed(spec, *_CONTAINERS):
         if (image := container.get("image", "")) != image.strip():
             yield invalid(f"spec.{path}.image", image, "must not have leading or trailing whitespace")
 
 
-def spec_faults(new: Json, old: Json) -> Faults:
+def spec_errors(new: Json, old: Json) -> Causes:
     for field in _CONTAINERS:
         if len(new.get(field, ())) != len(old.get(field, ())):
             yield forbidden(f"spec.{field}", "pod updates may not add or remove containers")
             return
-    yield from image_faults(new)
-    yield from _deadline_faults(new.get("activeDeadlineSeconds"), old.get("activeDeadlineSeconds"))
+    yield from image_errors(new)
+    yield from _deadline_errors(new.get("activeDeadlineSeconds"), old.get("activeDeadlineSeconds"))
     if _tolerated(old) - _tolerated(new):
         yield forbidden(
             "spec.tolerations", "existing toleration can not be modified except its tolerationSeconds"
@@ -37,7 +37,7 @@ def spec_faults(new: Json, old: Json) -> Faults:
             why = f"only deletion is allowed, but found new scheduling gate '{gate['name'][:320]}'"
             yield forbidden(f"spec.{path}.name", why)
     if gates:
-        yield from _narrowing_faults(new, old)
+        yield from _narrowing_errors(new, old)
     fixed, was = _fixed_part(new, bool(gates)), _fixed_part(old, bool(gates))
     if fields := sorted(name for name in fixed | was if fixed.get(name) != was.get(name)):
         yield forbidden(
@@ -45,7 +45,7 @@ def spec_faults(new: Json, old: Json) -> Faults:
         )
 
 
-def _deadline_faults(new: int | None, old: int | None) -> Faults:
+def _deadline_errors(new: int | None, old: int | None) -> Causes:
     if old is not None and new is None:
         yield invalid(
             "spec.activeDeadlineSeconds", new, "must not update from a positive integer to nil value"
@@ -59,7 +59,7 @@ def _tolerated(spec: Json) -> set[tuple[str, ...]]:
     return {tuple(each.get(field, "") for field in fields) for each in spec.get("tolerations", ())}
 
 
-def _narrowing_faults(new: Json, old: Json) -> Faults:
+def _narrowing_errors(new: Json, old: Json) -> Causes:
     """While a pod is gated, its choice of nodes may shrink."""
     selector = new.get("nodeSelector", EMPTY)
     if not old.get("nodeSelector", EMPTY).items() <= selector.items():

@@ -12,7 +12,7 @@ from controlplane.objects.rules import limit_ranges, pod_admission, pod_updates,
 from controlplane.objects.rules.changes import changed
 from controlplane.objects.times import parse_duration, timestamp
 from controlplane.objects.validation.causes import (
-    Faults,
+    Causes,
     forbidden,
     invalid,
     keyed,
@@ -46,16 +46,16 @@ class PodRules(Rules):
             obj = replace_in(obj, "metadata", ownerReferences=write.old["metadata"].get("ownerReferences"))
         return obj
 
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         if changed(obj, write, "metadata", "annotations"):
-            yield from _cost_faults(obj["metadata"].get("annotations", EMPTY))
-            yield from _script_faults(obj, dig(write.old or EMPTY, "metadata", "annotations", default=EMPTY))
+            yield from _cost_errors(obj["metadata"].get("annotations", EMPTY))
+            yield from _script_errors(obj, dig(write.old or EMPTY, "metadata", "annotations", default=EMPTY))
         if write.old is None:
-            yield from _new_faults(obj["spec"])
+            yield from _new_errors(obj["spec"])
         elif write.subresource == "status":
-            yield from _status_faults(obj, write)
+            yield from _status_errors(obj, write)
         elif changed(obj, write, "spec"):
-            yield from pod_updates.spec_faults(obj["spec"], write.old["spec"])
+            yield from pod_updates.spec_errors(obj["spec"], write.old["spec"])
 
     def permit(self, obj: Json, write: Attributes) -> None:
         if write.old is None:
@@ -69,8 +69,8 @@ class PodRules(Rules):
         return 1 if grace_s < 0 else grace_s
 
 
-def _script_faults(pod: Json, before: Json) -> Faults:
-    """Of the annotations that script simulated containers. A fault that was there before is let be."""
+def _script_errors(pod: Json, before: Json) -> Causes:
+    """Of the annotations that script simulated containers. An error that was there before is let be."""
     containers = dict.fromkeys(
         each.get("name", "")
         for field in ("initContainers", "containers")
@@ -87,7 +87,7 @@ def _script_faults(pod: Json, before: Json) -> Faults:
                 yield invalid(field, text, why)
 
 
-def _cost_faults(annotations: Json) -> Faults:
+def _cost_errors(annotations: Json) -> Causes:
     if (
         not re.fullmatch("0|-?[1-9][0-9]{0,9}", cost := annotations.get(DELETION_COST, "0"))
         or not -(2**31) <= int(cost) < 2**31
@@ -95,18 +95,18 @@ def _cost_faults(annotations: Json) -> Faults:
         yield invalid(keyed("metadata.annotations", DELETION_COST), cost, "must be a 32bit integer")
 
 
-def _new_faults(spec: Json) -> Faults:
+def _new_errors(spec: Json) -> Causes:
     if "ephemeralContainers" in spec:
         yield forbidden("spec.ephemeralContainers", "cannot be set on create")
     for field in pod_admission.WITH_SELECTORS:
         if field in spec:
-            yield from pod_admission.label_key_faults(spec[field], f"spec.{field}")
+            yield from pod_admission.label_key_errors(spec[field], f"spec.{field}")
     if "nodeName" in spec and "schedulingGates" in spec:
         yield forbidden("spec.nodeName", "cannot be set until all schedulingGates have been cleared")
-    yield from pod_updates.image_faults(spec)
+    yield from pod_updates.image_errors(spec)
 
 
-def _status_faults(pod: Json, write: Attributes) -> Faults:
+def _status_errors(pod: Json, write: Attributes) -> Causes:
     status = pod["status"]
     if write.old and dig(write.old, "status", "qosClass") not in (None, status.get("qosClass")):
         yield invalid("status.qosClass", status["qosClass"], "field is immutable")
@@ -125,22 +125,22 @@ def bind(pod: Json, binding: Json, write: Attributes) -> Json:
     A Binding from outside must have been conformed.
     """
     meta, target = binding.get("metadata", {}), binding["target"]
-    if faults := list(_target_faults(target)):
-        raise write.kind.invalid(pod["metadata"]["name"], faults)
+    if errors := list(_target_errors(target)):
+        raise write.kind.invalid(pod["metadata"]["name"], errors)
     _require_bindable(pod, meta, write)
     pod = {**pod, "spec": {**pod["spec"], "nodeName": target["name"]}}
     if annotations := meta.get("annotations"):
         before = pod["metadata"].get("annotations", EMPTY)
         pod = replace_in(pod, "metadata", annotations={**before, **annotations})
-        if faults := [*_cost_faults(annotations), *_script_faults(pod, before)]:
-            raise write.kind.invalid(pod["metadata"]["name"], faults)
+        if errors := [*_cost_errors(annotations), *_script_errors(pod, before)]:
+            raise write.kind.invalid(pod["metadata"]["name"], errors)
     pod = with_condition(pod, {"type": "PodScheduled", "status": "True"}, timestamp(write.now))
     if write.gates.clearing_nominated_node_name_after_binding and "nominatedNodeName" in pod["status"]:
         pod = replace_in(pod, "status", nominatedNodeName=None)
     return pod
 
 
-def _target_faults(target: Json) -> Faults:
+def _target_errors(target: Json) -> Causes:
     if target.get("kind", "Node") != "Node":
         yield unsupported("target.kind", target["kind"], ("Node", "<empty>"))
     if not target.get("name"):

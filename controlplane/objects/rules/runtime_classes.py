@@ -7,14 +7,14 @@ from controlplane.objects.errors import quote
 from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace_in
 from controlplane.objects.rules.changes import immutable
-from controlplane.objects.validation.causes import Faults
+from controlplane.objects.validation.causes import Causes
 
 RUNTIME_CLASSES = "runtimeclasses.node.k8s.io"
 TOLERATIONS_MERGED_MAX = 300  # Merging compares each with every other.
 
 
 class RuntimeClassRules(Rules):
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         return immutable(obj, write, "handler")
 
 

@@ -6,7 +6,7 @@ from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.rules import addresses
 from controlplane.objects.rules.changes import changed
-from controlplane.objects.validation.causes import Faults, forbidden, indexed, invalid
+from controlplane.objects.validation.causes import Causes, forbidden, indexed, invalid
 
 _INSIDE = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy")  # An ExternalName has none.
 _BALANCED = ("allocateLoadBalancerNodePorts", "loadBalancerClass")
@@ -22,7 +22,7 @@ class ServiceRules(Rules):
             obj = _without_leftovers(obj, write.old, write)
         return replace(obj, spec=addresses.allocated(obj["spec"], write))
 
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         spec = obj["spec"]
         if write.subresource and spec["type"] != "LoadBalancer" and dig(obj, *_BALANCERS):
             yield forbidden(".".join(_BALANCERS), "may only be used when `spec.type` is 'LoadBalancer'")
@@ -46,7 +46,7 @@ class ServiceRules(Rules):
         for field in _INSIDE:
             if field in spec and spec["type"] == "ExternalName":
                 yield forbidden(f"spec.{field}", "may not be set for ExternalName services")
-        yield from addresses.faults(obj, write)
+        yield from addresses.errors(obj, write)
 
     def holds(self, obj: Json) -> Iterable[Hashable]:
         return addresses.held(obj.get("spec", EMPTY))

@@ -5,7 +5,7 @@ from controlplane.objects.meta import EMPTY, Json, replace, replace_in
 from controlplane.objects.placement.storage import default_class
 from controlplane.objects.rules.changes import changed, immutable
 from controlplane.objects.users import ADMIN
-from controlplane.objects.validation.causes import Faults, forbidden, invalid
+from controlplane.objects.validation.causes import Causes, forbidden, invalid
 
 USER = {"username": ADMIN.name, "groups": list(ADMIN.groups)}  # the only one
 OLD_INGRESS_CLASS = "kubernetes.io/ingress.class"
@@ -18,7 +18,7 @@ class Fixed(Rules):
     def __init__(self, paths: str = "") -> None:
         self._paths = paths.split()
 
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         return immutable(obj, write, *self._paths)
 
     def desired(self, obj: Json, kind: Kind) -> object:
@@ -28,7 +28,7 @@ class Fixed(Rules):
 class DataRules(Fixed):
     """ConfigMaps and Secrets."""
 
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         yield from super().check(obj, write)
         if write.old and write.old.get("immutable"):
             for field in ("immutable", "data", "binaryData"):
@@ -37,7 +37,7 @@ class DataRules(Fixed):
 
 
 class BindingRules(Rules):
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         if write.old and changed(obj, write, "roleRef"):
             yield invalid("roleRef", obj["roleRef"], "cannot change roleRef")
 

@@ -7,11 +7,11 @@ from controlplane.objects.placement.storage import with_default_class
 from controlplane.objects.rules import limit_ranges
 from controlplane.objects.rules.changes import changed, immutable
 from controlplane.objects.times import timestamp
-from controlplane.objects.validation.causes import Faults, forbidden, invalid
+from controlplane.objects.validation.causes import Causes, forbidden, invalid
 
 
 class StorageClassRules(Rules):
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         for field in ("parameters", "provisioner", "reclaimPolicy"):
             if write.old and changed(obj, write, field):
                 yield forbidden(field, f"updates to {field} are forbidden.")
@@ -24,7 +24,7 @@ class VolumeRules(Rules):
             return replace_in(obj, "status", lastPhaseTransitionTime=timestamp(write.now))
         return obj
 
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         if write.old is None:
             return
         if any(
@@ -48,7 +48,7 @@ class ClaimRules(Rules):
         if not write.subresource and "deletionTimestamp" not in obj["metadata"]:
             limit_ranges.enforce(obj, write)
 
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         if write.old is None or not changed(obj, write, "spec"):
             return
         new, old = obj["spec"], write.old["spec"]

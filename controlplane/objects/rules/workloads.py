@@ -6,7 +6,7 @@ from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.rules import lifecycle
 from controlplane.objects.rules.changes import changed, immutable
-from controlplane.objects.validation.causes import Faults, forbidden, invalid, required, under
+from controlplane.objects.validation.causes import Causes, forbidden, invalid, required, under
 from controlplane.objects.validation.workloads import selects_template
 
 TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
@@ -32,7 +32,7 @@ _JOB_IMMUTABLE = (
 
 
 class ReplicaSetRules(Rules):
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         return immutable(obj, write, "spec.selector")
 
 
@@ -54,7 +54,7 @@ class DaemonSetRules(ReplicaSetRules):
 
 
 class StatefulSetRules(Rules):
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         mutable = dict.fromkeys(_STATEFUL_MUTABLE)
         if write.old and replace(obj["spec"], **mutable) != replace(write.old["spec"], **mutable):
             *most, last = (f"'{field}'" for field in _STATEFUL_MUTABLE)
@@ -63,7 +63,7 @@ class StatefulSetRules(Rules):
 
 
 class RevisionRules(Rules):
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         return immutable(obj, write, "data")
 
 
@@ -81,15 +81,15 @@ class JobRules(Rules):
         obj = replace_in(obj, "spec", template=template, selector=replace(selector, matchLabels=matched))
         return replace_in(obj, "metadata", labels=labels) if meta.get("labels") == own else obj
 
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         if write.old is None:
-            yield from _new_job_faults(obj["metadata"], obj["spec"])
+            yield from _new_job_errors(obj["metadata"], obj["spec"])
         elif changed(obj, write, "spec"):
-            yield from _job_update_faults(obj, write.old, write)
+            yield from _job_update_errors(obj, write.old, write)
 
 
 class CronJobRules(Rules):
-    def check(self, obj: Json, write: Attributes) -> Faults:
+    def check(self, obj: Json, write: Attributes) -> Causes:
         if write.old is None and len(name := obj["metadata"]["name"]) > CRON_JOB_NAME_CHARS_MAX:
             yield invalid("metadata.name", name, f"must be no more than {CRON_JOB_NAME_CHARS_MAX} characters")
 
@@ -99,7 +99,7 @@ def _generated_labels(meta: Json) -> dict[str, str]:
     return {**{f"batch.kubernetes.io/{key}": value for key, value in legacy.items()}, **legacy}
 
 
-def _new_job_faults(meta: Json, spec: Json) -> Faults:
+def _new_job_errors(meta: Json, spec: Json) -> Causes:
     if "selector" not in spec:
         yield required("spec.selector")
     yield from under("spec", selects_template(spec))
@@ -119,7 +119,7 @@ def _new_job_faults(meta: Json, spec: Json) -> Faults:
         yield invalid("metadata.name", meta["name"], why)
 
 
-def _job_update_faults(job: Json, old: Json, write: Attributes) -> Faults:
+def _job_update_errors(job: Json, old: Json, write: Attributes) -> Causes:
     spec = job["spec"]
     if spec["completionMode"] != "Indexed":
         yield from immutable(job, write, "spec.completions")

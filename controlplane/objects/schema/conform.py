@@ -1,8 +1,8 @@
 """Bring an object into its stored form, in one walk that the schema drives.
 
-The walk checks types, drops what Go would drop, fills in defaults and collects faults. A subtree that
+The walk checks types, drops what Go would drop, fills in defaults and collects errors. A subtree that
 equals the old object's is taken from the old object unwalked: a patch costs only what it changes,
-versions share memory, and an object that was loaded with a fault in it stays writable.
+versions share memory, and an object that was loaded with an error in it stays writable.
 """
 
 import functools
@@ -26,7 +26,7 @@ MILLI_NANO = 10**6
 NOTHING: Json = {}  # It is only read, and a plain dict reads faster than EMPTY.
 DEFINITION_TYPE, SCHEMA_TYPE = "apiextensions.v1.CustomResourceDefinition", "apiextensions.v1.JSONSchemaProps"
 
-Path = tuple["Path", str | int] | None  # Linked, so that it costs little until a fault spells it out.
+Path = tuple["Path", str | int] | None  # Linked, so that it costs little until an error spells it out.
 
 
 @attrs.define
@@ -35,7 +35,7 @@ class Findings:
     causes: list[Cause] = attrs.Factory(list)
 
     def add(self, causes: Iterable[Cause], path: Path = None) -> None:
-        """Record faults whose fields are relative to a path."""
+        """Record errors whose fields are relative to a path."""
         for cause in causes:
             if len(self.causes) >= FINDINGS_MAX:
                 break
@@ -50,7 +50,7 @@ class _Unreadable(Exception):
         self.place, self.why = f"{_spell(path)}: " if path else "", str(error)
 
 
-class _TooManyFaults(Exception):
+class _TooManyErrors(Exception):
     """The rest of the object is not worth walking."""
 
 
@@ -79,7 +79,7 @@ def _walked(walk: Walker, api_version: str, kind_name: str, obj: Any, old: Any, 
         raise BadRequest(
             f'{kind_name} in version "{version}" cannot be handled as a {kind_name}: {error.place}{why}'
         ) from None
-    except _TooManyFaults:
+    except _TooManyErrors:
         meta = obj.get("metadata")
         own_name = str(meta.get("name", "")) if isinstance(meta, dict) else ""
         raise Kind(api_version, kind_name, "").invalid(own_name, findings.causes) from None
@@ -165,11 +165,11 @@ def _check(checks: Checks, new: Json, old: Json, path: Path, findings: Findings)
             findings.add(absent, path)
     for name in filter(new.__contains__, checks.fields):
         changed = (item := new[name]) != old.get(name) and (item or name not in checks.required)
-        if changed and (faults := checks.fields[name](item)):
-            findings.add(faults, (path, name))
+        if changed and (errors := checks.fields[name](item)):
+            findings.add(errors, (path, name))
     for check in checks.whole:
-        if faults := check(new):
-            findings.add(faults, path)
+        if errors := check(new):
+            findings.add(errors, path)
 
 
 def _keeps_zero(field: Field) -> bool:
@@ -220,7 +220,7 @@ def _list(walk_item: Walker, zero: Any) -> Walker:
         olds, new = iter(old if isinstance(old, list) else ()), []
         for index, item in enumerate(value):
             if len(findings.causes) >= FINDINGS_MAX:
-                raise _TooManyFaults
+                raise _TooManyErrors
             before = next(olds, None)
             if isinstance(item, dict) and item == before:
                 new.append(before)

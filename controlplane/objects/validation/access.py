@@ -4,8 +4,8 @@ from controlplane.objects.meta import Json
 from controlplane.objects.schema.stored_defaults import RBAC_GROUP
 from controlplane.objects.validation.causes import (
     DNS_SUBDOMAIN,
+    Causes,
     Check,
-    Faults,
     between,
     checks,
     each,
@@ -24,7 +24,7 @@ _FAILURE_POLICY = one_of("Fail", "Ignore")
 _MATCH_POLICY = one_of("Equivalent", "Exact")
 
 
-def _rule(rule: Json) -> Faults:
+def _rule(rule: Json) -> Causes:
     if "verbs" not in rule:
         yield required("verbs", "verbs must contain at least one value")
     if "nonResourceURLs" not in rule:
@@ -36,12 +36,12 @@ def _rule(rule: Json) -> Faults:
         yield invalid("nonResourceURLs", rule["nonResourceURLs"], why)
 
 
-def _namespaced_rule(rule: Json) -> Faults:
+def _namespaced_rule(rule: Json) -> Causes:
     if urls := rule.get("nonResourceURLs"):
         yield invalid("nonResourceURLs", urls, "namespaced rules cannot apply to non-resource URLs")
 
 
-def _subject(subject: Json) -> Faults:
+def _subject(subject: Json) -> Causes:
     group = {"ServiceAccount": "", "User": RBAC_GROUP, "Group": RBAC_GROUP}.get(subject["kind"])
     if group is not None and subject.get("apiGroup", "") != group:
         yield unsupported("apiGroup", subject.get("apiGroup"), [group])
@@ -51,13 +51,13 @@ def _refers_to(*kinds: str) -> Check:
     return lambda binding: under("roleRef.kind", one_of(*kinds)(binding["roleRef"]["kind"]))
 
 
-def _accounts_have_namespaces(binding: Json) -> Faults:
+def _accounts_have_namespaces(binding: Json) -> Causes:
     for path, subject in indexed(binding, "subjects"):
         if subject["kind"] == "ServiceAccount" and "namespace" not in subject:
             yield required(f"{path}.namespace")
 
 
-def _policy(spec: Json) -> Faults:
+def _policy(spec: Json) -> Causes:
     if "validations" not in spec and "auditAnnotations" not in spec:
         yield required("validations", "validations or auditAnnotations must contain at least one item")
 

@@ -5,7 +5,7 @@ from controlplane.objects.meta import EMPTY, Json
 from controlplane.objects.validation.causes import (
     DNS_LABEL,
     QUALIFIED_NAME,
-    Faults,
+    Causes,
     checks,
     forbidden,
     invalid,
@@ -27,13 +27,13 @@ _ORDER = (
 )
 
 
-def _limit_type(type_: str) -> Faults:
+def _limit_type(type_: str) -> Causes:
     yield from QUALIFIED_NAME(type_)
     if "/" not in type_ and type_ not in ("Pod", "Container", "PersistentVolumeClaim"):
         yield invalid("", type_, "must be a standard limit type or fully qualified")
 
 
-def _limit(item: Json) -> Faults:
+def _limit(item: Json) -> Causes:
     least, most = item.get("min", EMPTY), item.get("max", EMPTY)
     if item.get("type") == "Pod":
         why = "may not be specified when `type` is 'Pod'"
@@ -62,7 +62,7 @@ def _limit(item: Json) -> Faults:
             yield invalid(keyed("defaultRequest", name), request, why)
 
 
-def _overhead(amounts: Json) -> Faults:
+def _overhead(amounts: Json) -> Causes:
     for name, text in amounts.items():
         yield from under(keyed("", name), QUALIFIED_NAME(name))
         if quantity.nano(text) < 0:

@@ -1,4 +1,4 @@
-"""What checks are built from. A check yields faults, whose fields are relative to the value checked."""
+"""What checks are built from. A check yields errors, whose fields are relative to the value checked."""
 
 import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,15 +10,15 @@ from controlplane.objects import names
 from controlplane.objects.errors import QUOTE_CHARS_MAX, Cause, quote
 from controlplane.objects.meta import Json
 
-Faults = Iterable[Cause]
-Check = Callable[[Any], Faults]
+Causes = Iterable[Cause]
+Check = Callable[[Any], Causes]
 
 
 @attrs.frozen
 class Checks:
     """What one type must satisfy, once its defaults are filled in."""
 
-    required: Mapping[str, Sequence[Cause]]  # the fault of each field that may not be absent or zero
+    required: Mapping[str, Sequence[Cause]]  # the error of each field that may not be absent or zero
     fields: Mapping[str, Check]  # each runs where its field is present and has changed
     whole: Sequence[Check]
 
@@ -36,8 +36,8 @@ def keyed(field: str, key: str) -> str:
     return f"{field}[{key[:QUOTE_CHARS_MAX]}]"
 
 
-def under(field: str, faults: Faults) -> Faults:
-    return faults and (Cause(join(field, fault.field), fault.reason, fault.message) for fault in faults)
+def under(field: str, errors: Causes) -> Causes:
+    return errors and (Cause(join(field, error.field), error.reason, error.message) for error in errors)
 
 
 def indexed(owner: Mapping[str, Any], *fields: str) -> Iterator[tuple[str, Any]]:
@@ -72,7 +72,7 @@ def unsupported(field: str, value: Any, options: Iterable[str]) -> Cause:
     return Cause(field, "FieldValueNotSupported", message)
 
 
-def malformed(field: str, text: str, form: names.Form) -> Faults:
+def malformed(field: str, text: str, form: names.Form) -> Causes:
     whys = form(text)
     return [invalid(field, text, why) for why in whys] if whys else ()
 
@@ -95,10 +95,10 @@ def between(low: int, high: int, why: str = "") -> Check:
 
 def each(check: Check) -> Check:
     """Check every item of a list."""
-    return lambda items: (fault for i, item in enumerate(items) for fault in under(f"[{i}]", check(item)))
+    return lambda items: (error for i, item in enumerate(items) for error in under(f"[{i}]", check(item)))
 
 
-def repeats(values: Iterable[tuple[str, Any]]) -> Faults:
+def repeats(values: Iterable[tuple[str, Any]]) -> Causes:
     """Blame the field of each value that has come before. Empty values do not count."""
     seen = set()
     for field, value in values:
@@ -113,7 +113,7 @@ def unique(key: str) -> Check:
 
 
 def exactly_one(options: Sequence[str], what: str) -> Check:
-    def check(owner: Json) -> Faults:
+    def check(owner: Json) -> Causes:
         given = [name for name in options if name in owner]
         if not given:
             return [required("", f"must specify a {what} type")]
@@ -124,8 +124,8 @@ def exactly_one(options: Sequence[str], what: str) -> Check:
 
 def one_field(*options: str) -> Check:
     """Exactly one of these fields is set."""
-    fault = required("", f"exactly one of {' or '.join(f'`{name}`' for name in options)} is required")
-    return lambda owner: () if sum(name in owner for name in options) == 1 else (fault,)
+    error = required("", f"exactly one of {' or '.join(f'`{name}`' for name in options)} is required")
+    return lambda owner: () if sum(name in owner for name in options) == 1 else (error,)
 
 
 def is_ip(text: str) -> bool:
@@ -152,5 +152,5 @@ IP = must(is_ip, "must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)"
 CIDR = must(_is_cidr, "must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)")
 
 
-def port_or_name(port: int | str) -> Faults:
+def port_or_name(port: int | str) -> Causes:
     return malformed("", port, names.port_name) if isinstance(port, str) else PORT(port)

@@ -13,7 +13,7 @@ from controlplane.objects.validation.causes import (
     PORT,
     PROTOCOL,
     QUALIFIED_NAME,
-    Faults,
+    Causes,
     checks,
     each,
     indexed,
@@ -33,17 +33,17 @@ from controlplane.objects.validation.pods import PREEMPTION_POLICY
 _PERCENT = re.compile("[0-9]{1,10}%")
 
 
-def _node_resources(amounts: Json) -> Faults:
+def _node_resources(amounts: Json) -> Causes:
     for resource, text in amounts.items():
         yield from under(resource[:QUOTE_CHARS_MAX], amount(resource, text))
 
 
-def _finalizers(finalizers: list[str]) -> Faults:
+def _finalizers(finalizers: list[str]) -> Causes:
     for name in finalizers:
         yield from QUALIFIED_NAME(name) or standard_finalizer(name)
 
 
-def _service(spec: Json) -> Faults:
+def _service(spec: Json) -> Causes:
     ports = list(indexed(spec, "ports"))
     if spec["type"] == "ExternalName":
         name = spec.get("externalName", "").removesuffix(".")
@@ -56,7 +56,7 @@ def _service(spec: Json) -> Faults:
     yield from repeats((path, f"{port.get('protocol')}/{port.get('port')}") for path, port in ports)
 
 
-def count_or_percent(value: int | str) -> Faults:
+def count_or_percent(value: int | str) -> Causes:
     if isinstance(value, int):
         yield from NOT_NEGATIVE(value)
     elif not _PERCENT.fullmatch(value):
@@ -65,7 +65,7 @@ def count_or_percent(value: int | str) -> Faults:
         yield invalid("", value, "must not be greater than 100%")
 
 
-def _budget(spec: Json) -> Faults:
+def _budget(spec: Json) -> Causes:
     if "minAvailable" in spec and "maxUnavailable" in spec:
         yield invalid("", spec, "minAvailable and maxUnavailable cannot be both set")
 

@@ -14,8 +14,8 @@ from controlplane.objects.validation.causes import (
     PORT,
     PROTOCOL,
     QUALIFIED_NAME,
+    Causes,
     Check,
-    Faults,
     between,
     checks,
     exactly_one,
@@ -53,14 +53,14 @@ _FIELD_PATH = must(
 )
 
 
-def amount(resource: str, text: str) -> Faults:
+def amount(resource: str, text: str) -> Causes:
     if text.startswith("-"):
         yield invalid("", text, "must be greater than or equal to 0")
     if (resource == "pods" or is_extended(resource)) and quantity.nano(text) % quantity.NANO:
         yield invalid("", text, "must be an integer")
 
 
-def _resource_name(resource: str) -> Faults:
+def _resource_name(resource: str) -> Causes:
     yield from QUALIFIED_NAME(resource)
     if "/" not in resource and resource not in _STANDARD and not resource.startswith("hugepages-"):
         yield invalid("", resource, "must be a standard resource for containers")
@@ -68,7 +68,7 @@ def _resource_name(resource: str) -> Faults:
         yield invalid("", resource, "doesn't follow extended resource name standard")
 
 
-def _whole_pages(resource: str, text: str) -> Faults:
+def _whole_pages(resource: str, text: str) -> Causes:
     if not resource.startswith("hugepages-"):
         return
     with contextlib.suppress(ValueError, ZeroDivisionError):
@@ -77,14 +77,14 @@ def _whole_pages(resource: str, text: str) -> Faults:
     yield invalid("", text, f"{text} is not positive integer multiple of {resource[:320]}")
 
 
-def resource_list(amounts: Mapping[str, str]) -> Faults:
+def resource_list(amounts: Mapping[str, str]) -> Causes:
     for resource, text in amounts.items():
         if resource not in _STANDARD or text.startswith("-"):
-            faults = [*_resource_name(resource), *amount(resource, text), *_whole_pages(resource, text)]
-            yield from under(keyed("", resource), faults)
+            errors = [*_resource_name(resource), *amount(resource, text), *_whole_pages(resource, text)]
+            yield from under(keyed("", resource), errors)
 
 
-def requirements(resources: Json) -> Faults:
+def requirements(resources: Json) -> Causes:
     limits, requests = resources.get("limits", EMPTY), resources.get("requests", EMPTY)
     for field, amounts in (("limits", limits), ("requests", requests)):
         if amounts:
@@ -105,7 +105,7 @@ def requirements(resources: Json) -> Faults:
         yield forbidden("", "HugePages require cpu or memory")
 
 
-def _env_var(variable: Json) -> Faults:
+def _env_var(variable: Json) -> Causes:
     if (source := variable.get("valueFrom")) is None:
         return
     if (path := source.get("fieldRef", EMPTY).get("fieldPath")) in (
@@ -123,31 +123,31 @@ def _env_var(variable: Json) -> Faults:
         yield invalid("valueFrom", "", "may not have more than one field specified at a time")
 
 
-def _env_sources(sources: list[Json]) -> Faults:
+def _env_sources(sources: list[Json]) -> Causes:
     if any(("configMapRef" in source) == ("secretRef" in source) for source in sources):
         yield invalid("", "", "must specify one of: `configMapRef` or `secretRef`")
 
 
-def _key_selector(selector: Json) -> Faults:
+def _key_selector(selector: Json) -> Causes:
     return under("name", DNS_SUBDOMAIN(selector.get("name", "")))
 
 
-def _succeeds_once(probe: Json) -> Faults:
+def _succeeds_once(probe: Json) -> Causes:
     if probe["successThreshold"] != 1:
         yield invalid("successThreshold", probe["successThreshold"], "must be 1")
 
 
-def _never_kills(probe: Json) -> Faults:
+def _never_kills(probe: Json) -> Causes:
     if (grace_s := probe.get("terminationGracePeriodSeconds")) is not None:
         yield invalid("terminationGracePeriodSeconds", grace_s, "must not be set for readinessProbes")
 
 
-def _profile(profile: Json) -> Faults:
+def _profile(profile: Json) -> Causes:
     if profile["type"] == "Localhost" and "localhostProfile" not in profile:
         yield required("localhostProfile", "must be set when the type is Localhost")
 
 
-def _distinct_mounts(mounts: list[Json]) -> Faults:
+def _distinct_mounts(mounts: list[Json]) -> Causes:
     seen = set()
     for index, mount in enumerate(mounts):
         if mount["mountPath"] in seen:
@@ -161,14 +161,14 @@ def _distinct_mounts(mounts: list[Json]) -> Faults:
                 yield invalid(f"[{index}].subPathExpr", mount["subPathExpr"], why)
 
 
-def relative_path(path: str) -> Faults:
+def relative_path(path: str) -> Causes:
     if path.startswith("/"):
         yield invalid("", path, "must be a relative path")
     if ".." in path.split("/"):
         yield invalid("", path, "must not contain '..'")
 
 
-def _escalation(context: Json) -> Faults:
+def _escalation(context: Json) -> Causes:
     if context.get("privileged") and context.get("allowPrivilegeEscalation") is False:
         yield invalid("", context, "cannot set `allowPrivilegeEscalation` to false and `privileged` to true")
 

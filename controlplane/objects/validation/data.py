@@ -1,4 +1,4 @@
-"""Checks of ConfigMaps, Secrets and ResourceQuotas. No fault quotes a value of the first two."""
+"""Checks of ConfigMaps, Secrets and ResourceQuotas. No error quotes a value of the first two."""
 
 import base64
 
@@ -9,7 +9,7 @@ from controlplane.objects.errors import Cause
 from controlplane.objects.meta import EMPTY, Json, dig
 from controlplane.objects.validation.causes import (
     QUALIFIED_NAME,
-    Faults,
+    Causes,
     checks,
     each,
     invalid,
@@ -41,20 +41,20 @@ _QUOTAS = {
 }  # fmt: skip
 
 
-def _keys(data: Json) -> Faults:
+def _keys(data: Json) -> Causes:
     for key in data:
         yield from malformed(keyed("", key), key, names.config_key)
         if key == "." or key.startswith(".."):
             yield invalid(keyed("", key), key, "must not be '.' or start with '..'")
 
 
-def _size(field: str, texts: Json, encoded: Json) -> Faults:
+def _size(field: str, texts: Json, encoded: Json) -> Causes:
     size = sum(len(text.encode()) for text in texts.values())
     if size + sum(len(text.rstrip("=")) * 3 // 4 for text in encoded.values()) > DATA_BYTES_MAX:
         yield Cause(field, "FieldValueTooLong", f"Too long: may not be more than {DATA_BYTES_MAX} bytes")
 
 
-def _config_map(config: Json) -> Faults:
+def _config_map(config: Json) -> Causes:
     data, binary = config.get("data", {}), config.get("binaryData", {})
     for key in data:
         if key in binary:
@@ -62,7 +62,7 @@ def _config_map(config: Json) -> Faults:
     yield from _size("[]", data, binary)
 
 
-def _secret(secret: Json) -> Faults:
+def _secret(secret: Json) -> Causes:
     data, type_ = secret.get("data", {}), secret["type"]
     yield from _size("data", {}, data)
     for key in _KEYS.get(type_, ()):
@@ -80,7 +80,7 @@ def _secret(secret: Json) -> Faults:
         yield required(keyed("metadata.annotations", ACCOUNT_NAME))
 
 
-def _quotas(amounts: Json) -> Faults:
+def _quotas(amounts: Json) -> Causes:
     for name, text in amounts.items():
         field = keyed("", name)
         yield from under(field, QUALIFIED_NAME(name))

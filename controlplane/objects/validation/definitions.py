@@ -2,12 +2,12 @@
 
 from controlplane.objects import names
 from controlplane.objects.custom import paths
-from controlplane.objects.custom.structure import schema_faults
+from controlplane.objects.custom.structure import schema_errors
 from controlplane.objects.meta import EMPTY, Json, dig
 from controlplane.objects.validation.causes import (
     DNS_SUBDOMAIN,
+    Causes,
     Check,
-    Faults,
     checks,
     each,
     formed,
@@ -23,7 +23,7 @@ APPROVAL = "api-approved.kubernetes.io"
 _LABEL = formed(names.dns_1035_label)
 
 
-def _definition(definition: Json) -> Faults:
+def _definition(definition: Json) -> Causes:
     meta, group = definition["metadata"], definition["spec"]["group"]
     if meta.get("name") != f"{definition['spec']['names']['plural']}.{group}":
         yield invalid("metadata.name", meta.get("name", ""), 'must be spec.names.plural+"."+spec.group')
@@ -33,13 +33,13 @@ def _definition(definition: Json) -> Faults:
         yield required(f"metadata.annotations[{APPROVAL}]", why)
 
 
-def _group(group: str) -> Faults:
+def _group(group: str) -> Causes:
     return DNS_SUBDOMAIN(group) or must(lambda _: "." in group, "should be a domain with at least one dot")(
         group
     )
 
 
-def _versions(spec: Json) -> Faults:
+def _versions(spec: Json) -> Causes:
     versions = spec.get("versions", ())
     listed = [version["name"] for version in versions]
     if len(set(listed)) < len(listed):
@@ -48,7 +48,7 @@ def _versions(spec: Json) -> Faults:
         yield invalid("versions", listed, "must have exactly one version marked as storage version")
 
 
-def _version(version: Json) -> Faults:
+def _version(version: Json) -> Causes:
     if (root := dig(version, "schema", "openAPIV3Schema")) is None:
         yield required("schema.openAPIV3Schema")
         return
@@ -62,12 +62,12 @@ def _version(version: Json) -> Faults:
             yield invalid(f"{path}.jsonPath", field["jsonPath"], why)
 
 
-def _kind_name(name: str) -> Faults:
+def _kind_name(name: str) -> Causes:
     for why in names.dns_1035_label(name.lower()):
         yield invalid("", name, f"may have mixed case, but should otherwise match: {why}")
 
 
-def _names(given: Json) -> Faults:
+def _names(given: Json) -> Causes:
     yield from (required(name) for name in ("plural", "kind") if not given[name])
     for name, check in (
         ("plural", _LABEL),
@@ -83,13 +83,13 @@ def _names(given: Json) -> Faults:
         yield invalid("listKind", given["kind"], "kind and listKind may not be the same")
 
 
-def _json_path(path: str) -> Faults:
+def _json_path(path: str) -> Causes:
     if not path.startswith("."):
         yield invalid("", path, "must be a simple json path starting with .")
 
 
 def _path_under(*sections: str) -> Check:
-    def check(path: str) -> Faults:
+    def check(path: str) -> Causes:
         if not path.startswith(tuple(f"{section}." for section in sections)):
             yield invalid("", path, f"should be a json path under {' or '.join(sections)}")
         try:
@@ -119,7 +119,7 @@ CHECKS = _typed(
         ),
     ),
     CustomResourceDefinitionVersion=checks("", _version, name=_LABEL),
-    CustomResourceValidation=checks(openAPIV3Schema=schema_faults),
+    CustomResourceValidation=checks(openAPIV3Schema=schema_errors),
     CustomResourceConversion=checks("strategy", strategy=one_of("None", "Webhook")),
     CustomResourceColumnDefinition=checks(
         "name type jsonPath",

@@ -4,7 +4,7 @@ from controlplane.objects.meta import EMPTY, Json, dig
 from controlplane.objects.validation.causes import (
     NOT_NEGATIVE,
     QUALIFIED_NAME,
-    Faults,
+    Causes,
     checks,
     duplicate,
     forbidden,
@@ -23,7 +23,7 @@ INDEXED_MAX = 100_000
 _NEEDS_INDEXES = "requires indexed completion mode"
 
 
-def _restart_policy(spec: Json) -> Faults:
+def _restart_policy(spec: Json) -> Causes:
     policy, field = spec["template"]["spec"]["restartPolicy"], "template.spec.restartPolicy"
     if policy == "Always":
         yield required(field, 'valid values: "OnFailure", "Never"')
@@ -31,7 +31,7 @@ def _restart_policy(spec: Json) -> Faults:
         yield invalid(field, policy, 'only "Never" is supported when podFailurePolicy is specified')
 
 
-def _indexes(spec: Json) -> Faults:
+def _indexes(spec: Json) -> Causes:
     if "maxFailedIndexes" in spec and "backoffLimitPerIndex" not in spec:
         yield required("backoffLimitPerIndex", "when maxFailedIndexes is specified")
     if spec.get("completionMode") != "Indexed":
@@ -52,7 +52,7 @@ def _indexes(spec: Json) -> Faults:
             yield from _success_rule(f"successPolicy.{path}", rule, spec["completions"])
 
 
-def _success_rule(path: str, rule: Json, completions: int) -> Faults:
+def _success_rule(path: str, rule: Json, completions: int) -> Causes:
     if not rule:
         yield required(path, "at least one of succeededCount or succeededIndexes must be specified")
     most, what = completions, "the number of specified completions"
@@ -68,7 +68,7 @@ def _success_rule(path: str, rule: Json, completions: int) -> Faults:
         yield invalid(f"{path}.succeededCount", count, f"must be less than or equal to {most} ({what})")
 
 
-def _failure_policy(spec: Json) -> Faults:
+def _failure_policy(spec: Json) -> Causes:
     allowed = ("Failed",) if "podFailurePolicy" in spec else ("Failed", "TerminatingOrFailed")
     if (policy := spec.get("podReplacementPolicy", "Failed")) not in allowed:
         yield unsupported("podReplacementPolicy", policy, allowed)
@@ -84,14 +84,14 @@ def _failure_policy(spec: Json) -> Faults:
             yield invalid(f"{path}.onExitCodes.containerName", name, why)
 
 
-def _failure_rule(rule: Json) -> Faults:
+def _failure_rule(rule: Json) -> Causes:
     if "onExitCodes" in rule and "onPodConditions" in rule:
         yield invalid("", rule, "specifying both OnExitCodes and OnPodConditions is not supported")
     elif "onExitCodes" not in rule and "onPodConditions" not in rule:
         yield invalid("", rule, "specifying one of OnExitCodes and OnPodConditions is required")
 
 
-def _exit_codes(requirement: Json) -> Faults:
+def _exit_codes(requirement: Json) -> Causes:
     if not (values := requirement.get("values", [])):
         yield invalid("values", values, "at least one value is required")
     for index, value in enumerate(values):
@@ -103,14 +103,14 @@ def _exit_codes(requirement: Json) -> Faults:
         yield invalid("values", values, "must be ordered")
 
 
-def _index_list(text: str) -> Faults:
+def _index_list(text: str) -> Causes:
     try:
         Indexes.parse(text)
     except ValueError as error:
         yield invalid("", text, str(error))
 
 
-def _schedule(text: str) -> Faults:
+def _schedule(text: str) -> Causes:
     try:
         if "TZ" in text:
             raise ValueError("cannot use TZ or CRON_TZ in schedule, use timeZone field instead")
@@ -119,14 +119,14 @@ def _schedule(text: str) -> Faults:
         yield invalid("", text, str(error))
 
 
-def _time_zone(name: str) -> Faults:
+def _time_zone(name: str) -> Causes:
     try:
         time_zone(name)
     except ValueError as error:
         yield invalid("", name, str(error))
 
 
-def _job_template(template: Json) -> Faults:
+def _job_template(template: Json) -> Causes:
     why = "`selector` will be auto-generated"
     if "selector" in template["spec"]:
         yield invalid("spec.selector", template["spec"]["selector"], why)

@@ -8,7 +8,7 @@ from controlplane.objects.meta import Json
 from controlplane.objects.validation.causes import (
     LABEL_VALUE,
     QUALIFIED_NAME,
-    Faults,
+    Causes,
     checks,
     each,
     forbidden,
@@ -21,13 +21,13 @@ ANNOTATIONS_BYTES_MAX = 256 * 2**10
 ORPHAN, FOREGROUND = "orphan", "foregroundDeletion"
 
 
-def labels(pairs: Mapping[str, str]) -> Faults:
+def labels(pairs: Mapping[str, str]) -> Causes:
     for key, value in pairs.items():
         yield from malformed("", key, names.qualified_name)
         yield from malformed("", value, names.label_value)
 
 
-def _annotations(pairs: Mapping[str, str]) -> Faults:
+def _annotations(pairs: Mapping[str, str]) -> Causes:
     for key in pairs:
         yield from (invalid("", key, why) for why in names.qualified_name(key.lower()))
     if (
@@ -37,7 +37,7 @@ def _annotations(pairs: Mapping[str, str]) -> Faults:
         yield Cause("", "FieldValueTooLong", f"Too long: may not be more than {ANNOTATIONS_BYTES_MAX} bytes")
 
 
-def _owners(owners: list[Json]) -> Faults:
+def _owners(owners: list[Json]) -> Causes:
     for owner in owners:
         for field in ("apiVersion", "kind", "name", "uid"):
             if not owner.get(field):
@@ -47,7 +47,7 @@ def _owners(owners: list[Json]) -> Faults:
         yield invalid("", controllers, "Only one reference can have Controller set to true")
 
 
-def _finalizers(finalizers: list[str]) -> Faults:
+def _finalizers(finalizers: list[str]) -> Causes:
     for name in finalizers:
         yield from QUALIFIED_NAME(name)
     yield from each(standard_finalizer)(finalizers)
@@ -55,12 +55,12 @@ def _finalizers(finalizers: list[str]) -> Faults:
         yield invalid("", finalizers, f"finalizer {ORPHAN} and {FOREGROUND} cannot be both set")
 
 
-def standard_finalizer(name: str) -> Faults:
+def standard_finalizer(name: str) -> Causes:
     if "/" not in name and name not in ("kubernetes", ORPHAN, FOREGROUND):
         yield invalid("", name, "name is neither a standard finalizer name nor is it fully qualified")
 
 
-def values_suit_operator(requirement: Json) -> Faults:
+def values_suit_operator(requirement: Json) -> Causes:
     operator, values = requirement["operator"], requirement.get("values")
     if operator in ("In", "NotIn"):
         if not values:

@@ -10,7 +10,7 @@ from controlplane.objects.validation.causes import (
     IP,
     PORT,
     PROTOCOL,
-    Faults,
+    Causes,
     checks,
     each,
     forbidden,
@@ -25,14 +25,14 @@ from controlplane.objects.validation.causes import (
 )
 
 
-def _subset(subset: Json) -> Faults:
+def _subset(subset: Json) -> Causes:
     if "addresses" not in subset and "notReadyAddresses" not in subset:
         yield required("", "must specify `addresses` or `notReadyAddresses`")
     ports = list(indexed(subset, "ports"))
     yield from (required(f"{path}.name") for path, port in ports if len(ports) > 1 and "name" not in port)
 
 
-def _slice(endpoints: Json) -> Faults:
+def _slice(endpoints: Json) -> Causes:
     family = endpoints["addressType"]
     for outer, endpoint in indexed(endpoints, "endpoints") if family in ("IPv4", "IPv6") else ():
         for path, address in indexed(endpoint, "addresses"):
@@ -40,18 +40,18 @@ def _slice(endpoints: Json) -> Faults:
                 yield invalid(f"{outer}.{path}", address, f"must be a valid {family} address")
 
 
-def _ingress(spec: Json) -> Faults:
+def _ingress(spec: Json) -> Causes:
     if "rules" not in spec and "defaultBackend" not in spec:
         yield invalid("", spec, "either `defaultBackend` or `rules` must be specified")
 
 
-def _host(host: str) -> Faults:
+def _host(host: str) -> Causes:
     if not IP(host):
         return [invalid("", host, "must be a DNS name, not an IP address")]
     return DNS_SUBDOMAIN(host.removeprefix("*."))
 
 
-def _path(path: Json) -> Faults:
+def _path(path: Json) -> Causes:
     text = path.get("path", "")
     if "pathType" not in path:
         yield required("pathType", "pathType must be specified")
@@ -59,7 +59,7 @@ def _path(path: Json) -> Faults:
         yield invalid("path", text, "must be an absolute path")
 
 
-def _backend(backend: Json) -> Faults:
+def _backend(backend: Json) -> Causes:
     if "service" in backend and "resource" in backend:
         yield invalid("", "", "cannot set both resource and service backends")
     elif "service" in backend:
@@ -70,14 +70,14 @@ def _backend(backend: Json) -> Faults:
         yield invalid("", "", "resource or service backend is required")
 
 
-def _peer(peer: Json) -> Faults:
+def _peer(peer: Json) -> Causes:
     if not peer:
         yield required("", "must specify a peer")
     elif "ipBlock" in peer and len(peer) > 1:
         yield forbidden("", "may not specify both ipBlock and another peer")
 
 
-def _block(block: Json) -> Faults:
+def _block(block: Json) -> Causes:
     for path, text in indexed(block, "except") if not CIDR(block["cidr"]) else ():
         if malformed := CIDR(text):
             yield from under(path, malformed)
@@ -87,7 +87,7 @@ def _block(block: Json) -> Faults:
             yield invalid(path, text, "must be a strict subset of `cidr`")
 
 
-def _port_range(port: Json) -> Faults:
+def _port_range(port: Json) -> Causes:
     if "endPort" in port and not (isinstance(port.get("port"), int) and port["port"] <= port["endPort"]):
         yield invalid("endPort", port["endPort"], "must be greater than or equal to a numeric `port`")
 

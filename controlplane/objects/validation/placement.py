@@ -7,7 +7,7 @@ from controlplane.objects.validation.causes import (
     DNS_SUBDOMAIN,
     LABEL_VALUE,
     QUALIFIED_NAME,
-    Faults,
+    Causes,
     between,
     checks,
     duplicate,
@@ -29,7 +29,7 @@ POLICY = one_of("Honor", "Ignore")
 POSITIVE = must(lambda value: value > 0, "must be greater than zero")
 
 
-def _node_expression(requirement: Json) -> Faults:
+def _node_expression(requirement: Json) -> Causes:
     if requirement["operator"] not in ("Gt", "Lt"):
         yield from values_suit_operator(requirement)
     elif len(requirement.get("values", ())) != 1:
@@ -37,7 +37,7 @@ def _node_expression(requirement: Json) -> Faults:
     yield from under("key", QUALIFIED_NAME(requirement["key"]))
 
 
-def _node_field(requirement: Json) -> Faults:
+def _node_field(requirement: Json) -> Causes:
     values = requirement.get("values", ())
     if requirement["operator"] not in ("In", "NotIn"):
         yield invalid("operator", requirement["operator"], "not a valid selector operator")
@@ -51,7 +51,7 @@ def _node_field(requirement: Json) -> Faults:
         yield from under("values", each(DNS_SUBDOMAIN)(values))
 
 
-def _node_selector(selector: Json) -> Faults:
+def _node_selector(selector: Json) -> Causes:
     if not selector.get("nodeSelectorTerms"):
         yield required("nodeSelectorTerms", "must have at least one node selector term")
     for term_path, term in indexed(selector, "nodeSelectorTerms"):  # A preferred term may hold any value.
@@ -59,7 +59,7 @@ def _node_selector(selector: Json) -> Faults:
             yield from under(f"{term_path}.{path}.values", each(LABEL_VALUE)(requirement.get("values", ())))
 
 
-def _label_keys(term: Json) -> Faults:
+def _label_keys(term: Json) -> Causes:
     for field in ("matchLabelKeys", "mismatchLabelKeys"):
         if field in term and "labelSelector" not in term:
             yield forbidden(field, "must not be specified when labelSelector is not set")
@@ -71,14 +71,14 @@ def _label_keys(term: Json) -> Faults:
             yield invalid(path, key, "exists in both matchLabelKeys and mismatchLabelKeys")
 
 
-def _pod_term(term: Json) -> Faults:
+def _pod_term(term: Json) -> Causes:
     if not term["topologyKey"]:
         yield required("topologyKey", "can not be empty")
     for namespace in term.get("namespaces", ()):
         yield from under("namespace", DNS_LABEL(namespace))
 
 
-def _spread(constraint: Json) -> Faults:
+def _spread(constraint: Json) -> Causes:
     if not constraint["topologyKey"]:
         yield required("topologyKey", "can not be empty")
     if "minDomains" in constraint and (when := constraint["whenUnsatisfiable"]) != "DoNotSchedule":
@@ -86,7 +86,7 @@ def _spread(constraint: Json) -> Faults:
         yield invalid("minDomains", constraint["minDomains"], why)
 
 
-def distinct_spreads(constraints: list[Json]) -> Faults:
+def distinct_spreads(constraints: list[Json]) -> Causes:
     pairs = [f"{{{each.get('topologyKey')}, {each.get('whenUnsatisfiable')}}}" for each in constraints]
     last = {pair: index for index, pair in enumerate(pairs)}
     for index, pair in enumerate(pairs):
@@ -94,7 +94,7 @@ def distinct_spreads(constraints: list[Json]) -> Faults:
             yield duplicate(f"[{index}].{{topologyKey, whenUnsatisfiable}}", pair)
 
 
-def _toleration(toleration: Json) -> Faults:
+def _toleration(toleration: Json) -> Causes:
     operator, value = toleration.get("operator", ""), toleration.get("value", "")
     if "key" not in toleration and operator != "Exists":
         why = 'operator must be Exists when `key` is empty, which means "match all values and all keys"'
@@ -110,7 +110,7 @@ def _toleration(toleration: Json) -> Faults:
         yield invalid("operator", value, "value must be empty when `operator` is 'Exists'")
 
 
-def taints(all_taints: list[Json]) -> Faults:
+def taints(all_taints: list[Json]) -> Causes:
     seen = set()
     for index, taint in enumerate(all_taints):
         key, effect = taint.get("key", ""), taint.get("effect", "")
@@ -118,9 +118,9 @@ def taints(all_taints: list[Json]) -> Faults:
         yield from under(f"[{index}].value", LABEL_VALUE(taint.get("value", "")))
         yield from under(f"[{index}].effect", EFFECT(effect) if effect else [required("")])
         if (key, effect) in seen:
-            fault = duplicate(f"[{index}]", taint)
+            error = duplicate(f"[{index}]", taint)
             yield Cause(
-                fault.field, fault.reason, f"{fault.message}: taints must be unique by key and effect pair"
+                error.field, error.reason, f"{error.message}: taints must be unique by key and effect pair"
             )
         seen.add((key, effect))
 

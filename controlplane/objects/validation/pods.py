@@ -14,7 +14,7 @@ from controlplane.objects.validation.causes import (
     IP,
     NOT_NEGATIVE,
     QUALIFIED_NAME,
-    Faults,
+    Causes,
     between,
     checks,
     each,
@@ -37,7 +37,7 @@ from controlplane.objects.validation.placement import distinct_spreads
 PREEMPTION_POLICY = one_of("PreemptLowerPriority", "Never")
 
 
-def _containers(spec: Json) -> Faults:
+def _containers(spec: Json) -> Causes:
     containers = list(indexed(spec, "containers", "initContainers"))
     if len(containers) > 1:
         yield from repeats((f"{path}.name", container.get("name")) for path, container in containers)
@@ -62,7 +62,7 @@ def _containers(spec: Json) -> Faults:
         yield from repeats(host_ports)
 
 
-def mounts(spec: Json, claims: Iterable[str] = ()) -> Faults:
+def mounts(spec: Json, claims: Iterable[str] = ()) -> Causes:
     """Each mount names a volume, or one of a StatefulSet's claim templates."""
     volumes = {*claims, *(volume.get("name") for volume in spec.get("volumes", ()))}
     for path, container in indexed(spec, "containers", "initContainers"):
@@ -80,14 +80,14 @@ def _host_ports(prefix: str, container: Json) -> list[tuple[str, str]]:
     ]
 
 
-def _init_container(container: Json) -> Faults:
+def _init_container(container: Json) -> Causes:
     if not is_sidecar(container):
         for field in ("lifecycle", *PROBES):
             if field in container:
                 yield forbidden(field, "may not be set for init containers without restartPolicy=Always")
 
 
-def _namespaces(spec: Json) -> Faults:
+def _namespaces(spec: Json) -> Causes:
     if spec.get("hostNetwork"):
         for container_path, container in indexed(spec, "containers"):
             for path, port in indexed(container, "ports"):
@@ -105,7 +105,7 @@ def _namespaces(spec: Json) -> Faults:
             yield required("dnsConfig.nameservers", why)
 
 
-def _pod_resources(spec: Json) -> Faults:
+def _pod_resources(spec: Json) -> Causes:
     if "resources" not in spec:
         return
     resources = spec["resources"]
@@ -128,7 +128,7 @@ def _pod_resources(spec: Json) -> Faults:
                 yield invalid(f"resources.{path}[{name}].limits", own, why)
 
 
-def _gates(gates: list[Json]) -> Faults:
+def _gates(gates: list[Json]) -> Causes:
     yield from each(lambda gate: QUALIFIED_NAME(gate["name"]))(gates)
     yield from repeats((f"[{index}]", gate["name"]) for index, gate in enumerate(gates))
 

@@ -2,7 +2,7 @@
 
 from controlplane.objects.meta import Json
 from controlplane.objects.validation.causes import (
-    Faults,
+    Causes,
     between,
     checks,
     forbidden,
@@ -22,12 +22,12 @@ _SOURCES = {
 _POSITIVE = must(lambda count: count > 0, "must be greater than 0")
 
 
-def _bounds(spec: Json) -> Faults:
+def _bounds(spec: Json) -> Causes:
     if spec["maxReplicas"] < spec["minReplicas"]:
         yield invalid("maxReplicas", spec["maxReplicas"], "must be greater than or equal to `minReplicas`")
 
 
-def _metric(metric: Json) -> Faults:
+def _metric(metric: Json) -> Causes:
     for type_, field in _SOURCES.items():
         if type_ == metric["type"] and field not in metric:
             yield required(field, "must populate information for the given metric source")
@@ -35,7 +35,7 @@ def _metric(metric: Json) -> Faults:
             yield forbidden(field, "must populate the given metric source only")
 
 
-def _target(target: Json) -> Faults:
+def _target(target: Json) -> Causes:
     if target.keys() == {"type"}:
         yield required("averageUtilization", "must set either a target raw value or a target utilization")
 

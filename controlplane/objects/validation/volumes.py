@@ -9,8 +9,8 @@ from controlplane.objects.validation.causes import (
     DNS_SUBDOMAIN,
     NOT_NEGATIVE,
     QUALIFIED_NAME,
+    Causes,
     Check,
-    Faults,
     between,
     checks,
     exactly_one,
@@ -41,25 +41,25 @@ def _sources(union: str) -> list[str]:
     return sorted(schema.json_fields(union), key=lambda name: name != "emptyDir")
 
 
-def _access_modes(modes: list[str]) -> Faults:
+def _access_modes(modes: list[str]) -> Causes:
     yield from (unsupported("", mode, ACCESS_MODES) for mode in modes if mode not in ACCESS_MODES)
     if "ReadWriteOncePod" in modes and len(set(modes).intersection(ACCESS_MODES)) > 1:
         yield forbidden("", "may not use ReadWriteOncePod with other access modes")
 
 
-def _size(field: str, text: str) -> Faults:
+def _size(field: str, text: str) -> Causes:
     if quantity.nano(text) <= 0:
         yield invalid(field, text, "must be greater than zero")
 
 
-def _claim(spec: Json) -> Faults:
+def _claim(spec: Json) -> Causes:
     if "accessModes" not in spec:
         yield required("accessModes", "at least 1 access mode is required")
     size = dig(spec, "resources", "requests", "storage")
     yield from _size("resources[storage]", size) if size else [required("resources[storage]")]
 
 
-def _persistent_volume(spec: Json) -> Faults:
+def _persistent_volume(spec: Json) -> Causes:
     capacity = spec.get("capacity", EMPTY)
     if capacity.keys() != {"storage"}:
         yield unsupported("capacity", dict(capacity), ["storage"])
@@ -69,20 +69,20 @@ def _persistent_volume(spec: Json) -> Faults:
         yield required("nodeAffinity", "Local volume requires node affinity")
 
 
-def _driver(name: str) -> Faults:
+def _driver(name: str) -> Causes:
     return DNS_SUBDOMAIN(name.lower())
 
 
-def _class_name(name: str) -> Faults:
+def _class_name(name: str) -> Causes:
     return DNS_SUBDOMAIN(name) if name else ()
 
 
-def _empty_dir(source: Json) -> Faults:
+def _empty_dir(source: Json) -> Causes:
     if source.get("sizeLimit", "").startswith("-"):
         yield forbidden("sizeLimit", "SizeLimit field must be a valid resource quantity")
 
 
-def _node_affinity(affinity: Json) -> Faults:
+def _node_affinity(affinity: Json) -> Causes:
     return () if "required" in affinity else [required("required", "must specify required node constraints")]
 
 

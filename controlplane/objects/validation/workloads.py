@@ -5,9 +5,9 @@ from controlplane.objects.selectors import label_selector
 from controlplane.objects.validation.causes import (
     DNS_LABEL,
     NOT_NEGATIVE,
+    Causes,
     Check,
     Checks,
-    Faults,
     checks,
     forbidden,
     invalid,
@@ -27,14 +27,14 @@ def counts(fields: str) -> dict[str, Check]:
     return dict.fromkeys(fields.split(), NOT_NEGATIVE)
 
 
-def selects_template(spec: Json) -> Faults:
+def selects_template(spec: Json) -> Causes:
     own = dig(spec, "template", "metadata", "labels")
     if not label_selector(spec.get("selector")).matches(own or EMPTY):
         yield invalid("template.metadata.labels", own, MISMATCH)
 
 
 def _selector(noun: str) -> Check:
-    def check(spec: Json) -> Faults:
+    def check(spec: Json) -> Causes:
         if "selector" not in spec:
             yield required("selector")
         elif not spec["selector"]:
@@ -45,7 +45,7 @@ def _selector(noun: str) -> Check:
 
 
 def _runs_for_ever(noun: str) -> Check:
-    def check(template: Json) -> Faults:
+    def check(template: Json) -> Causes:
         if (policy := template["spec"]["restartPolicy"]) != "Always":
             yield unsupported("spec.restartPolicy", policy, ("Always",))
         if "activeDeadlineSeconds" in template["spec"]:
@@ -54,22 +54,22 @@ def _runs_for_ever(noun: str) -> Check:
     return check
 
 
-def _template(template: Json) -> Faults:
+def _template(template: Json) -> Causes:
     if "ephemeralContainers" in template["spec"]:
         yield forbidden("spec.ephemeralContainers", "ephemeral containers not allowed in pod template")
 
 
-def _replication_controller(spec: Json) -> Faults:
+def _replication_controller(spec: Json) -> Causes:
     if "template" in spec:
         yield from selects_template({**spec, "selector": {"matchLabels": spec.get("selector", EMPTY)}})
 
 
-def _progress_deadline(spec: Json) -> Faults:
+def _progress_deadline(spec: Json) -> Causes:
     if (deadline_s := spec["progressDeadlineSeconds"]) <= spec.get("minReadySeconds", 0):
         yield invalid("progressDeadlineSeconds", deadline_s, "must be greater than minReadySeconds")
 
 
-def _deployment_strategy(strategy: Json) -> Faults:
+def _deployment_strategy(strategy: Json) -> Causes:
     if strategy["type"] == "Recreate" and "rollingUpdate" in strategy:
         yield forbidden("rollingUpdate", "may not be specified when strategy `type` is 'Recreate'")
     elif strategy["type"] not in ("Recreate", "RollingUpdate"):
@@ -80,17 +80,17 @@ def _is_zero(amount: int | str | None) -> bool:
     return amount == 0 or (isinstance(amount, str) and amount.lstrip("0") == "%")
 
 
-def _any_surge(amount: int | str) -> Faults:
+def _any_surge(amount: int | str) -> Causes:
     """Unlike other percentages, a Deployment's surge may be over 100."""
-    return (fault for fault in count_or_percent(amount) if not fault.message.endswith("greater than 100%"))
+    return (error for error in count_or_percent(amount) if not error.message.endswith("greater than 100%"))
 
 
-def _deployment_limits(limits: Json) -> Faults:
+def _deployment_limits(limits: Json) -> Causes:
     if _is_zero(limits.get("maxUnavailable")) and _is_zero(limits.get("maxSurge")):
         yield invalid("maxUnavailable", limits["maxUnavailable"], "may not be 0 when `maxSurge` is 0")
 
 
-def _daemon_limits(limits: Json) -> Faults:
+def _daemon_limits(limits: Json) -> Causes:
     no_gap, no_surge = (_is_zero(limits.get(field, 0)) for field in ("maxUnavailable", "maxSurge"))
     if no_gap and no_surge:
         yield required("maxUnavailable", "cannot be 0 when maxSurge is 0")
@@ -98,12 +98,12 @@ def _daemon_limits(limits: Json) -> Faults:
         yield invalid("maxSurge", limits["maxSurge"], "may not be set when maxUnavailable is non-zero")
 
 
-def _daemon_strategy(strategy: Json) -> Faults:
+def _daemon_strategy(strategy: Json) -> Causes:
     if strategy["type"] not in ("RollingUpdate", "OnDelete"):
         yield unsupported("", strategy["type"], ("RollingUpdate", "OnDelete"))
 
 
-def _stateful_strategy(strategy: Json) -> Faults:
+def _stateful_strategy(strategy: Json) -> Causes:
     if strategy["type"] not in ("RollingUpdate", "OnDelete"):
         yield invalid("", strategy, "must be 'RollingUpdate' or 'OnDelete'")
     elif strategy["type"] == "OnDelete" and "rollingUpdate" in strategy:
@@ -112,12 +112,12 @@ def _stateful_strategy(strategy: Json) -> Faults:
         )
 
 
-def _stateful_mounts(spec: Json) -> Faults:
+def _stateful_mounts(spec: Json) -> Causes:
     claims = (claim["metadata"].get("name", "") for claim in spec.get("volumeClaimTemplates", ()))
     return under("template.spec", mounts(spec["template"]["spec"], claims))
 
 
-def _pod_management(policy: str) -> Faults:
+def _pod_management(policy: str) -> Causes:
     if policy not in ("OrderedReady", "Parallel"):
         yield invalid("", policy, "must be 'OrderedReady' or 'Parallel'")
 
@@ -125,7 +125,7 @@ def _pod_management(policy: str) -> Faults:
 def _status(parts: str, others: str = "", ready: str = "readyReplicas") -> Checks:
     """Counts, of which `parts` are parts of `replicas`."""
 
-    def check(status: Json) -> Faults:
+    def check(status: Json) -> Causes:
         for part in parts.split():
             if status.get(part, 0) > status.get("replicas", 0):
                 yield invalid(part, status.get(part, 0), "cannot be greater than status.replicas")

@@ -43,8 +43,8 @@ def scale_of(kind: Kind, workload: Json) -> Json:
 def scaled(kind: Kind, workload: Json, scale: Json) -> Json:
     """The workload with a Scale's replicas, and with its uid and resourceVersion as preconditions."""
     replicas, meta = scale["spec"].get("replicas", 0), scale["metadata"]
-    if faults := list(under("spec.replicas", NOT_NEGATIVE(replicas))):
-        raise SCALE.invalid(meta["name"], faults)
+    if errors := list(under("spec.replicas", NOT_NEGATIVE(replicas))):
+        raise SCALE.invalid(meta["name"], errors)
     workload = replace_in(
         workload, "metadata", uid=meta.get("uid"), resourceVersion=meta.get("resourceVersion")
     )

@@ -23,11 +23,11 @@ def valid_as(*path: str) -> Callable[[object, object, Any], None]:
             conform(POD, {"metadata": {"name": "any"}, "spec": value}, None, findings)
         except BadRequest as error:
             raise ValueError(error.message.replace(prefix, "")) from None
-        faults = [f"unknown field {quote(name.removeprefix(prefix))}" for name in findings.unknown]
+        errors = [f"unknown field {quote(name.removeprefix(prefix))}" for name in findings.unknown]
         for cause in findings.causes:
             if cause.field.startswith(prefix):
-                faults.append(f"{cause.field.removeprefix(prefix)}: {cause.message}")
-        if faults:
-            raise ValueError(faults[0])
+                errors.append(f"{cause.field.removeprefix(prefix)}: {cause.message}")
+        if errors:
+            raise ValueError(errors[0])
 
     return validate

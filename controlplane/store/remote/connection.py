@@ -31,7 +31,7 @@ class RemoteConnection:
         self._framed = False  # whether the answer says where its body ends. If not, closing ends it.
         self._body: list[bytes] = []
         self._head_bytes = 0
-        self._faults: list[OSError] = []  # at most one, found but not yet raised
+        self._errors: list[OSError] = []  # at most one, found but not yet raised
 
     @classmethod
     async def open(cls, host: str, port: int) -> "RemoteConnection":
@@ -107,13 +107,13 @@ class RemoteConnection:
         return parser
 
     async def _receive(self) -> None:
-        if self._faults:
-            raise self._faults.pop()
+        if self._errors:
+            raise self._errors.pop()
         await trio.lowlevel.wait_readable(self._socket)
         try:
             self._take_in()
-        except OSError as fault:  # What came before it is handed over first.
-            self._faults.append(fault)
+        except OSError as error:  # What came before it is handed over first.
+            self._errors.append(error)
             self.reusable = False
 
     def _take_in(self) -> None:

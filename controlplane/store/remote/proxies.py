@@ -90,9 +90,9 @@ class Proxy:
             where = bytes((SOCKS_IPV4 if ip.version == 4 else SOCKS_IPV6,)) + ip.packed
         else:  # The proxy looks the name up.
             where = bytes((SOCKS_NAME,)) + _counted(host.encode())
-        _, fault, _, sort = await ask(bytes((SOCKS, SOCKS_CONNECT, 0)) + where + port.to_bytes(2), 4)
-        if fault:
-            raise ConnectionError(f"the proxy answered with SOCKS error {fault}")
+        _, error, _, sort = await ask(bytes((SOCKS, SOCKS_CONNECT, 0)) + where + port.to_bytes(2), 4)
+        if error:
+            raise ConnectionError(f"the proxy answered with SOCKS error {error}")
         size = {SOCKS_IPV4: 4, SOCKS_IPV6: 16}.get(sort) or (await connection.receive_exactly(1))[0]
         await connection.receive_exactly(size + 2)  # the address and port of its own end
 

@@ -24,7 +24,7 @@ from controlplane.store.sharing import Sharing
 from controlplane.store.writes import Write
 
 PAGE_OBJECTS = 500
-WATCH_S = (20, 30)  # The server is asked to end a watch within this time, so a longer silence is a fault.
+WATCH_S = (20, 30)  # The server is asked to end a watch within this time, so a longer silence is a failure.
 WATCH_SLACK_S = 5.0
 BACKOFF_FIRST_S = 0.1
 BACKOFF_MAX_S = 5.0

@@ -73,8 +73,8 @@ def _refusals(pod: Pod, table: NodeTable) -> Iterator[Refusal]:
         if not (ephemeral or key in storage.claims):
             yield missing_claim(key)
             return
-        if fault := _fault(pod, key, ephemeral, storage):
-            yield Refusal(None, fault, wakes_on=[(CLAIM, key)])
+        if problem := _problem(pod, key, ephemeral, storage):
+            yield Refusal(None, problem, wakes_on=[(CLAIM, key)])
             return
     claims = [storage.claims[key] for key in keys]
     waiting = [claim for claim in claims if not claim.bound]
@@ -87,7 +87,7 @@ def _refusals(pod: Pod, table: NodeTable) -> Iterator[Refusal]:
         yield from _unmatched(waiting, table)
 
 
-def _fault(pod: Pod, key: str, ephemeral: bool, storage: Storage) -> str:
+def _problem(pod: Pod, key: str, ephemeral: bool, storage: Storage) -> str:
     name, claim = split_key(key)[1], storage.claims.get(key)
     if not claim:
         return f'waiting for ephemeral volume controller to create the persistentvolumeclaim "{name}"'

@@ -12,13 +12,13 @@ from controlplane.objects.custom.definitions import DEFINITIONS, is_established
 from controlplane.objects.custom.pruning import Schema, Shaping
 from controlplane.objects.kind import Attributes, Custom, Kind, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in, version_of
-from controlplane.objects.validation.causes import Faults
+from controlplane.objects.validation.causes import Causes
 
 if TYPE_CHECKING:
     from controlplane.objects.custom.validation import Checker
 
 
-def rows_of(definition: Json) -> list[Kind]:
+def kinds_of(definition: Json) -> list[Kind]:
     """The storage version's comes first, served or not. There are none until the names are accepted."""
     if not is_established(definition):
         return []
@@ -44,7 +44,7 @@ def rows_of(definition: Json) -> list[Kind]:
                 each["jsonPath"][1:]: each["jsonPath"][1:] for each in version.get("selectableFields", ())
             },
             generation=True,
-            view=VersionView(api_version, next(iter(versions)), schemas, since),
+            conversion=VersionConversion(api_version, next(iter(versions)), schemas, since),
             # With no webhook called, another version would show an object's fields wrongly, or lose them.
             custom=Custom(names, version, served=version["served"] and (version["storage"] or not webhook)),
         )
@@ -60,7 +60,7 @@ def served_versions(definition: Json) -> frozenset[str]:
 
 
 @attrs.frozen
-class VersionView:
+class VersionConversion:
     """Versions differ only in which fields they know, and in their defaults."""
 
     _shown: str
@@ -106,10 +106,10 @@ class CustomRules(Rules):
             )
         return obj
 
-    def check(self, obj: Json, write: Attributes) -> Faults:
-        yield from self._checker.faults(obj, write.old)
+    def check(self, obj: Json, write: Attributes) -> Causes:
+        yield from self._checker.errors(obj, write.old)
         if "scale" in write.kind.subresources:
-            yield from scaling.faults(write.kind, obj)
+            yield from scaling.errors(write.kind, obj)
 
     def desired(self, obj: Json, kind: Kind) -> object:
         ignored = ("metadata", "status") if "status" in kind.subresources else ("metadata",)

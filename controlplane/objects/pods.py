@@ -1,0 +1,36 @@
+"""The state of a pod, read from its raw form."""
+
+from controlplane.objects.meta import EMPTY, Json, condition_of, dig, terminating
+from controlplane.objects.times import seconds_of
+
+TERMINAL_PHASES = ("Succeeded", "Failed")
+
+
+def phase_of(pod: Json) -> str:
+    phase: str = pod.get("status", EMPTY).get("phase", "Pending")
+    return phase
+
+
+def terminal(pod: Json) -> bool:
+    return phase_of(pod) in TERMINAL_PHASES
+
+
+def active(pod: Json) -> bool:
+    return not (terminating(pod) or terminal(pod))
+
+
+def ready(pod_or_node: Json) -> bool:
+    return condition_of(pod_or_node, "Ready").get("status") == "True"
+
+
+def ready_since(pod: Json) -> float:
+    return seconds_of(condition_of(pod, "Ready").get("lastTransitionTime")) if ready(pod) else 0.0
+
+
+def restarts_of(pod: Json, field: str = "containerStatuses") -> list[int]:
+    return [each.get("restartCount", 0) for each in dig(pod, "status", field, default=())]
+
+
+def node_of(pod: Json) -> str:
+    name: str = pod["spec"].get("nodeName", "")
+    return name
