@@ -6,7 +6,7 @@ import trio.testing
 
 from controlplane.objects import kinds
 from controlplane.objects.errors import UserError
-from controlplane.store import commits as module
+from controlplane.store import group_commit as module
 from controlplane.store.group_commit import Commits
 from controlplane.store.memory import MemoryStore
 from controlplane.store.pipeline import Pipeline
