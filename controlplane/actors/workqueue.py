@@ -11,11 +11,11 @@ from typing import Generic, NoReturn, TypeVar
 import structlog
 import trio
 
+from controlplane import turns
 from controlplane.objects.errors import ApiError, Conflict
 
 RETRY_FIRST_S = 0.05
 RETRY_MAX_S = 30.0
-KEYS_PER_TURN = 16
 
 K = TypeVar("K", bound=Hashable)
 
@@ -97,7 +97,7 @@ class WorkQueue(Generic[K]):
     async def _work(self, handler: Callable[[K], Awaitable[None]]) -> NoReturn:
         while True:
             self._calling = False
-            for _ in range(KEYS_PER_TURN):
+            for _ in range(turns.SYNCS):
                 if not self._ready:
                     break
                 key = self._ready.popleft()

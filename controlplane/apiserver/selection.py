@@ -2,6 +2,7 @@
 
 import attrs
 
+from controlplane import turns
 from controlplane.apiserver.call import Call
 from controlplane.objects import schema
 from controlplane.objects.errors import BadRequest, quote
@@ -10,7 +11,6 @@ from controlplane.objects.meta import EMPTY, Json, dig
 from controlplane.objects.selector_syntax import parse_field_selector, parse_label_selector
 from controlplane.objects.selectors import Requirement, Selector
 
-CHECKS_PER_TURN = 1000  # of one simple requirement against one object
 VALUES_PER_CHECK = 50
 ZEROS = {"bool": "false", "int32": "0", "int64": "0"}  # what a field that is left out compares as
 
@@ -72,7 +72,7 @@ class Selection:
     def objects_per_turn(self) -> int:
         values = sum(len(requirement.values) for requirement in self.labels.requirements)
         checks = len(self.labels.requirements) + len(self.fields) + values // VALUES_PER_CHECK
-        return max(CHECKS_PER_TURN // (1 + checks), 1)
+        return max(turns.CHECKS // (1 + checks), 1)
 
     def matches(self, obj: Json) -> bool:
         for test in self.fields:

@@ -21,7 +21,6 @@ from controlplane.autoscaler.scale_down import ScaleDown
 from controlplane.autoscaler.scale_up import ScaleUp
 from controlplane.autoscaler.snapshot import ClusterSnapshot
 from controlplane.autoscaler.view import AutoscalerView
-from controlplane.autoscaler.work import GLANCE, NODE, Work, finish
 from controlplane.config.settings import Config
 from controlplane.objects import kinds
 from controlplane.objects.meta import Json, dig, key_of
@@ -30,6 +29,7 @@ from controlplane.scheduler.profile import Framework, Profile
 from controlplane.scheduler.state.catalog import WATCHED
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.informer import Informer
+from controlplane.turns import LOOK_US, NODE_US, Work, finish
 
 CLOCK_SLACK_S = 0.001  # Deadlines are Unix times, and rounding must not wake a scan just before one.
 
@@ -156,7 +156,7 @@ class Autoscaler:
     def _add_upcoming(self, snapshot: ClusterSnapshot, fleet: Fleet) -> Work[None]:
         for name, instance in fleet.upcoming.items():
             snapshot.add_template_node(self._groups[instance.group], name)
-            yield NODE
+            yield NODE_US
 
 
 def _undo_orphan_marks(snapshot: ClusterSnapshot, fleet: Fleet) -> Work[None]:
@@ -164,4 +164,4 @@ def _undo_orphan_marks(snapshot: ClusterSnapshot, fleet: Fleet) -> Work[None]:
     for node in list(snapshot.table.nodes):
         if node and node.name not in fleet.leaving and marks.annotation(node.raw, marks.REMOVAL):
             snapshot.table.set_node(node.name, Node.parse(marks.marked(node.raw)))
-        yield GLANCE
+        yield LOOK_US

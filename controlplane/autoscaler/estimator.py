@@ -7,10 +7,10 @@ import attrs
 from controlplane.actors.set_aside import blaming
 from controlplane.autoscaler.pending import Batch, depends_on_other_pods
 from controlplane.autoscaler.snapshot import ClusterSnapshot
-from controlplane.autoscaler.work import FILTER, MOVE, NODE, Work
 from controlplane.config.settings import NodeGroup
 from controlplane.objects.placement.resources import Resources, parse_resources
 from controlplane.objects.placement.views import Pod
+from controlplane.turns import FILTER_US, MOVE_US, NODE_US, Work
 
 NODES_MAX = 1000  # in one estimate
 
@@ -34,7 +34,7 @@ def estimate(
             objections = option.objections[batch[0].uid] = snapshot.objections(batch[0], sample)
         if not objections or depends_on_other_pods(batch[0]):
             sweep.append(batch)
-        yield FILTER
+        yield FILTER_US
     snapshot.remove_template_node(sample)
     capacity = parse_resources(group.capacity)
     sweep.sort(key=lambda batch: -_size(batch[0], capacity))
@@ -50,18 +50,18 @@ def estimate(
         ]
     for pod in placed:
         snapshot.table.unplace(pod.uid)
-        yield MOVE
+        yield MOVE_US
     for name in reversed(option.nodes):
         snapshot.remove_template_node(name)
-        yield NODE
+        yield NODE_US
     return option
 
 
 def _schedule(snapshot: ClusterSnapshot, option: Option, pod: Pod, room: int) -> Work[bool]:
-    yield FILTER + MOVE
+    yield FILTER_US + MOVE_US
     name = snapshot.schedule(pod)
     if not name and len(option.nodes) < room:
-        yield FILTER + NODE
+        yield FILTER_US + NODE_US
         snapshot.add_template_node(option.group, new := f"{option.group.name}-new-{len(option.nodes)}")
         if name := snapshot.schedule(pod, new):
             option.nodes[new] = []

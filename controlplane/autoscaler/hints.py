@@ -4,10 +4,10 @@ import contextlib
 
 from controlplane.actors.workqueue import WorkQueue
 from controlplane.autoscaler.view import AutoscalerView
-from controlplane.autoscaler.work import GLANCE, Work
 from controlplane.objects import kinds
 from controlplane.objects.errors import Conflict, NotFound
 from controlplane.store.protocol import Store
+from controlplane.turns import LOOK_US, Work
 
 WRITES_IN_FLIGHT_MAX = 16
 
@@ -29,7 +29,7 @@ class Hints:
         self._wanted, self._stale = {}, dict(stale)
         for uid in stale:
             self._queue.add(uid)
-            yield GLANCE
+            yield LOOK_US
         for uid, node in placements.items():
             pod = self._view.unbound.get(uid)
             # The scheduler counts a nominated pod in its own node's domain, but not in the minimum over
@@ -37,7 +37,7 @@ class Hints:
             if pod and node in upcoming and not any(spread.hard for spread in pod.spec.spreads):
                 self._wanted[uid] = node
                 self.pod_changed(uid)
-            yield GLANCE
+            yield LOOK_US
 
     def pod_changed(self, uid: str) -> None:
         if uid in self._wanted or uid in self._stale:

@@ -9,8 +9,8 @@ from controlplane.actors.set_aside import blaming
 from controlplane.autoscaler import machines
 from controlplane.autoscaler.snapshot import ClusterSnapshot
 from controlplane.autoscaler.view import is_daemon, is_expendable, is_unschedulable
-from controlplane.autoscaler.work import FILTER, GLANCE, MOVE, Work
 from controlplane.objects.placement.views import Pod
+from controlplane.turns import FILTER_US, LOOK_US, MOVE_US, Work
 
 Batch = deque[Pod]  # pods that the filters cannot tell apart
 
@@ -39,12 +39,12 @@ def stale_hints(
     """
     table, stale, arrived = snapshot.table, {}, []
     for pod in unbound:
-        yield GLANCE
+        yield LOOK_US
         if pod.nominated and pod.nominated not in upcoming:
             if snapshot.node(pod.nominated):
                 table.nominate(pod, pod.nominated)
                 arrived.append(pod)
-                yield MOVE
+                yield MOVE_US
             elif machines.is_our_name(pod.nominated):
                 stale[pod.uid] = pod.nominated
     for pod in reversed(arrived):  # Of pods that are in each other's way, the newer gives up.
@@ -56,12 +56,12 @@ def stale_hints(
                 stale[pod.uid] = pod.nominated
     for pod in arrived:
         table.unnominate(pod.uid)
-        yield MOVE
+        yield MOVE_US
     return stale
 
 
 def _could_run(snapshot: ClusterSnapshot, pod: Pod) -> Work[bool]:
-    yield FILTER + 2 * MOVE
+    yield FILTER_US + 2 * MOVE_US
     if snapshot.find(pod, pod.nominated):
         return True
     framework = snapshot.frameworks.get(pod.spec.scheduler_name)
@@ -73,7 +73,7 @@ def _could_run(snapshot: ClusterSnapshot, pod: Pod) -> Work[bool]:
     fits = bool(victims and snapshot.find(pod, pod.nominated))
     for victim in victims:
         snapshot.table.place(victim, pod.nominated)
-    yield FILTER + 2 * MOVE * len(victims)
+    yield FILTER_US + 2 * MOVE_US * len(victims)
     return fits
 
 
@@ -88,16 +88,16 @@ def pack_pending(
     returning: list[Pod] = []
     rest: list[Pod] = []
     for pod in unbound:
-        yield GLANCE
+        yield LOOK_US
         if pod.nominated and pod.uid not in stale and snapshot.node(pod.nominated):
             snapshot.table.place(pod, pod.nominated)
             packing.placements[pod.uid] = pod.nominated
-            yield MOVE
+            yield MOVE_US
         elif is_unschedulable(pod) and snapshot.judges(pod) and not (is_daemon(pod) or is_expendable(pod)):
             if (node := earlier.get(pod.uid, "")) in snapshot.template_nodes:
                 snapshot.table.place(pod, node)
                 packing.placements[pod.uid] = node
-                yield MOVE
+                yield MOVE_US
             else:
                 (returning if snapshot.node(node) else rest).append(pod)
     for pod in returning:
@@ -105,15 +105,15 @@ def pack_pending(
             packing.placements[pod.uid] = node
         else:
             rest.append(pod)
-        yield FILTER + MOVE
+        yield FILTER_US + MOVE_US
     batches = sweep = sorted((yield from _batches(snapshot, rest)), key=_urgency)
     while sweep:
         placed = len(packing.placements)
         for batch in sweep:
             while batch and (node := snapshot.schedule(batch[0])):
                 packing.placements[batch.popleft().uid] = node
-                yield FILTER + MOVE
-            yield FILTER
+                yield FILTER_US + MOVE_US
+            yield FILTER_US
         sweep = [
             each
             for each in sweep
@@ -130,7 +130,7 @@ def _batches(snapshot: ClusterSnapshot, pods: Iterable[Pod]) -> Work[list[Batch]
             batches.setdefault(snapshot.frameworks[pod.spec.scheduler_name].signature(pod), deque()).append(
                 pod
             )
-        yield GLANCE
+        yield LOOK_US
     return list(batches.values())
 
 

@@ -14,12 +14,12 @@ from controlplane.autoscaler.blockers import TERMINATION_SLACK_S, occupies_until
 from controlplane.autoscaler.provider import Provider, ProviderError
 from controlplane.autoscaler.scale_down import Removal, ScaleDown
 from controlplane.autoscaler.view import AutoscalerView, is_live, is_usable
-from controlplane.autoscaler.work import GLANCE, Work, finish
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError, Conflict, NotFound
 from controlplane.objects.meta import Json, dig, version_of
 from controlplane.objects.placement.views import Pod
 from controlplane.store.doorbell import Doorbell
+from controlplane.turns import LOOK_US, Work, finish
 
 TAINT_DELAY_S = 5  # for a scheduler that cannot be asked to see the taint
 ANSWER_WAIT_S = 60
@@ -79,7 +79,7 @@ class Remover:
             if self._tidied(name):
                 self._untidy.add(name)
                 wrong = True
-            yield GLANCE
+            yield LOOK_US
         return wrong
 
     def _tidied(self, name: str) -> Json | None:

@@ -11,9 +11,9 @@ from controlplane.autoscaler.blockers import Blocker, Budgets, blocker, needs_a_
 from controlplane.autoscaler.fleet import Fleet
 from controlplane.autoscaler.snapshot import ClusterSnapshot
 from controlplane.autoscaler.view import is_daemon, is_expendable, is_usable
-from controlplane.autoscaler.work import FILTER, GLANCE, MOVE, NODE, Work
 from controlplane.config.settings import AutoscalerConfig, Config
 from controlplane.objects.placement.views import Node, Pod
+from controlplane.turns import FILTER_US, LOOK_US, MOVE_US, NODE_US, Work
 
 REMOVALS_MAX = 10  # at once
 DRAINS_PLANNED_MAX = 100  # Each is simulated again at every scan. Others wait their turn.
@@ -73,7 +73,7 @@ class ScaleDown:
                 yield from _vacate(snapshot, node)
         for name in snapshot.template_nodes:  # A node that may never come is no place to move to.
             snapshot.table.set_node(name, None)
-            yield NODE
+            yield NODE_US
         unneeded: list[Removal] = []
         drains, kept = 0, {}
         for removal in candidates:
@@ -106,7 +106,7 @@ class ScaleDown:
         """Half-removed nodes first, then empty ones, then those unneeded longest, so that choices hold."""
         found: list[Removal] = []
         for name, instance in fleet.members.items():
-            yield GLANCE
+            yield LOOK_US
             node = snapshot.node(name)
             if node and fleet.staying[instance.group] > self._minimum[instance.group]:
                 with blaming(node.raw):
@@ -128,7 +128,7 @@ class ScaleDown:
             plan.deadline = min([plan.deadline, *(end for end in ends.values() if end > now)])
         if _utilization(node, pods) > self._config.scale_down_utilization_threshold:
             return None
-        yield GLANCE * len(pods)
+        yield LOOK_US * len(pods)
         occupants = {pod.uid: pod for pod in pods if not is_daemon(pod)}
         # A pod that is not bound yet is a pending one that counts on this node.
         return Removal(node, occupants) if all(pod.node for pod in occupants.values()) else None
@@ -172,7 +172,7 @@ def _try(
 ) -> Work[Blocker | None]:
     moving = [pod for pod in removal.pods.values() if needs_a_place(pod)]
     for pod in moving:
-        yield MOVE
+        yield MOVE_US
         with blaming(pod.raw):
             found = blocker(pod, budgets, config, now)
         if found:
@@ -188,17 +188,17 @@ def _vacate(snapshot: ClusterSnapshot, node: Node) -> Work[Pod | None]:
     table, pods = snapshot.table, snapshot.pods_on(node.name)
     for pod in pods:
         table.unplace(pod.uid)
-        yield MOVE
+        yield MOVE_US
     table.set_node(node.name, None)
-    yield NODE
+    yield NODE_US
     moving = sorted(filter(needs_a_place, pods), key=lambda pod: -pod.spec.requests.get("cpu", 0))
     for pod in moving:
-        yield FILTER + MOVE
+        yield FILTER_US + MOVE_US
         if not snapshot.schedule(pod):
             table.set_node(node.name, node)
             for each in pods:
                 table.unplace(each.uid)
                 table.place(each, node.name)
-                yield 2 * MOVE
+                yield 2 * MOVE_US
             return pod
     return None

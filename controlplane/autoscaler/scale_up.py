@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import structlog
 import trio
 
+from controlplane import turns
 from controlplane.actors.context import Context
 from controlplane.actors.set_aside import blaming
 from controlplane.autoscaler import expanders, machines
@@ -17,14 +18,13 @@ from controlplane.autoscaler.pending import Batch, Packing
 from controlplane.autoscaler.provider import Provider, ProviderError
 from controlplane.autoscaler.snapshot import ClusterSnapshot
 from controlplane.autoscaler.view import AutoscalerView
-from controlplane.autoscaler.work import GLANCE, MOVE, NODE, Work, finish
 from controlplane.config.settings import Config, NodeGroup
 from controlplane.objects.placement.views import Pod
 from controlplane.objects.times import parse_duration, parse_timestamp
+from controlplane.turns import LOOK_US, MOVE_US, NODE_US, Work, finish
 
 NEW_POD_S = 2
 NEW_GPU_POD_S = 30
-CREATES_PER_TURN = 16
 FILTERS_PER_SCAN_MAX = 200_000  # Past this, a scan starts no further round, and leaves the rest to the next.
 
 
@@ -138,7 +138,7 @@ class ScaleUp:
             return ""
         self._awaited.add(name)
         fleet.sizes[group.name] += 1
-        if fleet.sizes[group.name] % CREATES_PER_TURN == 0:
+        if fleet.sizes[group.name] % turns.WRITES == 0:
             await trio.lowlevel.checkpoint()
         self._context.metrics.nodes_requested.inc()
         return name
@@ -169,12 +169,12 @@ class ScaleUp:
         for stand_in, name in names.items():
             snapshot.add_template_node(group, name)
             placements += [(pod, name) for pod in option.nodes[stand_in]]
-            yield NODE
+            yield NODE_US
         for pod, name in placements:
             snapshot.table.place(pod, name)
             packing.placements[pod.uid] = name
             self._tell(pod, "TriggeredScaleUp", f"pod triggered scale-up: [{{{change}}}]")
-            yield 2 * MOVE
+            yield 2 * MOVE_US
 
         def settled(pod: Pod) -> bool:
             return pod.uid in packing.placements or pod.uid not in self._view.unbound
@@ -203,7 +203,7 @@ class ScaleUp:
                 told[pod.uid] = why
                 if why and self._told.get(pod.uid) != why:
                     self._tell(pod, "NotTriggerScaleUp", f"pod didn't trigger scale-up: {why}")
-                yield MOVE
+                yield MOVE_US
         self._told = told
 
     def _tell(self, pod: Pod, reason: str, message: str) -> None:
@@ -220,5 +220,5 @@ def _all_new(unplaced: Sequence[Batch], now: float) -> Work[bool]:
         for pod in batch:
             if now - _created_at(pod) >= new_for_s:
                 return False
-            yield GLANCE
+            yield LOOK_US
     return bool(unplaced)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Iterator
 import attrs
 
 from controlplane.controllers.framework.caches import Cache, Index
-from controlplane.controllers.framework.context import each_in_turns
 from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of
 from controlplane.objects.pods import ready
 from controlplane.objects.selectors import Requirement, Selector, label_selector
+from controlplane.turns import each_in_turns
 
 INDEXED_LABELS_MAX = 4  # Each is an index of all pods. A budget on a further label scans its namespace once.
 

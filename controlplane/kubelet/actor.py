@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import trio
 
+from controlplane import turns
 from controlplane.actors.context import Context
 from controlplane.actors.workqueue import WorkQueue
 from controlplane.kubelet import nodes
@@ -29,8 +30,6 @@ from controlplane.store.informer import Informer
 from controlplane.store.protocol import Store, StoreWrapper
 
 SYNCS_MAX = 256  # in flight at once. More than a few only while the store or the runtime is slow.
-READINGS_PER_TURN = 512
-RESUMED_PER_TURN = 64
 RELIST_WAIT_S = 0.05
 
 
@@ -76,7 +75,7 @@ class Kubelet:
             # One that waits for a reading is woken below, once this one is whole.
             if sandbox and uid in self._workers and not self._cache.is_awaited(uid):
                 self._pod_queue.add(uid)
-            if count % READINGS_PER_TURN == 0:
+            if count % turns.POD_READINGS == 0:
                 await trio.lowlevel.checkpoint()
         for uid in self._cache.finish(began):
             self._pod_queue.add(uid)
@@ -132,7 +131,7 @@ class Kubelet:
                     self._resume(worker)
             except Exception as error:
                 self._context.set_aside.add(worker.pod.raw, self._on_pod, error)
-            if count % RESUMED_PER_TURN == 0:
+            if count % turns.HANDLED_OBJECTS == 0:
                 await trio.lowlevel.checkpoint()
 
     def _resume(self, worker: Worker) -> None:

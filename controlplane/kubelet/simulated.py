@@ -8,13 +8,13 @@ from typing import NoReturn
 
 import attrs
 
+from controlplane import turns
 from controlplane.kubelet.addresses import PodAddresses
 from controlplane.kubelet.runtime import Container, Sandbox, Script
 from controlplane.store.doorbell import Doorbell
 
 ID_PREFIX = "simulated://"
 KILLED, INTERRUPTED = 137, 143  # 128 plus SIGKILL, and plus SIGTERM
-EXITS_PER_TURN = 128
 STALE_EXITS_MIN = 1024  # The heap is swept when it has grown by this many, and has doubled.
 
 
@@ -30,7 +30,7 @@ class SimulatedRuntime:
 
     async def run(self, on_change: Callable[[], None]) -> NoReturn:
         while True:
-            for _ in range(EXITS_PER_TURN):
+            for _ in range(turns.CONTAINER_EXITS):
                 if not self._exits or self._exits[0][0] > self._now():
                     break
                 at, uid, name = heapq.heappop(self._exits)

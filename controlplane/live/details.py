@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 import attrs
 
+from controlplane import turns
 from controlplane.apiserver.tables import pod_summary
-from controlplane.live.lists import in_turns, page_of
+from controlplane.live.lists import page_of
 from controlplane.live.view import PageView, state_of
 from controlplane.live.waiting import cause_of, cut, message_of
 from controlplane.objects.meta import Json
@@ -18,7 +19,6 @@ from controlplane.scheduler.plugin import PluginError
 
 ROWS_SHOWN_MAX = 100  # of verdicts, labels, annotations, taints or resources
 REASONS_SHOWN_MAX = 20
-VERDICTS_PER_TURN = 100
 
 
 def describe_pod(view: PageView, raw: Json) -> Json:
@@ -55,7 +55,7 @@ async def _sum_up(each_node: Iterable[NodeVerdict], wanted: str) -> Json:
     nodes = fitting = matching = 0
     reasons = Counter[str]()
     best: list[NodeVerdict] = []
-    async for batch in in_turns(each_node, VERDICTS_PER_TURN):
+    async for batch in turns.batches(each_node, turns.NODE_VERDICTS):
         nodes += len(batch)
         fitting += sum(not each.rejections for each in batch)
         reasons.update(reason for each in batch for reason in {no.reason for no in each.rejections})

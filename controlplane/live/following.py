@@ -7,13 +7,11 @@ from typing import NoReturn
 
 import trio
 
+from controlplane import turns
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import key_of
 from controlplane.store.informer import Handler
 from controlplane.store.memory import MemoryStore
-
-OBJECTS_PER_TURN = 48
-CHANGES_PER_TURN = 256  # more than the writers make in a turn, or the list would never be finished
 
 
 async def follow(
@@ -29,15 +27,15 @@ async def follow(
         if not listing:
             await store.changed(kind, since)
         async with still:
-            for change in table.changes(since, CHANGES_PER_TURN):
+            for change in table.changes(since, turns.PAGE_CHANGES):
                 since = change.version
                 if not listing or change.key <= passed:
                     handler(change.old, None if change.type == "DELETED" else change.obj)
             if listing and since >= table.version:
-                page = table.scan(after=passed, limit=OBJECTS_PER_TURN)
+                page = table.scan(after=passed, limit=turns.PAGE_OBJECTS)
                 for obj in page:
                     passed = key_of(obj)
                     handler(None, obj)
-                if len(page) < OBJECTS_PER_TURN:
+                if len(page) < turns.PAGE_OBJECTS:
                     listing = False
                     task_status.started()

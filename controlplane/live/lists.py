@@ -1,19 +1,16 @@
 """Lists that may be too long for one answer: the matches of a search, and the pods that wait."""
 
 import heapq
-import itertools
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-import trio
-
+from controlplane import turns
 from controlplane.live.view import PageView
 from controlplane.live.waiting import WaitCause
 from controlplane.objects.meta import Json
 from controlplane.objects.placement.views import Pod
 
 PAGE_ROWS_MAX = 200
-NAMES_PER_TURN = 5000
 
 T = TypeVar("T")
 
@@ -31,7 +28,7 @@ async def search(nodes: Iterable[str], pods: Iterable[str], text: str, start: in
     named: list[str] = []
     shortest: list[str] = []
     total, ending = 0, f"/{text}"
-    async for batch in in_turns([*nodes, *pods], NAMES_PER_TURN):
+    async for batch in turns.batches([*nodes, *pods], turns.SEARCHED_NAMES):
         found = [key for key in batch if text in key]
         total += len(found)
         named += [key for key in found if key == text or key.endswith(ending)]
@@ -44,17 +41,9 @@ async def waiting(view: PageView, name: str, text: str, start: int) -> Json:
     """The pods that `Waiting.among` gives for the name, if the text is in their key, node or reasons."""
     found: list[tuple[WaitCause, Pod]] = []
     async with view.still:
-        async for batch in in_turns(view.waiting.among(name), NAMES_PER_TURN):
+        async for batch in turns.batches(view.waiting.among(name), turns.SEARCHED_NAMES):
             found += (each for each in batch if not text or _mentions(*each, text))
     return page_of(found, start, lambda each: _waiting_row(*each))
-
-
-async def in_turns(items: Iterable[T], count: int) -> AsyncIterator[list[T]]:
-    rest = iter(items)
-    await trio.lowlevel.checkpoint()
-    while batch := list(itertools.islice(rest, count)):
-        yield batch
-        await trio.lowlevel.checkpoint()
 
 
 def _mentions(cause: WaitCause, pod: Pod, text: str) -> bool:

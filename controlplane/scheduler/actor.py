@@ -9,6 +9,7 @@ from typing import NoReturn
 import structlog
 import trio
 
+from controlplane import turns
 from controlplane.actors.context import Context
 from controlplane.actors.messages import Links, NodeQuestion
 from controlplane.actors.workqueue import WorkQueue
@@ -27,7 +28,6 @@ from controlplane.scheduler.waits import Waits
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.informer import Informer
 
-ATTEMPTS_PER_TURN = 12
 WRITES_IN_FLIGHT_MAX = 32
 OPAQUE_RETRY_S = 300  # for pods that a user's filter rejected, which may depend on anything
 DEPTHS = {
@@ -79,7 +79,7 @@ class Scheduler:
     async def _schedule(self) -> NoReturn:
         core = self.core
         while True:
-            for _ in range(ATTEMPTS_PER_TURN):
+            for _ in range(turns.SCHEDULING_ATTEMPTS):
                 now = trio.current_time()
                 self._attend(now)
                 if entry := core.queue.pop(now):

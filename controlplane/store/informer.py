@@ -6,12 +6,12 @@ from typing import NoReturn
 import structlog
 import trio
 
+from controlplane import turns
 from controlplane.objects.errors import ApiError, Expired
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, key_of
 from controlplane.store.protocol import Change, Store
 
-OBJECTS_PER_TURN = 64
 RETRY_S = 1.0
 
 Handler = Callable[[Json | None, Json | None], None]
@@ -78,7 +78,7 @@ class Informer:
             old = self.objects.get(key)
             if not (old and new and (old is new or old == new)):  # After a restore, a version can recur.
                 self._set(key, new)
-            if count % OBJECTS_PER_TURN == 0:
+            if count % turns.HANDLED_OBJECTS == 0:
                 await trio.lowlevel.checkpoint()
         self.version = version
         self._on_version()

@@ -5,6 +5,7 @@ from typing import NoReturn
 
 import trio
 
+from controlplane import turns
 from controlplane.objects.errors import Expired
 from controlplane.objects.kind import Kind
 from controlplane.objects.kinds import CUSTOM_RESOURCE_DEFINITION
@@ -14,8 +15,6 @@ from controlplane.store.batches import Batches
 from controlplane.store.pipeline import Pipeline
 from controlplane.store.protocol import Change, Store
 from controlplane.store.writes import Write
-
-CHANGES_PER_TURN = 64  # A watcher yields after this many.
 
 
 class MemoryStore(Store):
@@ -79,7 +78,7 @@ class MemoryStore(Store):
             if self.database.tables.get(kind.resource) is not table:
                 raise Expired(f"the definition of {kind.resource} was deleted")
             kind = self.database.current(kind)
-            for change in table.changes(since, CHANGES_PER_TURN):
+            for change in table.changes(since, turns.HANDLED_OBJECTS):
                 deliver(_shown(kind, change) if kind.conversion else change)
                 since = change.version
 

@@ -10,6 +10,7 @@ from typing import Protocol
 
 import trio
 
+from controlplane import turns
 from controlplane.objects.kind import STALE
 from controlplane.objects.meta import Json, split_key
 from controlplane.objects.users import ADMIN, API_SERVER, User
@@ -20,7 +21,6 @@ from controlplane.store.drafts import Draft as Draft
 from controlplane.store.group_commit import Commits
 from controlplane.store.writes import Verbs, Write
 
-WRITES_PER_TURN = 16  # Writers yield after this many, between them.
 TRIES_MAX = 100  # of one write whose object keeps moving
 
 
@@ -54,7 +54,7 @@ class Pipeline:
     async def writable(self) -> None:
         """Hold a writer back while the journal is behind, and let other tasks run now and then."""
         self._writes += 1
-        if self._writes % WRITES_PER_TURN == 0:
+        if self._writes % turns.WRITES == 0:
             await trio.lowlevel.checkpoint()
         while self.commits and self.commits.full:
             await self.commits.wait(self.database.version)

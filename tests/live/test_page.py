@@ -7,7 +7,8 @@ from random import Random
 import pytest
 import trio
 
-from controlplane.live import details, following, lists, waiting
+from controlplane import turns
+from controlplane.live import details, lists, waiting
 from controlplane.live.history import STEP_S, STEPS_MAX, History, quantile
 from controlplane.live.page import LINGER_S, page_token
 from controlplane.live.view import PageView
@@ -86,13 +87,13 @@ async def test_reading_and_judging_take_short_turns(autojump_clock, monkeypatch)
         verdicts = (await ask("pod", "name=default/big"))["verdicts"]
     assert (verdicts["reasons"], len(verdicts["best"])) == ([["Insufficient cpu", 350]], 100)
     assert len(read) == len(judged) == 350
-    assert max(map(read.count, read)) <= following.OBJECTS_PER_TURN
-    assert max(map(judged.count, judged)) <= details.VERDICTS_PER_TURN
+    assert max(map(read.count, read)) <= turns.PAGE_OBJECTS
+    assert max(map(judged.count, judged)) <= turns.NODE_VERDICTS
 
 
 @pytest.mark.parametrize("seed", range(3))
 async def test_writes_during_the_first_reading_count_once(autojump_clock, monkeypatch, seed):
-    monkeypatch.setattr(following, "OBJECTS_PER_TURN", 2)
+    monkeypatch.setattr(turns, "PAGE_OBJECTS", 2)
     world, random = World(), Random(seed)
     world.create(node("only"), *(pod(f"pod-{i}") for i in range(0, 80, 2)))
 
@@ -153,7 +154,7 @@ async def test_only_a_pod_that_its_kubelet_would_not_admit_counts_as_rejected(au
 @pytest.mark.parametrize(("question", "field"), [("search", "name"), ("waiting", "key")])
 async def test_pages_hold_each_row_once(autojump_clock, monkeypatch, question, field):
     monkeypatch.setattr(lists, "PAGE_ROWS_MAX", 4)
-    monkeypatch.setattr(lists, "NAMES_PER_TURN", 3)
+    monkeypatch.setattr(turns, "SEARCHED_NAMES", 3)
     world = World()
     world.create(pod("other"), *(pod(f"web-{i}") for i in range(10)))
     async with looking(world) as ask:

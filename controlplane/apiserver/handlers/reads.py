@@ -8,6 +8,7 @@ import attrs
 import msgspec
 import trio
 
+from controlplane import turns
 from controlplane.apiserver.call import Call, forbid_option, require_choice
 from controlplane.apiserver.forms import Whole, choose_form
 from controlplane.apiserver.http.messages import Reply, Send, json_reply
@@ -15,8 +16,6 @@ from controlplane.apiserver.selection import Selection
 from controlplane.objects.errors import BadRequest, Cause, Expired, Unknown, quote
 from controlplane.objects.meta import Json, key_of, make_key, version_of
 
-SCANNED_PER_TURN = 1000
-ENCODED_PER_TURN = 100
 BATCH_BYTES_MAX = 512 * 2**10
 
 
@@ -117,11 +116,11 @@ async def snapshot(call: Call, selection: Selection, start: Cursor, limit: int |
     found: list[Json] = []
     after, stride = start.after, selection.objects_per_turn
     while True:
-        scanned = table.scan(call.namespace, after, start.version, SCANNED_PER_TURN)
+        scanned = table.scan(call.namespace, after, start.version, turns.CHECKS)
         for index in range(0, len(scanned), stride):
             found += filter(selection.matches, scanned[index : index + stride])
             await trio.lowlevel.checkpoint()
-        if len(scanned) < SCANNED_PER_TURN or (limit and len(found) >= limit):
+        if len(scanned) < turns.CHECKS or (limit and len(found) >= limit):
             return found[:limit]
         after = key_of(scanned[-1])
 
@@ -132,7 +131,7 @@ def batches(pieces: Iterable[bytes]) -> Iterator[bytes]:
     for piece in pieces:
         batch.append(piece)
         size += len(piece)
-        if len(batch) == ENCODED_PER_TURN or size > BATCH_BYTES_MAX:
+        if len(batch) == turns.ENCODED_OBJECTS or size > BATCH_BYTES_MAX:
             yield b"".join(batch)
             batch, size = [], 0
     if batch:

@@ -19,7 +19,7 @@ from controlplane.controllers.batch.job_tally import (
     tracked,
 )
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import ControllerContext, each_in_turns
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.workloads.pods import Pods, deletion_order
 from controlplane.objects.kinds import JOB
 from controlplane.objects.meta import (
@@ -37,6 +37,7 @@ from controlplane.objects.names import PREFIX_CHARS_MAX
 from controlplane.objects.pods import ready_since, terminal
 from controlplane.objects.times import seconds_of, timestamp, wrapped_s
 from controlplane.objects.workloads.children import TRACKING, new_pod
+from controlplane.turns import each_in_turns
 
 _INDEX_VARIABLE = {
     "name": "JOB_COMPLETION_INDEX",

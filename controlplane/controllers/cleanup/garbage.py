@@ -11,7 +11,7 @@ from typing import Literal
 
 from controlplane.controllers.framework.caches import Cache
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import ControllerContext, each_in_turns
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.framework.served import (
     Served,
     address_of,
@@ -26,6 +26,7 @@ from controlplane.objects.kinds import CUSTOM_RESOURCE_DEFINITION, EVENT
 from controlplane.objects.meta import EMPTY, Json, key_of, replace_in
 from controlplane.objects.rules.lifecycle import policy_of
 from controlplane.objects.validation.metadata import FOREGROUND, ORPHAN
+from controlplane.turns import each_in_turns
 
 RECHECK_S = 1.0  # for what a fresh read showed and a cache may never show
 

@@ -1,11 +1,12 @@
 """Remove the pods that no kubelet will: on a missing or out-of-service node, or finished and too many."""
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import ControllerContext, each_in_turns
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import Json, dig, key_of, replace_in, with_condition
 from controlplane.objects.pods import TERMINAL_PHASES, ready
 from controlplane.objects.times import timestamp
+from controlplane.turns import each_in_turns
 
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 PERIOD_S = 20.0  # the least time between two passes over the same pods

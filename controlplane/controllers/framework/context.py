@@ -1,10 +1,8 @@
 """What a controller is, and all that it is given."""
 
-from collections.abc import Callable, Iterable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import attrs
-import trio
 
 from controlplane.actors.context import Context
 from controlplane.actors.workqueue import WorkQueue
@@ -14,11 +12,6 @@ from controlplane.controllers.framework.client import Client
 from controlplane.objects.kind import Kind
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import Json, key_of
-
-ITEMS_PER_TURN = 256
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Controller(Protocol):
@@ -65,14 +58,3 @@ class ControllerContext:
 
     def record(self, obj: Json, reason: str, message: str, *, warning: bool = False) -> None:
         self.actor.recorder.record(obj, self.name, reason, message, warning=warning)
-
-
-async def each_in_turns(items: Iterable[T], function: Callable[[T], R]) -> list[R]:
-    """`map` over a snapshot of the items, letting other tasks run now and then."""
-    snapshot = list(items)
-    results: list[R] = []
-    for start in range(0, len(snapshot), ITEMS_PER_TURN):
-        if start:
-            await trio.lowlevel.checkpoint()
-        results += map(function, snapshot[start : start + ITEMS_PER_TURN])
-    return results

@@ -3,7 +3,7 @@
 import trio
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import ControllerContext, each_in_turns
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.storage import provisioner
 from controlplane.controllers.storage.claims import CLAIM_PROTECTION, with_finalizer
 from controlplane.objects import kinds
@@ -19,6 +19,7 @@ from controlplane.objects.placement.storage import (
     waits_for_consumer,
     with_default_class,
 )
+from controlplane.turns import each_in_turns
 
 CLAIM, VOLUME = kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME
 VOLUME_PROTECTION = "kubernetes.io/pv-protection"

@@ -7,13 +7,14 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import ControllerContext, each_in_turns
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.workloads.children import pace_s, selects
 from controlplane.controllers.workloads.pods import Pods
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json, controller_of, key_of, terminating
 from controlplane.objects.pods import ready, terminal
 from controlplane.objects.workloads.templates import selector_of
+from controlplane.turns import each_in_turns
 
 NOT_YET_AVAILABLE = (
     "not yet available"  # The group of pods that time alone will change. They are read at every sync.

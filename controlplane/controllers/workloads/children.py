@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Hashable, Mapping
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import ControllerContext, each_in_turns
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects.errors import Conflict
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import (
@@ -19,6 +19,7 @@ from controlplane.objects.meta import (
 )
 from controlplane.objects.selectors import Selector
 from controlplane.objects.workloads.templates import selector_of
+from controlplane.turns import each_in_turns
 
 # A sync may read all of an owner's children. So that a storm of changes to a large family costs a
 # bounded share of the core, it comes this long after a change, for each child past the first few.

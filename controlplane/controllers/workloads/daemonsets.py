@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from controlplane.controllers.framework.client import Client
-from controlplane.controllers.framework.context import ControllerContext, each_in_turns
+from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.workloads.children import pace_s, selects
 from controlplane.controllers.workloads.daemonset_nodes import DESIRED, NodePlans
 from controlplane.controllers.workloads.pods import Availability, Pods
@@ -23,6 +23,7 @@ from controlplane.objects.pods import phase_of
 from controlplane.objects.rules.workloads import TEMPLATE_GENERATION
 from controlplane.objects.workloads.children import GENERATION, REVISION_HASH, new_pod
 from controlplane.objects.workloads.templates import selector_of
+from controlplane.turns import each_in_turns
 
 
 class DaemonSets:

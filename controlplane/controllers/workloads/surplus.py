@@ -9,14 +9,15 @@ from typing import Any
 
 import trio
 
+from controlplane import turns
 from controlplane.controllers.framework.caches import Index
-from controlplane.controllers.framework.context import ITEMS_PER_TURN, each_in_turns
 from controlplane.controllers.workloads.census import Census
 from controlplane.controllers.workloads.pods import deletion_order
 from controlplane.objects.meta import Json, annotations_of, controller_of, key_of
 from controlplane.objects.pods import active, node_of, ready_since, restarts_of
 from controlplane.objects.rules.pods import DELETION_COST
 from controlplane.objects.times import seconds_of
+from controlplane.turns import each_in_turns
 
 ACTIVE = "active"
 
@@ -70,7 +71,7 @@ class Ranking:
                     chosen.append(latest)
                 else:
                     enter(latest)
-            if turn % ITEMS_PER_TURN == 0:
+            if turn % turns.ITEMS == 0:
                 await trio.lowlevel.checkpoint()
         await each_in_turns(chosen, enter)  # A deletion may fail.
         return [pods[each[-1]] for each in chosen]

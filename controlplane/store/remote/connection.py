@@ -8,10 +8,10 @@ from typing import TypeVar
 import httptools
 import trio
 
+from controlplane import turns
 from controlplane.store.remote.nested_tls import NestedTls
 
 READ_BYTES = 2**16
-READS_PER_TURN = 8
 HEAD_BYTES_MAX = 2**20
 
 T = TypeVar("T")
@@ -117,7 +117,7 @@ class RemoteConnection:
             self.reusable = False
 
     def _take_in(self) -> None:
-        for _ in range(READS_PER_TURN):
+        for _ in range(turns.SOCKET_READS):
             try:
                 data = self._socket.recv(READ_BYTES)  # a whole TLS record, so OpenSSL holds nothing back
             except (BlockingIOError, ssl.SSLWantReadError):

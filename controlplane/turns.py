@@ -1,0 +1,72 @@
+"""Share the one thread. A task with much to do does about a millisecond of it, and lets the others run.
+
+That much work is a turn. It is counted, never timed, so that one seed always gives one history.
+A change to a figure that an actor uses therefore changes the soak's digests.
+"""
+
+import itertools
+from collections.abc import AsyncIterator, Callable, Generator, Iterable
+from typing import TypeVar
+
+import trio
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# A loop whose steps are all alike takes this many of them in a turn.
+SOCKET_READS = 8
+SCHEDULING_ATTEMPTS = 12
+WRITES = 16  # to the store or to the node provider
+SYNCS = 16  # of keys from a work queue
+PAGE_OBJECTS = 48  # listed for the live page
+HANDLED_OBJECTS = 64  # from a list or a watch
+ENCODED_OBJECTS = 100
+NODE_VERDICTS = 100
+CONTAINER_EXITS = 128
+ITEMS = 256  # that a controller looks at
+PAGE_CHANGES = 256  # It must exceed what the writers make in a turn, or the live page would never catch up.
+POD_READINGS = 512  # from the container runtime
+CHECKS = 1000  # of one object against one simple requirement of a selector
+SEARCHED_NAMES = 5000
+
+# Work whose steps differ is a generator that yields the rough cost of each step, in microseconds.
+Work = Generator[int, None, T]
+TURN_US = 1000
+LOOK_US = 2  # to read a few fields of one object
+MOVE_US = 8  # to put a pod in a node table, or take it out
+FILTER_US = 30  # to run the scheduler's filters for one pod
+NODE_US = 60  # to put a node in a node table, or take it out
+
+
+async def finish(work: Work[T]) -> T:
+    """Run the work to its end, and let other tasks run whenever it has used up a turn."""
+    spent = 0
+    while True:
+        try:
+            spent += next(work)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        if spent >= TURN_US:
+            spent = 0
+            await trio.lowlevel.checkpoint()
+
+
+async def each_in_turns(items: Iterable[T], function: Callable[[T], R]) -> list[R]:
+    """Call the function on each item. Other tasks may change the collection meanwhile, so it is copied."""
+    snapshot = list(items)
+    results: list[R] = []
+    for start in range(0, len(snapshot), ITEMS):
+        if start:
+            await trio.lowlevel.checkpoint()
+        results += map(function, snapshot[start : start + ITEMS])
+    return results
+
+
+async def batches(items: Iterable[T], size: int) -> AsyncIterator[list[T]]:
+    """Give each batch a turn of its own. Items are drawn only as needed, so the source must not change."""
+    rest = iter(items)
+    await trio.lowlevel.checkpoint()
+    while batch := list(itertools.islice(rest, size)):
+        yield batch
+        await trio.lowlevel.checkpoint()
