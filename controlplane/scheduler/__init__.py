@@ -1,1 +1,1 @@
-"""Decides where pods run. `core` holds the decisions, and `actor` connects them to the store."""
+"""Decides where pods run. `core` and its parts decide, and `actor` connects them to the store."""

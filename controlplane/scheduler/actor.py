@@ -67,8 +67,8 @@ class Scheduler:
             await self._context.follow(nursery, *catalog, self._nodes, self._pods)
             self._waits.sort()
             for request in inherited:
-                self.core.adopt(request)
-                self.core.review(request.pod.uid, trio.current_time())
+                self.core.assumptions.adopt(request)
+                self.core.resender.review(request.pod.uid, trio.current_time())
             write = self._context.set_aside.guard(self._write, self._pod_of_intent)
             nursery.start_soon(self._writes.run, write, WRITES_IN_FLIGHT_MAX)
             nursery.start_soon(self._hear_refusals)
@@ -77,7 +77,7 @@ class Scheduler:
             await self._schedule()
 
     async def _schedule(self) -> NoReturn:
-        core = self.core
+        core, outbox = self.core, self.core.assumptions.outbox
         while True:
             for _ in range(turns.SCHEDULING_ATTEMPTS):
                 now = trio.current_time()
@@ -89,10 +89,10 @@ class Scheduler:
                     except Exception as error:
                         self._give_up(entry.pod, error)
                     self._context.metrics.schedule_attempt_seconds.observe(trio.current_time() - now)
-                elif not core.outbox:
+                elif not outbox:
                     await self._doorbell.wait(min(core.next_deadline, self._opaque_retry_at) - now)
-                while core.outbox:
-                    await self._links.bind_requests.send(core.outbox.popleft())
+                while outbox:
+                    await self._links.bind_requests.send(outbox.popleft())
             await trio.lowlevel.checkpoint()
 
     def _give_up(self, pod: Pod, error: Exception) -> None:
@@ -125,7 +125,7 @@ class Scheduler:
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         if new:
             self.core.set_pod(pod := self._context.views.pod(new))
-            self.core.review(pod.uid, trio.current_time())
+            self.core.resender.review(pod.uid, trio.current_time())
             ours = pod.spec.scheduler_name in self.core.frameworks
             if ours and (waited_s := self._waits.see(pod, self._context.now())) is not None:
                 self._context.metrics.pod_scheduling_seconds.observe(waited_s)
@@ -146,7 +146,7 @@ class Scheduler:
 
     async def _hear_refusals(self) -> None:
         async for refusal in self._links.bind_refusals.receiver:
-            self.core.refused(refusal, trio.current_time())
+            self.core.resender.refused(refusal, trio.current_time())
             self._doorbell.ring()
 
     async def _hear_questions(self) -> None:

@@ -1,9 +1,16 @@
 """What the scheduler wants an unbound pod's status to say, until its watch shows that it does."""
 
+from collections.abc import Mapping
+from typing import Protocol
+
 import attrs
 
+from controlplane.actors.context import Observer
 from controlplane.objects.meta import Json, condition_of
 from controlplane.objects.placement.views import Pod
+from controlplane.scheduler.profile import Framework
+from controlplane.scheduler.queue import Entry, Queue
+from controlplane.scheduler.state.cache import SchedulerCache
 
 
 @attrs.define
@@ -65,6 +72,64 @@ class Intent:
             ]
         metadata = {"uid": self.pod.uid, "resourceVersion": self.pod.raw["metadata"]["resourceVersion"]}
         return {"metadata": metadata, "status": status} if status else None
+
+
+class Reports(Protocol):
+    """What the core tells its actor."""
+
+    def scheduled(self) -> None: ...
+
+    def failed(self, pod: Pod, message: str, error: bool) -> None: ...
+
+    def bound_elsewhere(self, pod: Pod, assumed: str) -> None: ...
+
+    def intent_changed(self, uid: str) -> None: ...
+
+
+@attrs.define(eq=False)
+class Intents(dict[str, Intent]):
+    """By UID. A pod gets an Intent when the scheduler first has something to write in its status."""
+
+    _frameworks: Mapping[str, Framework]
+    _queue: Queue
+    _cache: SchedulerCache
+    _reports: Reports
+    _observer: Observer
+
+    def of(self, pod: Pod) -> Intent:
+        if pod.uid not in self:
+            self[pod.uid] = Intent(pod)
+        return self[pod.uid]
+
+    def hold_room(self, pod: Pod) -> None:
+        """Keep room for the pod on the node that it is nominated to, by us or by anybody else."""
+        intent = self.get(pod.uid)
+        if self._cache.nominate(pod, intent.nominated if intent else pod.nominated):
+            self._queue.mark_changed(pod.uid)
+
+    def withdraw(self, intent: Intent) -> None:
+        if intent.wanted:
+            self._observer.nominated(intent.pod, "")
+        intent.withdraw()
+        self._reports.intent_changed(intent.pod.uid)
+
+    def report_failure(self, intent: Intent, message: str, error: bool) -> None:
+        intent.failure = "SchedulerError" if error else "Unschedulable", message
+        self._reports.failed(intent.pod, message, error)
+        self._reports.intent_changed(intent.pod.uid)
+
+    def retry_later(self, pod: Pod, failures: int, message: str, error: bool, now: float) -> None:
+        """Put a pod that is neither queued nor assumed back in the queue, behind a backoff."""
+        intent = self.of(pod)
+        self.withdraw(intent)
+        if message:  # It is empty if the failure has been reported.
+            self.report_failure(intent, message, error)
+        backoff_s = self._frameworks[pod.spec.scheduler_name].profile.backoff_s(failures + 1)
+        self.requeue(pod, failures + 1, now + backoff_s)
+
+    def requeue(self, pod: Pod, failures: int, ready_at: float) -> None:
+        self._queue.delay(Entry(pod, 0, failures=failures), ready_at)
+        self.hold_room(pod)
 
 
 def _shown(pod: Pod) -> tuple[str, str]:

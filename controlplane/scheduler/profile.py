@@ -35,6 +35,9 @@ class Profile:
     backoff_first_s: float = 1
     backoff_max_s: float = 10
 
+    def backoff_s(self, failures: int) -> float:
+        return min(self.backoff_first_s * 2.0 ** min(failures - 1, 32), self.backoff_max_s)
+
 
 class Framework:
     """A profile with plugins of its own. Methods raise PluginError, and never change the table."""

@@ -20,7 +20,9 @@ from controlplane.objects.errors import Unknown
 from controlplane.objects.meta import condition_of, dig
 from controlplane.objects.rules import pods
 from controlplane.scheduler.actor import Scheduler
+from controlplane.scheduler.assumption import Assumptions
 from controlplane.scheduler.core import Core
+from controlplane.scheduler.intent import Intents
 from controlplane.scheduler.queue import Queue
 from controlplane.scheduler.state.cache import SchedulerCache
 from controlplane.store.informer import Informer
@@ -94,15 +96,15 @@ def _(original: Override, self: Queue, entry: Any, ready_at: float) -> None:
     self._move(entry, "in flight")
 
 
-@_bug("assumption-expires-early", "placement-fits", Core, "_assume")
-def _(original: Override, self: Core, assumption: Any, now: float) -> None:
+@_bug("assumption-expires-early", "placement-fits", Assumptions, "assume")
+def _(original: Override, self: Assumptions, assumption: Any, now: float) -> None:
     """Thirty seconds end an assumption whose binding was sent."""
     original(self, assumption, now)
 
     def expire() -> None:
         request = assumption.request
         if request.version and not request.closed:
-            self._unassume(request.pod.uid, "the assumption expired", True, trio.current_time())
+            self.unassume(request.pod.uid, "the assumption expired", True, trio.current_time())
 
     _later(30, expire)
 
@@ -171,8 +173,8 @@ def _(original: Override, self: PodGc, old: Any, new: Any) -> None:
         original(self, old, new)
 
 
-@_bug("failover-with-stale-cache", "placement-fits", Core, "adopt")
-def _(original: Override, self: Core, request: Any) -> None:
+@_bug("failover-with-stale-cache", "placement-fits", Assumptions, "adopt")
+def _(original: Override, self: Assumptions, request: Any) -> None:
     """A new scheduler takes no notice of what the old one sent."""
     request.close()
 
@@ -240,8 +242,8 @@ def _(original: Override, self: SchedulerCache, pod: Any, node: str) -> Any:
     return original(self, pod, node if node == pod.nominated else "")
 
 
-@_bug("hopeless-nomination-kept", "no-leftovers", Core, "_withdraw")
-def _(original: Override, self: Core, intent: Any) -> None:
+@_bug("hopeless-nomination-kept", "no-leftovers", Intents, "withdraw")
+def _(original: Override, self: Intents, intent: Any) -> None:
     """A failed attempt keeps the nomination."""
 
 
@@ -257,10 +259,10 @@ def _(original: Override, self: Core, intent: Any, candidate: Any, now: float) -
     _later(2, record)
 
 
-@_bug("two-scheduler-preemption-loop", "nomination-respected", Core, "_hold_room")
-def _(original: Override, self: Core, pod: Any) -> None:
+@_bug("two-scheduler-preemption-loop", "nomination-respected", Intents, "hold_room")
+def _(original: Override, self: Intents, pod: Any) -> None:
     """Another scheduler's nominations are ignored."""
-    if pod.spec.scheduler_name in self.frameworks:
+    if pod.spec.scheduler_name in self._frameworks:
         original(self, pod)
 
 
@@ -299,8 +301,8 @@ def _(original: Override, self: PodCache, uid: str, tick: int) -> Any:
 # Autoscaler
 
 
-@_bug("scale-down-during-prebind", "safe-scale-down", Core, "_await_or_submit")
-def _(original: Override, self: Core, assumption: Any) -> None:
+@_bug("scale-down-during-prebind", "safe-scale-down", Assumptions, "_await_or_submit")
+def _(original: Override, self: Assumptions, assumption: Any) -> None:
     """Nothing shows that a pod is in pre-bind: it is not nominated,"""
     with mock.patch.object(
         self, "_gates", attrs.evolve(self._gates, nominated_node_name_for_expectation=False)
@@ -311,7 +313,7 @@ def _(original: Override, self: Core, assumption: Any) -> None:
 @_bug("scale-down-during-prebind", "safe-scale-down", Core, "holding_room")
 def _(original: Override, self: Core, node: str) -> Any:
     """and the autoscaler is not told of it."""
-    hidden = [uid for uid, each in self._assumptions.items() if each.request.steps]
+    hidden = [uid for uid, each in self.assumptions.by_uid.items() if each.request.steps]
     return [pod for pod in original(self, node) if pod.uid not in hidden]
 
 

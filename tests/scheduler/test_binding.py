@@ -11,7 +11,7 @@ from controlplane.objects.errors import Conflict
 from controlplane.objects.gates import Gates
 from controlplane.objects.meta import condition_of
 from controlplane.scheduler.actor import Scheduler
-from controlplane.scheduler.core import RESENDS_MAX
+from controlplane.scheduler.resending import RESENDS_MAX
 from tests.support.faults import FaultyStore
 from tests.support.objects import node, pod
 from tests.support.world import PAIR, World
