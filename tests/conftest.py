@@ -5,6 +5,7 @@ import pytest
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import programs  # noqa: E402
 from tests.support.daemon import Daemon  # noqa: E402
 
 
@@ -31,6 +32,21 @@ def serve(tmp_path):
     for each in daemons:
         if "Traceback" in each.log:
             pytest.fail(f"the daemon logged a crash:\n{each.log}", pytrace=False)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Start parallel workers on the slowest files, so that neither is left alone with one at the end."""
+    if hasattr(config, "workerinput"):
+        slow = {item.path for item in items if item.get_closest_marker("slow")}
+        real = {item.path for item in items if item.get_closest_marker("programs")}
+        items.sort(key=lambda item: (item.path not in slow, item.path not in real))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    programs.allowed = item.get_closest_marker("programs") is not None
+    return (yield)
 
 
 @pytest.hookimpl(wrapper=True)

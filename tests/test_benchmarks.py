@@ -23,6 +23,7 @@ def bench(folder, *args):
     return done.stdout.splitlines()
 
 
+@pytest.mark.programs
 def test_every_row_is_in_the_table_with_a_target(tmp_path):
     lines = [line for line in bench(tmp_path, "--ours-only") if line.startswith("|")]
     head, _, *body = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
@@ -33,6 +34,7 @@ def test_every_row_is_in_the_table_with_a_target(tmp_path):
     assert {line["Row"] for line in table if line["Against"]} == {"full", "watchers"}
 
 
+@pytest.mark.programs
 def test_a_row_is_judged_against_kubernetes(tmp_path):
     head, speed, *_ = map(json.loads, bench(tmp_path, "spread", "-o", "json"))
     assert head["machine"]["kube-scheduler"].startswith("v1.34")

@@ -46,6 +46,7 @@ def soak(folder, *flags):
     return done.returncode, json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_the_daemon_keeps_what_it_acknowledged(tmp_path):
     status, report = soak(tmp_path, "--seconds=12")
     assert (status, report["violations"]) == (0, []) and report["kills"] >= 2
@@ -54,12 +55,14 @@ def test_the_daemon_keeps_what_it_acknowledged(tmp_path):
 
 
 @pytest.mark.parametrize("check", BUGS)
+@pytest.mark.slow
 def test_it_finds_a_planted_bug(tmp_path, check):
     (tmp_path / "sitecustomize.py").write_text(BUGS[check])
     status, report = soak(tmp_path, "--seconds=90")  # It stops at the first find.
     assert status == 1 and check in {violation["check"] for violation in report["violations"]}
 
 
+@pytest.mark.slow
 def test_it_holds_memory_and_the_journal_to_their_limits(tmp_path):
     for check in ("memory", "journal"):
         status, report = soak(tmp_path, "--seconds=90", f"--{check}-mib=1")

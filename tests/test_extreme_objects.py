@@ -152,6 +152,7 @@ async def extreme_run(seed):
     assert all(world.metric("objects_set_aside", actor=actor) == 0 for actor in ACTORS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_accepted_object_is_too_much_for_an_actor(seed):
     with capture_logs():

@@ -251,6 +251,7 @@ def kubectl(api, namespace):
     return run
 
 
+@pytest.mark.programs
 def test_kubectl_moves_from_client_side_apply_and_back_without_loss(workload, kubectl):
     extras = {"livenessProbe": {"httpGet": {"port": 80}}, "resources": {"limits": {"cpu": "0.5"}}}
     kubectl("apply -f-", deployment(extras, minReadySeconds=1))
@@ -268,6 +269,7 @@ def test_kubectl_moves_from_client_side_apply_and_back_without_loss(workload, ku
     assert not {"paused", "minReadySeconds"} & workload.get()["spec"].keys()
 
 
+@pytest.mark.programs
 def test_kubectl_reports_a_conflict_with_an_edit_since_client_side_apply(workload, kubectl):
     kubectl("apply -f-", deployment(replicas=2))
     kubectl("scale deployment x --replicas=4")

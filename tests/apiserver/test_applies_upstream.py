@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.daemon import MERGE
 
+pytestmark = pytest.mark.programs
+
 APPLY = "application/apply-patch+yaml"
 SEEDS, STEPS = range(8), 15
 

@@ -248,6 +248,7 @@ async def test_the_key_of_a_list_cannot_be_absent(world):
     assert blamed(world.writer.update, CRD, broken).endswith("items.properties[port].default")
 
 
+@pytest.mark.programs
 def test_kinds_objects_and_their_deletion_survive_a_kill(serve):
     daemon = serve()
     daemon.must("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", DEFINITION)
@@ -262,6 +263,7 @@ def test_kinds_objects_and_their_deletion_survive_a_kill(serve):
     assert daemon.items(WIDGETS) == []
 
 
+@pytest.mark.programs
 def test_the_schema_libraries_are_not_loaded_at_start(serve, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     daemon = serve()

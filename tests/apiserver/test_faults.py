@@ -212,6 +212,7 @@ def test_the_manual_has_every_fault_and_an_example_that_loads():
     assert load(re.search(r"```yaml\n(.*?)```", manual, re.S)[1]).faults.api
 
 
+@pytest.mark.programs
 def test_kubectl_meets_each_fault_and_the_actors_meet_none(serve):
     rules = [
         {"fault": "latency", "delay": "10ms"},

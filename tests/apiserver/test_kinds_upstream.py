@@ -12,6 +12,8 @@ from controlplane.objects import kinds
 from tests.support.daemon import Daemon, wait_for
 from tests.support.exchanges import MANIFESTS, answers, steady
 
+pytestmark = pytest.mark.programs
+
 EXCHANGES = sorted(Path(__file__).parent.glob("testdata/*.txt"))
 NOT_SERVED = {"componentstatuses"}
 UNCHECKED = (

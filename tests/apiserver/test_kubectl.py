@@ -10,6 +10,8 @@ from tests.support.daemon import MERGE, NODES
 from tests.support.programs import program
 from tests.support.wire import bare_pod
 
+pytestmark = pytest.mark.programs
+
 POD = """\
 apiVersion: v1
 kind: Pod

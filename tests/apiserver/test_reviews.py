@@ -5,6 +5,7 @@ from tests.support.wire import refusal
 REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
+@pytest.mark.programs
 def test_kubectl_is_told_that_it_may_and_who_it_is(api):
     done = api.kubectl("auth", "can-i", "delete", "pods")
     assert (done.stdout, done.stderr) == ("yes\n", "")
@@ -20,6 +21,7 @@ def test_a_review_must_ask_something_and_is_not_stored(api):
     }
 
 
+@pytest.mark.programs
 def test_another_user_may_do_what_the_stored_roles_allow(api, namespace):
     def kubectl(line):
         return api.kubectl("-n", namespace, *line.split()).stdout.strip()

@@ -12,6 +12,8 @@ from tests.support.kubernetes import GATES
 from tests.support.objects import node
 from tests.support.scripted import client_certificate, encoded
 
+pytestmark = pytest.mark.programs
+
 NODE_COUNT, PODS_PER_NODE = 20, 8
 LOAD = [pod(f"web-{i}") for i in range(NODE_COUNT * PODS_PER_NODE)]  # It fills every node to the brim.
 SLOW = {"faults": {"bindDelay": "500ms"}}  # so that a fault finds decisions that are not yet sent

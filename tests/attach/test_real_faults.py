@@ -19,6 +19,8 @@ from tests.support.programs import program
 from tests.support.proxies import Meddler, Tunnel
 from tests.support.scripted import encoded, kubeconfig_of
 
+pytestmark = pytest.mark.programs
+
 V1 = "client.authentication.k8s.io/v1"
 
 

@@ -35,6 +35,7 @@ def limit_files_to(size):
     return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
+@pytest.mark.programs
 def test_with_no_config_kubectl_can_run_a_pod(tmp_path):
     home = tmp_path / "home"
     home.mkdir()

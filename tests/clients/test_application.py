@@ -5,6 +5,8 @@ import pytest
 from tests.support.daemon import wait_for
 from tests.support.exchanges import MANIFESTS
 
+pytestmark = pytest.mark.programs
+
 SHOP = MANIFESTS / "shop.yaml"
 PODS = "/api/v1/namespaces/shop/pods"
 

@@ -7,6 +7,8 @@ import pytest
 from tests.support.daemon import NODES, PODS, wait_for
 from tests.support.programs import program
 
+pytestmark = pytest.mark.programs
+
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
 
 

@@ -8,9 +8,13 @@ import select
 import subprocess
 import termios
 
+import pytest
+
 from tests.support.daemon import NODES, PODS, wait_for
 from tests.support.objects import node, pod
 from tests.support.programs import program
+
+pytestmark = pytest.mark.programs
 
 ESCAPES = re.compile(r"\x1b(\[[0-9;?<>]*[A-Za-z]|\(B)")
 

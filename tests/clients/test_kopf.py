@@ -10,6 +10,8 @@ import pytest
 from tests.support.daemon import PODS, wait_for
 from tests.support.exchanges import MANIFESTS
 
+pytestmark = pytest.mark.programs
+
 WIDGET = "/apis/example.com/v1/namespaces/default/widgets/first"
 
 

@@ -8,6 +8,8 @@ from tests.support.daemon import NODES, PODS, wait_for
 from tests.support.objects import node, pod
 from tests.support.programs import program
 
+pytestmark = pytest.mark.programs
+
 
 @pytest.fixture
 def cluster(serve, tmp_path):

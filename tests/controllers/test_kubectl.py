@@ -9,6 +9,8 @@ from tests.support.daemon import wait_for
 from tests.support.objects import budget, node
 from tests.support.workloads import image_of, template, workload
 
+pytestmark = pytest.mark.programs
+
 
 @pytest.fixture
 def kubectl(serve):

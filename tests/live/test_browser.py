@@ -9,6 +9,8 @@ from tests.support.browser import MARKUP, assert_no_markup
 from tests.support.daemon import NODES, PODS, Daemon
 from tests.support.objects import node, pod
 
+pytestmark = pytest.mark.programs
+
 
 @pytest.fixture(scope="module")
 def busy(tmp_path_factory):

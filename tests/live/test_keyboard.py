@@ -10,6 +10,8 @@ from tests.support.daemon import MERGE, NODES, PODS, Daemon
 from tests.support.objects import node, pod
 from tests.support.programs import ROOT
 
+pytestmark = pytest.mark.programs
+
 LONG = "a-very-long-name-" * 6
 UNREADY = ["node-7", "node-8", "node-30", "node-41", "node-59"]
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import attrs
+import pytest
 from playwright.sync_api import expect
 
 from controlplane.soak import Result, Violation
@@ -13,6 +14,8 @@ from controlplane.soak.options import Options
 from controlplane.soak.report.document import SEEDS_SHOWN_MAX, Report
 from controlplane.soak.run import run
 from tests.support.browser import MARKUP, assert_no_markup
+
+pytestmark = pytest.mark.programs
 
 ONE_STEP = {"step": 1, "faults": {}} | {
     name: [0] for name in ("times", "stormy", "pending", "nodes", "mean", "slowest")

@@ -93,6 +93,7 @@ def test_an_alert_has_a_runbook_and_a_case_that_fires_and_one_that_does_not(name
     assert {bool(case["exp_alerts"]) for case in cases} == {True, False}
 
 
+@pytest.mark.programs
 def test_promtool_accepts_the_config_and_passes_the_cases():
     promtool("check", "config", "config/prometheus.yaml")
     promtool("test", "rules", CASES)

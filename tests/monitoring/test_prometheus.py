@@ -19,6 +19,8 @@ from tests.support.daemon import PATIENCE_S, PODS, Daemon, wait_for
 from tests.support.objects import pod
 from tests.support.programs import ROOT
 
+pytestmark = pytest.mark.programs
+
 GROUP = {"name": "g", "minSize": 2, "bootTime": "1s", "capacity": {"cpu": "4", "memory": "8Gi"}}
 FAULTS = {
     "bindDelay": "1100ms",

@@ -38,6 +38,7 @@ def test_a_value_reads_as_stated(text, value):
     assert repr(read(f"v: {text}")) == repr([{"v": value}])
 
 
+@pytest.mark.programs
 def test_kubectl_reads_those_values_the_same_way():
     text = "apiVersion: v1\nkind: Thing\nmetadata: {name: a}\nvalues:\n" + "".join(f"- {v}\n" for v in VALUES)
     argv = [program("kubectl"), "--kubeconfig=/dev/null", "label", "--local", "-f-", "a=b", "-ojson"]

@@ -14,6 +14,8 @@ from tests.support.daemon import MERGE, wait_for
 from tests.support.kubernetes import Kubernetes, path_of
 from tests.support.objects import budget, node, pod
 
+pytestmark = pytest.mark.programs
+
 ROOM = {"accessModes": ["ReadWriteOnce"], "storageClassName": "local"}
 CLAIM = {"metadata": {"name": "data"}, "spec": {**ROOM, "resources": {"requests": {"storage": "1Gi"}}}}
 SMALL = d.pod_spec("100m")

@@ -143,6 +143,7 @@ def test_a_bad_file_is_refused(configure, settings, expected):
     assert expected in str(caught.value)
 
 
+@pytest.mark.programs
 def test_the_defaults_that_kube_scheduler_writes_out_are_ours(tmp_path):
     unused = {  # It wants a kubeconfig, but exits before it connects.
         "clusters": [{"name": "a", "cluster": {"server": "https://127.0.0.1:0"}}],

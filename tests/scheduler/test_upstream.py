@@ -22,6 +22,8 @@ from tests.support.kubernetes import Kubernetes
 from tests.support.objects import pod
 from tests.support.world import World
 
+pytestmark = pytest.mark.programs
+
 SCORE = re.compile(r'"Plugin scored node for pod" pod="(\S+)" plugin="(\w+)" node="(\S+)" score=(\d+)')
 POLITE = scenes.FIXTURES[-1] | {"metadata": {"name": "polite"}, "preemptionPolicy": "Never"}
 FIXTURES = [*scenes.FIXTURES, POLITE]

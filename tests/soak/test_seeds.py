@@ -16,6 +16,7 @@ MANUAL = (Path(__file__).parents[2] / "docs/soak.md").read_text()
 FIXED = [*(Options(seed) for seed in range(30)), Options(30, 1800, nodes=40, faults=list(FAULTS))]
 
 
+@pytest.mark.slow
 def test_the_fixed_seeds_are_clean_and_meet_every_fault():
     with workers(Options(), len(FIXED)) as pool:
         results = pool.all(FIXED)
@@ -25,6 +26,7 @@ def test_the_fixed_seeds_are_clean_and_meet_every_fault():
     assert all(each.pods > each.cluster_seconds / 10 for each in results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slug", BUGS)
 def test_the_soak_finds_the_mutant(slug):
     base, broken = Options(bug=slug), []

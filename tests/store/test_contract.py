@@ -19,7 +19,9 @@ NUMBERS = itertools.count()
 OTHER_UID = "00000000-0000-4000-8000-000000000000"
 
 
-@pytest.fixture(scope="module", params=["memory", "serve", "kubernetes"])
+@pytest.fixture(
+    scope="module", params=["memory", "serve", pytest.param("kubernetes", marks=pytest.mark.programs)]
+)
 def kubeconfig(request, tmp_path_factory):
     if request.param == "memory":
         yield None

@@ -124,7 +124,14 @@ def path_of(obj):
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
-        ]
+    """Ports on which nothing listens, and which a test in another worker will not be handed meanwhile.
+
+    Each is left in TIME_WAIT. For a minute Linux then gives it only to a server that asks for it by number
+    with SO_REUSEADDR, as Go's and trio's do.
+    """
+    ports = []
+    for _ in range(count):
+        with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+            server.accept()[0].close()
+            ports.append(server.getsockname()[1])
+    return ports

@@ -55,6 +55,7 @@ def test_an_unrelated_run_imports_nothing_of_ours_but_the_hooks(run):
     run(source).assert_outcomes(passed=1)
 
 
+@pytest.mark.programs
 def test_without_pytest_trio_kubectl_gets_a_fresh_cluster_and_the_other_fixture_explains(run, pytester):
     pytester.makefile(".yaml", pod=POD)
     source = f"""
@@ -207,6 +208,7 @@ def test_a_mistake_in_the_set_up_is_one_line(run):
     assert "Traceback" not in result.stdout.str() and "plugin.py" not in result.stdout.str()
 
 
+@pytest.mark.programs
 def test_the_examples_in_the_manual_pass(run, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(program("kubectl")).parent), prepend=os.pathsep)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.S)
