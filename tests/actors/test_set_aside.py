@@ -158,7 +158,7 @@ async def test_a_node_that_cannot_be_read_gets_no_more_pods(autojump_clock, worl
 
 
 async def test_the_kubelet_runs_the_other_pods(autojump_clock, world, logs, plant):
-    plant(kubelet, "plan_pod", lambda pod, *_: pod)
+    plant(kubelet, "pod_actions", lambda pod, *_: pod)
     async with world.running("kubelet", restart=True):
         world.create(node("a"), pod("odd", labels=ODD, nodeName="a"), pod("other", nodeName="a"))
         await trio.sleep(600)

@@ -165,14 +165,14 @@ async def test_a_deletion_that_was_stored_half_done_finishes(world):
     world.create(widget("a"))
     marks = {"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": [definitions.CLEANUP]}
     world.database.load(CRD.resource, replace_in(world.get(CRD, NAME), "metadata", **marks))
-    definitions.resume(world.database)
+    definitions.resume(world.database, world.store.pipeline.own)
     assert world.get(CRD, NAME) is None
 
 
 async def test_a_schemas_patterns_are_compiled_once(world, monkeypatch):
     many = copy.deepcopy(DEFINITION)
     spec_fields(many).update({f"f{n}": {"type": "string", "pattern": f"^a|{n}"} for n in range(1100)})
-    world.writer.update(CRD, many)
+    world.writer.update(CRD, world.get(CRD, NAME) | {"spec": many["spec"]})
     spec = FIRST["spec"] | {f"f{n}": "a" for n in range(1100)}
     world.create(widget("a") | {"spec": spec})
     monkeypatch.setattr(re2, "compile", lambda *_: pytest.fail("a pattern was compiled again"))

@@ -6,7 +6,7 @@ import pytest
 from controlplane.objects.errors import AlreadyExists, BadRequest, Conflict, NotFound, TooLarge, Unclassified
 from controlplane.objects.kinds import NODE, POD
 from controlplane.objects.meta import replace_in, version_of
-from controlplane.objects.users import ADMIN
+from controlplane.objects.users import ADMIN, SCHEDULER
 from controlplane.store.writes import Options, Write
 from tests.support.writes import NOW, Writes, bare_pod, blamed
 
@@ -86,10 +86,17 @@ def test_a_write_that_changes_nothing_keeps_the_version(writes, patch):
 def test_preconditions_hold_for_updates_and_deletes(writes, stale):
     writes.create(NODE, {})
     with pytest.raises(Conflict):
-        writes.patch(NODE, {"metadata": stale}, "status")
+        writes.pipeline.writer(SCHEDULER).patch(NODE, "x", {"metadata": stale}, "status")
+    with pytest.raises(Conflict):
+        writes.writer.update(NODE, {"metadata": {"name": "x", **stale}}, "status")
     with pytest.raises(Conflict):
         writes.delete(NODE, preconditions=stale)
     assert len(writes.changes) == 1
+
+
+def test_in_a_clients_patch_a_uid_is_a_field_that_cannot_change(writes):
+    writes.create(NODE, {})
+    assert blamed(writes.patch, NODE, {"metadata": {"uid": "other"}}, "status") == "metadata.uid"
 
 
 def test_an_empty_precondition_matches_nothing(writes):

@@ -213,7 +213,8 @@ def test_the_rest_of_the_spec_is_fixed(base, change, fields):
 
 def test_sending_the_manifest_again_changes_nothing():
     writes = with_pod()
-    assert writes.writer.update(POD, bare_pod()) is writes.changes[0].obj
+    manifest = bare_pod(metadata={"name": "x", "namespace": "default"})
+    assert writes.writer.update(POD, manifest) is writes.changes[0].obj
 
 
 @pytest.mark.parametrize(
