@@ -16,9 +16,9 @@ from controlplane.objects.errors import ApiError, Forbidden
 from controlplane.objects.meta import key_of, replace_in
 from controlplane.objects.users import ADMIN
 from controlplane.scheduler.config import default_profiles
+from controlplane.simulation import run_virtually
 from controlplane.store.memory import MemoryStore
 from controlplane.store.writes import Write
-from controlplane.testing.simulation import run_virtually
 from tests.support import volumes
 from tests.support.extremes import mutated
 from tests.support.objects import budget, node, pod
@@ -156,4 +156,4 @@ async def extreme_run(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_accepted_object_is_too_much_for_an_actor(seed):
     with capture_logs():
-        run_virtually(lambda: extreme_run(seed), seed, None, ())
+        run_virtually(lambda: extreme_run(seed), seed)

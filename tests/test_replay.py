@@ -10,8 +10,8 @@ from random import Random
 import trio
 import trio.testing
 
-from controlplane.actors.determinism import seeded_task_order
 from controlplane.config.settings import AutoscalerConfig, Config, NodeGroup
+from controlplane.simulation import run_virtually
 from tests.support.scenes import FIXTURES, Scenes
 from tests.support.world import World
 
@@ -51,5 +51,5 @@ def test_all_actors_repeat_their_history_in_another_process_with_another_hash_se
 
 
 if __name__ == "__main__":
-    with seeded_task_order(int(sys.argv[1])):
-        print(trio.run(history, int(sys.argv[1]), clock=trio.testing.MockClock(autojump_threshold=0)))
+    seed = int(sys.argv[1])
+    print(run_virtually(lambda: history(seed), seed))

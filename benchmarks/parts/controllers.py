@@ -15,7 +15,7 @@ from controlplane.config.settings import Config
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, dig
-from controlplane.testing.simulation import Simulation
+from controlplane.simulation import Simulation
 
 NODES = 1000
 PHASE_MAX_S = 600

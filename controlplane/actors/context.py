@@ -17,7 +17,7 @@ from controlplane.store.protocol import Store
 
 
 class Observer:
-    """Told of decisions that leave no trace in the store, in the step that makes them."""
+    """Told of decisions that the store shows only as prose, or not at all, in the step that makes them."""
 
     def assumed(self, pod: Pod, node: str) -> None: ...
 
@@ -27,6 +27,10 @@ class Observer:
         """The empty name withdraws the nomination."""
 
     def admitted(self, pod: Pod, node: str) -> None: ...
+
+    def preempted(self, victim: Pod, preemptor: Pod) -> None: ...
+
+    def not_scaled_up(self, pod: Pod, why: str) -> None: ...
 
 
 @attrs.frozen

@@ -202,6 +202,7 @@ class ScaleUp:
             for pod in batch:
                 told[pod.uid] = why
                 if why and self._told.get(pod.uid) != why:
+                    self._context.observer.not_scaled_up(pod, why)
                     self._tell(pod, "NotTriggerScaleUp", f"pod didn't trigger scale-up: {why}")
                 yield MOVE_US
         self._told = told

@@ -31,9 +31,13 @@ EXPORTED = (
 )  # fmt: skip
 
 
-def apply_manifests(writer: Writer, manifests: Iterable[Manifest]) -> None:
-    """Raises InputError at the first bad one. Those before it are applied, so commit nothing then."""
+def apply_manifests(writer: Writer, manifests: Iterable[Manifest]) -> dict[tuple[Kind, str], Manifest]:
+    """Returns the manifests whose objects existed already, by kind and key.
+
+    Raises InputError at the first bad one. Those before it are applied, so the caller must not commit then.
+    """
     seen: dict[tuple[str, str], Manifest] = {}
+    existing = {}
     for manifest in sorted(manifests, key=_turn):
         try:
             kind = _kind_of(writer.database, manifest.obj)
@@ -41,9 +45,12 @@ def apply_manifests(writer: Writer, manifests: Iterable[Manifest]) -> None:
             first = seen.setdefault((kind.resource, key_of(wanted)), manifest)
             if first.obj != manifest.obj:
                 raise BadRequest(f"{kind.name} {quote(key_of(wanted))} is also in {first.place}")
+            if first is manifest and writer.database.find(kind.resource, key_of(wanted)):
+                existing[kind, key_of(wanted)] = manifest
             _apply(writer, kind, wanted)
         except ApiError as error:
             raise InputError(f"{manifest.place}: {error.message}") from None
+    return existing
 
 
 def _turn(manifest: Manifest) -> int:

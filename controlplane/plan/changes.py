@@ -80,16 +80,13 @@ def apply_all(writer: Writer, snapshot: Snapshot, manifests: Sequence[Manifest])
     if kinds.NAMESPACE in snapshot.absent:
         stored = [*_namespaces_for(database, stored), *stored]
     named = {(kind_of(each.obj), _key(each.obj)) for each in stored}
-    before = {name: database.find(name[0].resource, name[1]) for name in named if name[0]}
-    apply_manifests(writer, stored)
+    existing = apply_manifests(writer, stored)
     # With no record of an earlier apply, a second one also undoes what was changed by hand since.
-    again = [each for each in stored if before[kind_of(each.obj), _key(each.obj)]]
-    for kind, key in {(kind_of(each.obj), _key(each.obj)): None for each in again}:
-        assert kind
+    for kind, key in existing:
         live = database.get(kind, key)
         annotations = replace(annotations_of(live), **{LAST_APPLIED: None})
         database.load(kind.resource, replace_in(live, "metadata", annotations=annotations))
-    apply_manifests(writer, again)
+    apply_manifests(writer, existing.values())
     for key, scaler in sorted(snapshot.objects[POD_AUTOSCALER].items()):
         target = scaler["spec"]["scaleTargetRef"]
         name = kind_of({"apiVersion": "apps/v1", **target}), make_key(key.partition("/")[0], target["name"])

@@ -53,7 +53,7 @@ def explain_pod(snapshot: Snapshot, name: str, profiles: Sequence[Profile]) -> E
     """Raises InputError if the dump has no such pod."""
     views, frameworks = Views(), {profile.name: Framework(profile) for profile in profiles}
     pod = views.pod(_find(snapshot, name))
-    unknowns = Unknowns(snapshot, PlanPipeline(snapshot, lambda: snapshot.now, Gates()), frameworks)
+    unknowns = Unknowns(snapshot, PlanPipeline(snapshot, Gates()), frameworks)
     result = Explanation(pod, unknown=unknowns.about(attrs.evolve(pod, node="")))
     if not (framework := frameworks.get(pod.spec.scheduler_name)):
         return result

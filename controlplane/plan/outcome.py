@@ -146,7 +146,7 @@ class _OutcomeBuilder:
         elif "not modelled" in (reason := self._reason(pod)) or reason.startswith("running "):
             out.unknown.append(self._entry(pod.raw, reason))
         else:
-            scale_up = self._run.events.no_scale_up.get(pod.uid)
+            scale_up = self._run.no_scale_up.get(pod.uid)
             out.pending.append(self._entry(pod.raw, reason, f"no new node: {scale_up}" if scale_up else ""))
 
     def _reason(self, pod: Pod) -> str:
@@ -177,12 +177,12 @@ class _OutcomeBuilder:
             job = self._database.get(kinds.JOB, key_of(owner))
             not_replaced = "its Job fails" if is_true(job, "Failed") or is_true(job, "FailureTarget") else ""
         static = reference.get("kind") == kinds.NODE.name
-        preemption = self._run.events.preempted.get(pod.uid)
-        if preemption and (why := missing_priority(pod.raw["spec"])):
+        preemptor = self._run.preemptors.get(pod.uid)
+        if preemptor and (why := missing_priority(pod.raw["spec"])):
             out.unknown.append(self._entry(pod.raw, f"it may be preempted: {why}"))
-        elif preemption:
+        elif preemptor:
             remark = not_replaced and f"not replaced here: {not_replaced}"
-            out.preempted.append(self._entry(pod.raw, self._run.keys[preemption[1]], remark))
+            out.preempted.append(self._entry(pod.raw, preemptor.key, remark))
         elif pod.uid not in self._run.evicted or is_daemon(pod) or static or not not_replaced:
             out.removed.append(self._entry(pod.raw, pod.node))
         else:
@@ -235,7 +235,7 @@ class _OutcomeBuilder:
 
     def _broken_budgets(self) -> Iterator[BrokenBudget]:
         """Those that lose more healthy pods than they allow, to the loss of nodes or to preemption."""
-        uids = {*self._run.evicted, *self._run.events.preempted} & self._dumped.keys()
+        uids = {*self._run.evicted, *self._run.preemptors} & self._dumped.keys()
         hit = ByLabel(filter(ready, (self._dumped[uid] for uid in uids)))
         for budget in self._run.budgets:
             selector = label_selector(budget["spec"].get("selector"))

@@ -4,19 +4,16 @@ from collections.abc import Callable, Collection, Sequence
 
 import attrs
 import trio
-import trio.testing
 
-from controlplane.actors.context import Actor, Builder, Context
-from controlplane.actors.determinism import seeded_task_order
+from controlplane.actors.context import Actor, Builder, Context, Observer
 from controlplane.actors.events import Recorder
-from controlplane.cluster import Cluster
 from controlplane.config.settings import Config, Faults
 from controlplane.controllers.actor import Controllers
 from controlplane.manifests.reading import Manifest
-from controlplane.metrics import Metrics
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, condition_of, controller_of, dig, labels_of, terminating
+from controlplane.objects.placement.views import Pod
 from controlplane.objects.pods import terminal
 from controlplane.plan import changes
 from controlplane.plan.as_is import Snapshot
@@ -26,7 +23,7 @@ from controlplane.plan.sync_filter import RUNNING, SyncFilter
 from controlplane.scheduler.actor import Scheduler
 from controlplane.scheduler.core import Core
 from controlplane.scheduler.profile import Profile
-from controlplane.store.memory import MemoryStore
+from controlplane.simulation import Simulation, now, run_virtually
 from controlplane.store.protocol import Change
 
 QUIET_S = 1800.0  # longer than any backoff, and than a permit plugin's usual wait
@@ -45,18 +42,12 @@ class Question:
     profiles: Sequence[Profile] = ()
 
 
-class Events(Recorder):
-    """Keeps the few that an answer needs, and stores none."""
+class _NoEvents(Recorder):
+    """Nobody reads the events of a plan, so they are not stored."""
 
-    def __init__(self) -> None:
-        self.preempted: dict[str, tuple[Json, str]] = {}  # by UID: the victim, and its preemptor's UID
-        self.no_scale_up: dict[str, str] = {}  # why, by UID
+    def __init__(self) -> None: ...
 
-    def record(self, obj: Json, component: str, reason: str, message: str, *, warning: bool = False) -> None:
-        if reason == "Preempted":
-            self.preempted[obj["metadata"]["uid"]] = obj, message.split()[3]
-        elif reason == "NotTriggerScaleUp":
-            self.no_scale_up[obj["metadata"]["uid"]] = message.partition(": ")[2]
+    def record(self, *_: object, **__: object) -> None: ...
 
 
 @attrs.frozen
@@ -77,22 +68,23 @@ class _DelayedAutoscaler:
         await self._actor.run(trio.TASK_STATUS_IGNORED)
 
 
-class PlanRun:
+class PlanRun(Simulation, Observer):
     """Once `run` has returned, its attributes are all that happened."""
 
     core: Core
 
     def __init__(self, snapshot: Snapshot, question: Question, report: Callable[[str], None]) -> None:
-        self.snapshot, self.events, self.sync_filter = snapshot, Events(), SyncFilter(snapshot)
+        self.snapshot, self.sync_filter = snapshot, SyncFilter(snapshot)
         self.settled = True
-        self.keys: dict[str, str] = {}  # of every pod that was written, by UID
+        self._written: set[str] = set()  # the UIDs of the pods that were written
+        self.preemptors: dict[str, Pod] = {}  # by the victim's UID
+        self.no_scale_up: dict[str, str] = {}  # why the autoscaler added no node, by the pod's UID
         self.evicted: dict[str, Json] = {}  # by UID: pods that lost their node, or that a taint drove off it
         self.rejected: dict[str, Json] = {}  # by owner's UID, or its own: the last pod that a kubelet refused
         self.budgets: list[Json] = []  # as they stood before any pod was lost
         pods = snapshot.objects[kinds.POD].values()
         self._waiting = {pod["metadata"]["uid"] for pod in pods if "nodeName" not in pod["spec"]}
         self._question, self._report = question, report
-        self._clock = trio.testing.MockClock(autojump_threshold=0)
         self._writes, self._changed_at, self._scope = 0, 0.0, trio.CancelScope()
 
         text, config = question.without_nodes, question.config
@@ -100,31 +92,32 @@ class PlanRun:
         nodes = snapshot.objects[kinds.NODE]
         self.lost_nodes = {key for key in nodes if selector and selector.matches(labels_of(nodes[key]))}
         groups, self.lost_groups = changes.room_to_grow(config.node_groups, snapshot, selector)
-        self._config = attrs.evolve(config, node_groups=groups, faults=Faults())
-        self.pipeline = PlanPipeline(snapshot, self._now, config.feature_gates)
-        self.database = self.pipeline.database
+        self.pipeline = PlanPipeline(snapshot, config.feature_gates)
+        super().__init__(attrs.evolve(config, node_groups=groups, faults=Faults()), 0, pipeline=self.pipeline)
         self.database.listeners += [self.sync_filter.notice, self._notice]
-        self.applied = changes.apply_all(self.pipeline.writer(), snapshot, question.manifests)
+        self.applied = changes.apply_all(self.writer, snapshot, question.manifests)
 
     def run(self) -> None:
-        with seeded_task_order(0):
-            trio.run(self._run, clock=self._clock)
+        run_virtually(self._run, self.seed)
 
-    def _now(self) -> float:
-        return self.snapshot.now + self._clock.current_time()
+    def preempted(self, victim: Pod, preemptor: Pod) -> None:
+        self.preemptors[victim.uid] = preemptor
+
+    def not_scaled_up(self, pod: Pod, why: str) -> None:
+        self.no_scale_up[pod.uid] = why
 
     def _has(self, kind: Kind) -> bool:
         return bool(self.database.tables[kind.resource].objects)
 
     async def _run(self) -> None:
-        store, budgets = MemoryStore(self.pipeline), kinds.POD_DISRUPTION_BUDGET.resource
+        budgets = kinds.POD_DISRUPTION_BUDGET.resource
         if any(map(needs_counting, self.database.each(budgets))):
-            await self._settle(store, ["controllers"], [BUDGETS], 1)
+            await self._settle(["controllers"], [BUDGETS], 1)
         self.budgets = list(self.database.each(budgets))
         changes.remove_nodes(self.pipeline.own, self.lost_nodes)
         actors = ["scheduler", "binder", "kubelet", "controllers"]
-        actors += ["autoscaler"] if self._config.node_groups else []
-        await self._settle(store, actors, list(filter(self._has_work, RUNNING)), self._quiet_s())
+        actors += ["autoscaler"] if self.config.node_groups else []
+        await self._settle(actors, list(filter(self._has_work, RUNNING)), self._quiet_s())
 
     def _has_work(self, controller: str) -> bool:
         """Each one reads every pod, so leave out those whose kind neither exists nor can come to."""
@@ -137,52 +130,38 @@ class PlanRun:
 
     def _quiet_s(self) -> float:
         """How long the cluster can be still, and yet have more to do."""
-        scaler, groups = self._config.autoscaler, self._config.node_groups
+        scaler, groups = self.config.autoscaler, self.config.node_groups
         workloads = (obj for kind in WORKLOADS for obj in self.database.each(kind.resource))
         ready_s: int = max((obj["spec"].get("minReadySeconds", 0) for obj in workloads), default=0)
         boots_s = sum(each.boot_time_s + scaler.max_node_provision_time_s for each in groups)
         return QUIET_S + ready_s + boots_s + scaler.new_pod_scale_up_delay_s + 2 * scaler.scan_interval_s
 
-    async def _settle(
-        self, store: MemoryStore, actors: Collection[str], controllers: Collection[str], quiet_s: float
-    ) -> None:
+    async def _settle(self, actors: Collection[str], controllers: Collection[str], quiet_s: float) -> None:
         def wrap(name: str, context: Context, build: Builder) -> Actor:
-            context = attrs.evolve(context, recorder=self.events)
+            context = attrs.evolve(context, recorder=_NoEvents())
             if name == "controllers":
-                view = ControllersStore(store, self.sync_filter.disturbed)
-                context = attrs.evolve(context, store=view)
-                return Controllers(context, self._config, self.sync_filter.catalog(controllers))
+                store = ControllersStore(self.store, self.sync_filter.disturbed)
+                context = attrs.evolve(context, store=store)
+                return Controllers(context, self.config, self.sync_filter.catalog(controllers))
             if name == "kubelet":
-                context = attrs.evolve(context, store=KubeletStore(store, self.snapshot))
+                context = attrs.evolve(context, store=KubeletStore(self.store, self.snapshot))
             if name == "autoscaler":
                 return _DelayedAutoscaler(build(context), self._waiting)
             if isinstance(actor := build(context), Scheduler):
                 self.core = actor.core
             return actor
 
-        cluster = Cluster(
-            store,
-            self._config,
-            Metrics(),
-            seed=0,
-            now=self._now,
-            actors=actors,
-            restart=False,
-            profiles=self._question.profiles,
-            wrap=wrap,
-        )
-        async with trio.open_nursery() as nursery:
-            await nursery.start(cluster.run)
-            self._changed_at, self._scope = trio.current_time(), nursery.cancel_scope
-            while trio.current_time() < (end := self._changed_at + quiet_s):
-                await trio.sleep_until(end)
-            nursery.cancel_scope.cancel()
+        with trio.CancelScope() as scope:
+            async with self.acting(actors=actors, profiles=self._question.profiles, observer=self, wrap=wrap):
+                self._changed_at, self._scope = trio.current_time(), scope
+                while trio.current_time() < (end := self._changed_at + quiet_s):
+                    await trio.sleep_until(end)
 
     def _notice(self, kind: Kind, change: Change) -> None:
         obj, old = change.obj, change.old
         # A status or a hint may be rewritten for ever, as when a group keeps failing to deliver.
         if change.type != "MODIFIED" or dig(obj, "spec") != dig(old, "spec"):
-            self._changed_at = self._clock.current_time()
+            self._changed_at = now(epoch=0)
         if kind is kinds.POD:
             self._notice_pod(obj, old)
         self._writes += 1
@@ -190,9 +169,9 @@ class PlanRun:
             objects = sum(
                 len(self.database.tables[each.resource].objects) for each in (kinds.POD, kinds.NODE)
             )
-            self._report(f"simulated {self._writes:,} changes, which touch {len(self.keys):,} pods")
+            self._report(f"simulated {self._writes:,} changes, which touch {len(self._written):,} pods")
             circles = self._writes > WRITES_MAX + WRITES_PER_OBJECT_MAX * (objects + self._dumped_pods)
-            if circles or len(self.keys) > 2 * (changes.NEW_PODS_MAX + self._dumped_pods):
+            if circles or len(self._written) > 2 * (changes.NEW_PODS_MAX + self._dumped_pods):
                 self.settled = False
                 self._scope.cancel()
 
@@ -202,7 +181,7 @@ class PlanRun:
 
     def _notice_pod(self, pod: Json, old: Json | None) -> None:
         uid = pod["metadata"]["uid"]
-        self.keys[uid] = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+        self._written.add(uid)
         (self._waiting.discard if "nodeName" in pod["spec"] else self._waiting.add)(uid)
         if not old or terminal(old) or terminating(old):
             return

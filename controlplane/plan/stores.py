@@ -24,6 +24,7 @@ from controlplane.objects.meta import (
 )
 from controlplane.plan.as_is import Snapshot, is_starting, untimed_pod
 from controlplane.plan.dump import STORED
+from controlplane.simulation import now
 from controlplane.store.database import Database
 from controlplane.store.memory import MemoryStore
 from controlplane.store.pipeline import Pipeline, Result
@@ -37,8 +38,8 @@ _CLASSES = (("priorityClassName", kinds.PRIORITY_CLASS), ("runtimeClassName", ki
 class PlanPipeline(Pipeline):
     """Over a database that holds the dump. It notes what becomes of each pod that is created."""
 
-    def __init__(self, snapshot: Snapshot, now: Callable[[], float], gates: Gates) -> None:
-        super().__init__(Database(now, Random("plan"), gates))
+    def __init__(self, snapshot: Snapshot, gates: Gates) -> None:
+        super().__init__(Database(lambda: now(snapshot.now), Random("plan"), gates))
         self.unjudged: dict[str, str] = {}  # why, by the UID of a pod that no scheduler will see
         self.refused: dict[str, tuple[Json, ApiError]] = {}  # the last pod of each owner, unless it was made
         for kind in STORED:

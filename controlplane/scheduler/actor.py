@@ -206,6 +206,7 @@ class Scheduler:
             )
             await store.delete(kinds.POD, victim.key, {"preconditions": same_pod})
             self._context.metrics.preemption_victims.inc()
+            self._context.observer.preempted(victim, preemptor)
             message = f"Preempted by pod {preemptor.uid} on node {node}"
             self._context.recorder.record(victim.raw, scheduler, "Preempted", message)
 

@@ -7,17 +7,14 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
+from typing import Any
 
 import attrs
 import structlog
 import trio
-import trio.testing
 
-from controlplane.actors.context import Actor, Context
-from controlplane.actors.determinism import EPOCH, seeded_task_order
-from controlplane.autoscaler.provider import SimulatedProvider
+from controlplane.actors.context import Actor, Builder, Context
 from controlplane.cluster import Cluster
-from controlplane.kubelet.simulated import SimulatedRuntime
 from controlplane.metrics import Metrics
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
@@ -25,6 +22,7 @@ from controlplane.objects.meta import Json
 from controlplane.scheduler.actor import Scheduler
 from controlplane.scheduler.config import default_profiles
 from controlplane.scheduler.profile import Profile
+from controlplane.simulation import Simulation, run_virtually
 from controlplane.soak.bugs import planted
 from controlplane.soak.faults.chaos import Chaos
 from controlplane.soak.faults.clients import ClientFaults
@@ -32,7 +30,6 @@ from controlplane.soak.faults.machines import SlowRuntime, WatchedProvider, with
 from controlplane.soak.faults.restarts import RestartingActor
 from controlplane.soak.faults.store import BootingStore, FaultyStore
 from controlplane.soak.invariants import convergence
-from controlplane.soak.invariants.running import KubeletWitness
 from controlplane.soak.invariants.scaling import AutoscalerWitness
 from controlplane.soak.invariants.scheduling import SchedulerWitness
 from controlplane.soak.invariants.stored import StoredState
@@ -43,10 +40,6 @@ from controlplane.soak.scenario import Scenario
 from controlplane.soak.trace import Trace, Violation
 from controlplane.soak.users import HostedActor, Invariant, UserInvariants
 from controlplane.soak.workload import SECOND_SCHEDULER, Workload
-from controlplane.store.database import Database
-from controlplane.store.expiry import expire
-from controlplane.store.memory import MemoryStore
-from controlplane.store.pipeline import Pipeline
 from controlplane.store.protocol import Change
 
 STORM_S = (200, 800)
@@ -73,9 +66,9 @@ class Result:
 
 def run(options: Options, on_storm_end: Callable[[float], None] = lambda seconds: None) -> Result:
     """`on_storm_end` is told the length of each storm that has passed."""
-    began, clock = time.perf_counter(), trio.testing.MockClock(autojump_threshold=0)
-    with seeded_task_order(options.seed), planted(options.bug), _unlogged():
-        result = trio.run(lambda: _Run(options, on_storm_end).run(), clock=clock)
+    began = time.perf_counter()
+    with planted(options.bug), _unlogged():
+        result = run_virtually(lambda: _Run(options, on_storm_end).run(), options.seed)
     return attrs.evolve(result, wall_seconds=round(time.perf_counter() - began, 3))
 
 
@@ -100,10 +93,10 @@ class _Run(trio.abc.Instrument):
         self._chaos = Chaos(options.seed, options.rates, self._trace)
         self._stored = StoredState(self._trace, config.feature_gates)
         self._timeline = Timeline(self._stored, self._chaos) if options.charted else None
-        self._database = Database(_now, Random(f"{options.seed}/store"), config.feature_gates)
+        self._simulation = Simulation(config, options.seed, store_seed=f"{options.seed}/store")
+        self._database, self._store = self._simulation.database, self._simulation.store
         for resource, table in self._database.tables.items():
             table.history_bytes_max = HISTORY_BYTES_MAX if resource == "pods" else HISTORY_BYTES_MAX // 8
-        self._store = MemoryStore(Pipeline(self._database))
         self._user_invariants = UserInvariants(options.invariants, self._database, self._trace)
         self._profiles = options.profiles or default_profiles()
         self._schedulers: list[SchedulerWitness] = []
@@ -168,31 +161,26 @@ class _Run(trio.abc.Instrument):
     async def _start(self) -> Workload:
         options, database, chaos, nursery = self._options, self._database, self._chaos, self._nursery
         names = [profile.name for profile in self._profiles]
-        writer = self._store.pipeline.writer()
+        writer = self._simulation.writer
         workload = Workload(options.seed, self._scenario, writer, self._stored, chaos, names)
         client_faults = ClientFaults(writer, chaos, workload, self._actors, nursery)
-        database.listeners += [self._changed, client_faults.changed] + [self._user_invariants.changed] * bool(
-            options.invariants
-        )
-        for kind, obj in kinds.initial_objects():
-            writer.create(kind, obj)
+        database.listeners += [self._changed, client_faults.changed]
+        database.listeners += [self._user_invariants.changed] if options.invariants else []
+        self._simulation.create_initial_objects()
         workload.set_up()
-        nursery.start_soon(expire, self._store, kinds.EVENT, kinds.EVENT_TTL_S)
+        nursery.start_soon(self._simulation.expire_events)
 
         groups = self._scenario.config.node_groups
-        scheduler, runtime = self._scheduler("scheduler"), SimulatedRuntime(_now)
-        kubelet = KubeletWitness(runtime, self._stored.nodes, self._trace)
+        scheduler, runtime = self._scheduler("scheduler"), SlowRuntime(chaos, self._stored.nodes)
         autoscaler = AutoscalerWitness(groups, scheduler, self._stored, self._trace)
         booting = BootingStore(self._store, chaos, nursery, "provider", Witness(), self._store.user)
-        provider = SimulatedProvider(booting, groups, _now, Random(f"{options.seed}/provider"))
-        witnesses = {"kubelet": kubelet, "autoscaler": autoscaler, "controllers": Witness()}
-        main = self._cluster(scheduler, self._profiles, witnesses)(
-            runtime=SlowRuntime(runtime, chaos, kubelet), provider=WatchedProvider(provider, autoscaler)
-        )
+        provider = WatchedProvider(booting, groups, Random(f"{options.seed}/provider"), autoscaler)
+        witnesses = {"kubelet": runtime.witness, "autoscaler": autoscaler, "controllers": Witness()}
+        main = self._cluster(scheduler, self._profiles, witnesses, runtime=runtime, provider=provider)
         await nursery.start(main.run)
         if SECOND_SCHEDULER in chaos.rates:
-            second = self._cluster(self._scheduler("scheduler-2"), default_profiles(SECOND_SCHEDULER), {})
-            await nursery.start(second(seed=options.seed + 2**64).run)
+            scheduler, profiles = self._scheduler("scheduler-2"), default_profiles(SECOND_SCHEDULER)
+            await nursery.start(self._cluster(scheduler, profiles, {}, seed=options.seed + 2**64).run)
         for name, body in options.actors.items():
             build = functools.partial(HostedActor, body, database)
             nursery.start_soon(self._restarting(name, main.context(name), build, Witness()).run)
@@ -204,33 +192,22 @@ class _Run(trio.abc.Instrument):
         return self._schedulers[-1]
 
     def _cluster(
-        self, scheduler: SchedulerWitness, profiles: Sequence[Profile], others: Mapping[str, Witness]
-    ) -> "functools.partial[Cluster]":
-        witnesses = {"scheduler": scheduler, "binder": scheduler.binder, **others}
-        names = {"scheduler": scheduler.who, "binder": scheduler.binder.who}
+        self, witness: SchedulerWitness, profiles: Sequence[Profile], others: Mapping[str, Witness], **kw: Any
+    ) -> Cluster:
+        """A cluster that runs one scheduler and its binder, and the actors that `others` names."""
+        witnesses = {"scheduler": witness, "binder": witness.binder, **others}
+        names = {"scheduler": witness.who, "binder": witness.binder.who}
 
-        def wrap(name: str, context: Context, build: Callable[[Context], Actor]) -> Actor:
+        def wrap(name: str, context: Context, build: Builder) -> Actor:
             return self._restarting(names.get(name, name), context, build, witnesses[name])
 
         metrics = Metrics()
         if self._timeline:
             self._timeline.tap(metrics)
-        return functools.partial(
-            Cluster,
-            self._store,
-            self._scenario.config,
-            metrics,
-            seed=self._options.seed,
-            now=_now,
-            actors=witnesses,
-            restart=False,
-            profiles=[with_slow_pre_bind(profile, self._chaos) for profile in profiles],
-            wrap=wrap,
-        )
+        profiles = [with_slow_pre_bind(profile, self._chaos) for profile in profiles]
+        return self._simulation.new_cluster(metrics, actors=witnesses, profiles=profiles, wrap=wrap, **kw)
 
-    def _restarting(
-        self, who: str, context: Context, build: Callable[[Context], Actor], witness: Witness
-    ) -> RestartingActor:
+    def _restarting(self, who: str, context: Context, build: Builder, witness: Witness) -> RestartingActor:
         connect = functools.partial(FaultyStore, self._store, self._chaos, self._nursery)
         self._actors.append(RestartingActor(who, context, build, witness, connect, self._chaos))
         return self._actors[-1]
@@ -283,7 +260,3 @@ class _Run(trio.abc.Instrument):
         self._user_invariants.settled()
         self._passed_a_calm |= not self._trace.violation  # One violation hides whatever later checks find.
         await trio.lowlevel.checkpoint()
-
-
-def _now() -> float:
-    return EPOCH + trio.current_time()

@@ -9,9 +9,9 @@ import attrs
 import trio
 
 from controlplane.actors.context import Context
-from controlplane.objects.errors import nearest, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, key_of
+from controlplane.simulation import KindsByName, copied
 from controlplane.soak.trace import Trace
 from controlplane.store.database import Database
 from controlplane.store.informer import Informer
@@ -21,44 +21,40 @@ from controlplane.store.protocol import Change
 class Client:
     """The cluster as one life of an actor sees it, through the run's faults. A failed call raises ApiError.
 
-    What it returns is the caller's own copy.
+    What it returns is the caller's own copy. `KindsByName` says how it differs from `VirtualCluster`.
     """
 
     def __init__(self, context: Context, database: Database, nursery: trio.Nursery) -> None:
         self.random: Random = context.random
         self._store = context.store
-        self._database = database
+        self._kinds = KindsByName(database, ValueError)  # An actor would take an ApiError for a fault.
         self._nursery = nursery
 
     async def get(self, kind: str, name: str, namespace: str = "default") -> Json:
-        return copy.deepcopy(await self._store.get(*self._locate(kind, name, namespace)))
+        return copied(await self._store.get(*self._kinds.locate(kind, name, namespace)))
 
     async def list(self, kind: str) -> Sequence[Json]:
-        objects, _ = await self._store.list(_kind(self._database, kind))
-        return copy.deepcopy(objects)
+        objects, _ = await self._store.list(self._kinds.kind(kind))
+        return copied(objects)
 
     async def watch(self, kind: str, handler: Callable[[Json | None, Json | None], None]) -> None:
         """Call `handler(old, new)` for each object, then return, and go on calling it for each change."""
-        informer = Informer(_kind(self._database, kind), lambda *both: handler(*map(copy.deepcopy, both)))
+        informer = Informer(self._kinds.kind(kind), lambda *both: handler(*map(copied, both)))
         await self._nursery.start(informer.run, self._store)
 
     async def create(self, obj: Json) -> Json:
-        return copy.deepcopy(await self._store.create(*self._own(obj)))
+        return copied(await self._store.create(*self._own(obj)))
 
     async def update(self, obj: Json, subresource: str = "") -> Json:
-        return copy.deepcopy(await self._store.update(*self._own(obj), subresource))
+        return copied(await self._store.update(*self._own(obj), subresource))
 
     async def delete(self, obj: Json) -> None:
         """Its UID, if it has one, is a precondition."""
         kind, obj = self._own(obj)
         await self._store.delete(kind, key_of(obj), {"preconditions": {"uid": obj["metadata"].get("uid")}})
 
-    def _locate(self, name_of_kind: str, name: str, namespace: str) -> tuple[Kind, str]:
-        kind = _kind(self._database, name_of_kind)
-        return kind, f"{namespace}/{name}" if kind.namespaced else name
-
     def _own(self, obj: Json) -> tuple[Kind, Json]:
-        kind, obj = _kind(self._database, obj["kind"]), copy.deepcopy(obj)
+        kind, obj = self._kinds.kind(obj["kind"]), copy.deepcopy(obj)
         if kind.namespaced:
             obj["metadata"].setdefault("namespace", "default")
         return kind, obj
@@ -114,8 +110,8 @@ class UserInvariants:
         self._ask(lambda each: each.changed(old, new), change.key, *(owner["uid"] for owner in owners))
 
     def settled(self) -> None:
-        database = self._database
-        self._ask(lambda each: each.settled(lambda name: list(database.each(_kind(database, name).resource))))
+        database, kind = self._database, KindsByName(self._database, ValueError).kind
+        self._ask(lambda each: each.settled(lambda name: list(database.each(kind(name).resource))))
 
     def _ask(self, question: Callable[[Invariant], str | None], *subjects: str) -> None:
         for invariant in self._invariants:
@@ -124,10 +120,3 @@ class UserInvariants:
                     self._trace.violate(type(invariant).__name__, str(wrong), *subjects)
             except Exception as error:  # It must not be taken for a fault of the writer's.
                 self._trace.crash(error)
-
-
-def _kind(database: Database, name: str) -> Kind:
-    for kind in database.kinds.values():
-        if kind.name == name:
-            return kind
-    raise ValueError(f"unknown kind {quote(name)}{nearest(name, (k.name for k in database.kinds.values()))}")

@@ -86,7 +86,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
     """pytest-trio takes a clock only from a test's own arguments. So the test gets a runner that has one."""
 
     def run(test: Any, *, clock: object, instruments: Any) -> object:
-        from controlplane.testing.simulation import run_virtually
+        from controlplane.simulation import run_virtually
 
         __tracebackhide__ = True
         with _one_line_errors():

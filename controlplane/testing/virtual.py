@@ -21,15 +21,13 @@ from controlplane.objects import kinds
 from controlplane.objects.annotations import LAST_APPLIED
 from controlplane.objects.documents import numbered_documents
 from controlplane.objects.errors import ApiError, BadRequest, InputError, NotFound, nearest, quote
-from controlplane.objects.kind import Kind
-from controlplane.objects.meta import EMPTY, Json, condition_of, dig, key_of, make_key
+from controlplane.objects.meta import EMPTY, Json, condition_of, dig, key_of
 from controlplane.objects.selector_syntax import parse_label_selector
 from controlplane.rival import Rival
 from controlplane.scheduler.config import load_profiles
+from controlplane.simulation import KindsByName, Simulation, copied
 from controlplane.store.doorbell import Doorbell
-from controlplane.store.expiry import expire
 from controlplane.testing.setup import MARKER, Inline, Setup, Source, locate
-from controlplane.testing.simulation import Simulation
 
 PODS_SHOWN_MAX = 10
 
@@ -51,6 +49,7 @@ class VirtualCluster:
         self._profiles = load_profiles(setup.scheduler_config) if setup.scheduler_config else ()
         self._simulation = Simulation(_config(setup.config), setup.seed)
         self._database, self._writer = self._simulation.database, self._simulation.writer
+        self._kinds = KindsByName(self._database, BadRequest, names_of)  # `wait_until` waits out a NotFound.
         self._waiters: dict[Doorbell, None] = {}
         self._database.listeners.append(self._wake)
         self._simulation.create_initial_objects()
@@ -61,9 +60,7 @@ class VirtualCluster:
         __tracebackhide__ = True
         try:
             located = [locate(each, self._folder, f"manifests[{n}]") for n, each in enumerate(manifests)]
-            read = _manifests(located)
-            existing = [found for manifest in read if (found := self._stored(manifest.obj))]
-            apply_manifests(self._writer, read)
+            existing = apply_manifests(self._writer, _manifests(located))
         except InputError as error:
             refusal = error.__context__
             raise (type(refusal) if isinstance(refusal, ApiError) else BadRequest)(str(error)) from None
@@ -73,16 +70,16 @@ class VirtualCluster:
 
     def get(self, kind: str, name: str, *, namespace: str = "default") -> Json:
         __tracebackhide__ = True
-        return _copy(self._database.get(*self._address(kind, name, namespace)))
+        return copied(self._database.get(*self._kinds.locate(kind, name, namespace)))
 
     def list(
         self, kind: str, *, namespace: str | None = "default", selector: str = ""
     ) -> builtins.list[Json]:
         """In order of name. The namespace None means all, and `selector` is as in `kubectl get -l`."""
         __tracebackhide__ = True
-        row, labels = self._kind(kind), parse_label_selector(selector)
+        row, labels = self._kinds.kind(kind), parse_label_selector(selector)
         objects = self._database.each(row.resource, (namespace or "") if row.namespaced else "")
-        return _copy([obj for obj in objects if labels.matches(obj["metadata"].get("labels", EMPTY))])
+        return copied([obj for obj in objects if labels.matches(obj["metadata"].get("labels", EMPTY))])
 
     def patch(
         self,
@@ -95,18 +92,17 @@ class VirtualCluster:
     ) -> Json:
         """Apply a strategic merge patch, in which None removes a field. Returns the new object."""
         __tracebackhide__ = True
-        row, key = self._address(kind, name, namespace)
+        row, key = self._kinds.locate(kind, name, namespace)
         if subresource and (subresource != "status" or subresource not in row.subresources):
             raise BadRequest(f"cannot patch the subresource {quote(subresource)} of {row.resource}")
         if "status" in patch and "status" in row.subresources and not subresource:
             raise BadRequest('the status would be ignored: patch it with subresource="status"')
-        patched = self._writer.patch(row, key, _copy(dict(patch)), subresource, STRICT)
-        return _copy(patched)
+        return copied(self._writer.patch(row, key, copied(dict(patch)), subresource, STRICT))
 
     def delete(self, kind: str, name: str, *, namespace: str = "default") -> None:
         """Begin to delete. A grace period or a finalizer may keep the object for a while."""
         __tracebackhide__ = True
-        self._writer.delete(*self._address(kind, name, namespace), {"propagationPolicy": "Background"})
+        self._writer.delete(*self._kinds.locate(kind, name, namespace), {"propagationPolicy": "Background"})
 
     async def wait_until(self, check: Callable[[], T | None], *, timeout: float = 3600) -> T:
         """Let time pass until `check` returns a true value, and return that. `timeout` is virtual seconds.
@@ -140,7 +136,7 @@ class VirtualCluster:
             if every := simulation.config.faults.bind_elsewhere_every:
                 rival = Rival(simulation.store, every)
                 nursery.start_soon(rival.run)
-            nursery.start_soon(expire, simulation.store, kinds.EVENT, kinds.EVENT_TTL_S)
+            nursery.start_soon(simulation.expire_events)
             async with simulation.acting(actors=self._actors, profiles=self._profiles, observer=rival):
                 await trio.testing.wait_all_tasks_blocked()
                 yield
@@ -149,27 +145,6 @@ class VirtualCluster:
     def _wake(self, *_: object) -> None:
         for doorbell in self._waiters:
             doorbell.ring()
-
-    def _kind(self, name: str) -> Kind:
-        """Not NotFound, which `wait_until` would wait out."""
-        served = self._database.kinds.values()
-        if kind := next((kind for kind in served if name in names_of(kind)), None):
-            return kind
-        offer = nearest(name, (each for kind in served for each in names_of(kind)))
-        raise BadRequest(f"unknown kind {quote(name)}{offer}")
-
-    def _address(self, kind: str, name: str, namespace: str) -> tuple[Kind, str]:
-        row = self._kind(kind)
-        return row, make_key(namespace if row.namespaced else "", name)
-
-    def _stored(self, obj: Json) -> tuple[Kind, str] | None:
-        meta = obj["metadata"]
-        for kind in self._database.kinds.values():
-            if (kind.api_version, kind.name) == (obj["apiVersion"], obj["kind"]):
-                namespace = (meta.get("namespace") or "default") if kind.namespaced else ""
-                key = make_key(str(namespace), str(meta.get("name")))
-                return (kind, key) if self._database.find(kind.resource, key) else None
-        return None
 
     def _pending(self) -> str:
         """The commonest reason for a wait that never ends."""
@@ -203,11 +178,6 @@ def _manifests(sources: Iterable[Path | Inline]) -> list[Manifest]:
         else:
             raise InputError(f"{source.name}: no objects in it")
     return manifests
-
-
-def _copy(value: T) -> T:
-    copied: T = msgspec.json.decode(msgspec.json.encode(value))
-    return copied
 
 
 def _not_a_coroutine(result: T) -> T:

@@ -1,12 +1,12 @@
 """A cluster in the test's own trio loop. Use it with the `autojump_clock` fixture."""
 
-from controlplane.actors.determinism import EPOCH as EPOCH
 from controlplane.config.settings import Config
 from controlplane.metrics import ACTORS
 from controlplane.objects import kinds
 from controlplane.objects.users import ADMIN
+from controlplane.simulation import EPOCH as EPOCH
+from controlplane.simulation import Simulation, now
 from controlplane.store.writes import PLAIN, Write
-from controlplane.testing.simulation import Simulation, now
 
 PAIR = ("scheduler", "binder")
 

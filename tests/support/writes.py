@@ -4,12 +4,12 @@ from random import Random
 
 import pytest
 
-from controlplane.actors.determinism import EPOCH
 from controlplane.objects import kinds
 from controlplane.objects.errors import Invalid
 from controlplane.objects.gates import Gates
 from controlplane.objects.patching.patches import MERGE, STRATEGIC
 from controlplane.objects.users import ADMIN
+from controlplane.simulation import EPOCH
 from controlplane.store.database import Database
 from controlplane.store.pipeline import Pipeline
 from controlplane.store.writes import Options, Write

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import attrs
 import trio
 
-from controlplane.actors.context import Actor, Context
+from controlplane.actors.context import Builder, Context
 from controlplane.objects.users import User
 from controlplane.soak.faults.chaos import Chaos
 from controlplane.soak.faults.store import FaultyStore
@@ -18,7 +18,7 @@ class RestartingActor:
 
     who: str
     _context: Context
-    _build: Callable[[Context], Actor]
+    _build: Builder
     _witness: Witness
     _connect: Callable[[str, Witness, User], FaultyStore]
     _chaos: Chaos
