@@ -22,7 +22,7 @@ TOLERATION = {"key": "gpu", "operator": "Exists"}
 
 
 def apply(world, *objects):
-    apply_manifests(world.database, [Manifest(obj, f"m: document {n}") for n, obj in enumerate(objects, 1)])
+    apply_manifests(world.writer, [Manifest(obj, f"m: document {n}") for n, obj in enumerate(objects, 1)])
 
 
 def run(world, name):
