@@ -99,8 +99,8 @@ class Cluster:
     def _start(self, nursery: trio.Nursery, name: str) -> trio.Event:
         context = self.context(name)
 
-        def new_life() -> Actor:
+        def new_actor() -> Actor:
             context.set_aside.clear()
             return self._wrap(name, context, self._builders[name])
 
-        return self.supervisor.start(nursery, name, new_life)
+        return self.supervisor.start(nursery, name, new_actor)

@@ -14,7 +14,7 @@ import trio
 GC_THRESHOLDS = (2000, 1, 1)  # Collections are frequent, so that each has little that is new to walk.
 GC_PAUSE_S = 0.005
 SWITCH_S = 0.001  # The journal's thread waits this long for the GIL, a few times in each commit.
-SIMULATION_GC_THRESHOLDS = (20_000, 1, 0)  # A wiped actor leaves old cycles, which only a full one frees.
+SIMULATION_GC_THRESHOLDS = (20_000, 1, 0)  # Only a full collection frees a restarted actor's cycles.
 
 
 def set_up_logging() -> None:

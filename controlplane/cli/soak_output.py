@@ -21,32 +21,25 @@ from controlplane.soak.run import Result
 from controlplane.soak.shrink import TRIALS_AT_ONCE, shrink
 from controlplane.soak.workers import Lost, workers
 
-SHRUNK_MAX = 3  # failures, each of another invariant. The rest are only cut short.
-LOGGED_PROGRESS_S = 30  # between lines, where one line cannot be rewritten
+SHRUNK_MAX = 3  # failing runs are made smaller, each for another invariant. The rest are only cut short.
+LOGGED_PROGRESS_S = 30  # between lines of progress, when standard error is not a terminal
 INTERRUPTED = 130
 PIPE_CLOSED = 141
 
 
+@attrs.define
 class Session:
-    """With `as_json`, standard output has a line for each seed, and what is for people goes to errors."""
+    """With `as_json`, standard output has a line for each seed, and prose goes to standard error."""
 
-    def __init__(
-        self,
-        base: Options,
-        seeds: int,
-        files: Mapping[str, Path | None],
-        report: Report | None,
-        *,
-        as_json: bool,
-    ) -> None:
-        self._base = base
-        self._seeds = seeds
-        self._files = files
-        self._report = report
-        self._as_json = as_json
-        self._results: list[Result] = []
-        self._shrunk: set[str] = set()
-        self._began = self._told_at = time.perf_counter()
+    _base: Options
+    _seeds: int
+    _files: Mapping[str, Path | None]  # by the flag that named each
+    _report: Report | None
+    _as_json: bool
+    _results: list[Result] = attrs.Factory(list)
+    _shrunk: set[str] = attrs.Factory(set)  # the invariants for which a failing run was made smaller
+    _began: float = attrs.Factory(time.perf_counter)
+    _told_at: float = attrs.Factory(time.perf_counter)
 
     def run(self) -> int:
         """Returns the exit status."""
@@ -95,8 +88,8 @@ class Session:
             self._told_at = time.perf_counter()
             click.echo(text, err=True)
 
-    def _progress(self, stormed_s: float) -> None:
-        share = stormed_s / (self._seeds * self._base.duration_s)
+    def _progress(self, storm_s: float) -> None:
+        share = storm_s / (self._seeds * self._base.duration_s)
         elapsed_s = time.perf_counter() - self._began
         self._status(f"{share:.0%}: {len(self._results)} of {self._seeds} seeds in {elapsed_s:.0f}s")
 

@@ -108,7 +108,7 @@ class Snapshot:
         return self._by_uid.get(controller_of(obj).get("uid", ""))
 
     def _add(self, kind: Kind, obj: Json) -> Json:
-        """Finalizers go, as if whoever set them were quick. The objects are still ours to change."""
+        """Change a dumped object in place. Its finalizers go, since nothing here would remove them."""
         meta, key = obj["metadata"], key_of(obj)
         if meta.get("uid", "") in self._by_uid or "uid" not in meta:
             meta["uid"] = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{kind.resource}/{key}"))
@@ -129,11 +129,11 @@ class Snapshot:
         return obj
 
     def _link(self, kind: Kind, obj: Json) -> None:
-        """A reference whose UID is nobody's, as in a dump that was typed, goes by its name."""
+        """Index an object by its controller. If no object has that UID, go by the name."""
         if not (reference := controller_of(obj)):
             return
         meta = obj["metadata"]
-        if kind is kinds.POD and kind_of(reference) is kinds.DEPLOYMENT:  # A typed dump's shorthand.
+        if kind is kinds.POD and kind_of(reference) is kinds.DEPLOYMENT:  # Written by hand.
             name = f"{reference['name']}-{labels_of(obj).get(HASH, 'dumped')}"
             meta["ownerReferences"] = [
                 reference := {**reference, "kind": "ReplicaSet", "name": name, "uid": ""}
@@ -148,7 +148,7 @@ class Snapshot:
         self._children[kind, reference["uid"]].append(key_of(obj))
 
     def _adopt_orphans(self) -> None:
-        """As the cluster's controllers would have, long before the dump."""
+        """Give orphans the controllers that would have adopted them long before the dump."""
         for each in self.objects[kinds.REPLICA_SET].values():
             each["metadata"].setdefault(
                 "labels", dig(each, "spec", "template", "metadata", "labels", default={})
@@ -166,7 +166,7 @@ class Snapshot:
                         self._link(kind, orphan)
 
     def _label_children(self) -> None:
-        """A typed child may leave out the labels that its controller selects, and would be disowned."""
+        """A hand-written child may lack the labels that its controller selects, and would be disowned."""
         for owner_kind in WORKLOADS:
             kind = kinds.REPLICA_SET if owner_kind is kinds.DEPLOYMENT else kinds.POD
             for owner in self.objects[owner_kind].values():
@@ -197,10 +197,10 @@ class Snapshot:
                 )
 
     def _node(self, node: Json) -> Json:
-        """No provider owns it, so none removes it. If it is not ready, no kubelet revives it."""
+        """Keep the autoscaler from removing a dumped node, and the kubelet from making it ready."""
         self.groups[key_of(node)] = machines.group_of(node)
         node = replace_in(node, "spec", providerID=None)
-        if not condition_of(node, "Ready"):  # or its kubelet would report, and make up room for pods
+        if not condition_of(node, "Ready"):  # Otherwise its kubelet would report, and invent pod slots.
             conditions = [*node["status"].get("conditions", ()), {"type": "Ready", "status": "True"}]
             node = replace_in(node, "status", conditions=conditions)
         if taint := UNREADY_TAINTS.get(condition_of(node, "Ready").get("status", "")):
@@ -213,7 +213,7 @@ class Snapshot:
         return node
 
     def _pod(self, pod: Json) -> Json:
-        """Fill in what a server and a kubelet would have, for a dump that was typed."""
+        """Fill in what a server and a kubelet would have, for a dump that was written by hand."""
         pod, spec, status = untimed_pod(pod), pod["spec"], pod["status"]
         if "priority" not in spec and (
             class_ := self.objects[kinds.PRIORITY_CLASS].get(spec.get("priorityClassName"))
@@ -249,13 +249,8 @@ class Snapshot:
             pods, selector = [self.objects[kind][key] for key in keys], deployment["spec"]["selector"]
             labels = {**selector.get("matchLabels", EMPTY), **labels_of(pod), HASH: digest}
             template = {"metadata": {"labels": labels}, "spec": replace(pod["spec"], nodeName=None)}
-            metadata = {
-                "namespace": namespace,
-                "name": reference["name"],
-                "uid": uid,
-                "labels": labels,
-            }
-            metadata |= {"creationTimestamp": min(map(by_age, pods))[0]}
+            metadata = {"namespace": namespace, "name": reference["name"], "uid": uid, "labels": labels}
+            metadata["creationTimestamp"] = min(map(by_age, pods))[0]
             spec = {
                 "replicas": sum(map(active, pods)),
                 "selector": replace(
@@ -382,7 +377,7 @@ def _resizing(pod: Json) -> Json:
 
 
 def _conformed(kind: Kind, owner: Json, revision: Json) -> Json:
-    """A revision's template is free-form data, so it has kept the fields that its owner's has lost."""
+    """A revision's template is free-form data, so drop the unknown fields that its owner's has lost."""
     template = template_of({"data": None, **revision})
     try:
         stored: Json = conform(kind, replace_in(owner, "spec", template=template), owner, Findings())

@@ -97,7 +97,7 @@ def apply_all(writer: Writer, snapshot: Snapshot, manifests: Sequence[Manifest])
 
 
 def _prepared(kind: Kind | None, obj: Json) -> Json:
-    """Changed as its namesake in the dump was, or the two would seem to differ."""
+    """Strip a manifest as dumped objects are stripped, or it would seem to differ from its dumped copy."""
     if kind is kinds.POD and isinstance(obj["metadata"].get("annotations", {}), dict):
         return untimed_pod(without_token(obj))
     return untimed_job(obj) if kind is kinds.JOB else obj
@@ -188,7 +188,7 @@ def node_selector(text: str, snapshot: Snapshot) -> Selector:
 
 
 def remove_nodes(writer: Writer, names: set[str]) -> None:
-    """All at once, and their pods with them, as the pod garbage collector ends them."""
+    """Delete the nodes, and end their pods at once, as the pod garbage collector would."""
     for name in sorted(names):
         writer.delete(kinds.NODE, name, {})
     for pod in writer.database.each(kinds.POD.resource):

@@ -34,7 +34,7 @@ STORED = tuple(
         kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS, kinds.LIMIT_RANGE,
     ))
 )  # fmt: skip
-# No actor reads these two. The plan does.
+# No actor reads these two kinds, so they stay in the dump and out of the database.
 POD_AUTOSCALER = kinds.HORIZONTAL_POD_AUTOSCALER
 QUOTA = next(kind for kind in kinds.BUILT_IN if kind.name == "ResourceQuota")
 KINDS = (*STORED, POD_AUTOSCALER, QUOTA)
@@ -122,7 +122,7 @@ def read_dump(items: Iterable[Item], report: Callable[[str], None] = lambda text
 
 
 def without_token(pod: Json) -> Json:
-    """The volume of a pod's token has a random name, and alone keeps siblings from sharing one spec."""
+    """The volume of a pod's token has a random name, so drop it to let siblings share one spec."""
 
     def kept(items: Any) -> Any:
         if not isinstance(items, list):

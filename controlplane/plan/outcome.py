@@ -1,4 +1,4 @@
-"""What a simulation comes to: the difference between the dump and the cluster at its end."""
+"""The result of a plan: the difference between the dump and the cluster at its end."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -119,11 +119,8 @@ class _OutcomeBuilder:
             if active(raw) and not dig(self._dumped, uid, "spec", "nodeName"):
                 self._add_new(self._views.pod(raw), out)
         for uid, raw in self._dumped.items():
-            if (
-                active(raw)
-                and "nodeName" in raw["spec"]
-                and not (uid in self._now and active(self._now[uid]))
-            ):
+            survives = uid in self._now and active(self._now[uid])
+            if active(raw) and "nodeName" in raw["spec"] and not survives:
                 self._add_gone(self._views.pod(raw), out)
         self._add_refused(out)
         for pods in (out.placed, out.pending, out.preempted, out.lost, out.unknown, out.removed):
@@ -234,7 +231,7 @@ class _OutcomeBuilder:
         return capacity
 
     def _broken_budgets(self) -> Iterator[BrokenBudget]:
-        """Those that lose more healthy pods than they allow, to the loss of nodes or to preemption."""
+        """The budgets that lose more healthy pods than they allow, to lost nodes or to preemption."""
         uids = {*self._run.evicted, *self._run.preemptors} & self._dumped.keys()
         hit = ByLabel(filter(ready, (self._dumped[uid] for uid in uids)))
         for budget in self._run.budgets:

@@ -19,7 +19,7 @@ NEIGHBOURS_MAX = 500
 
 @attrs.frozen
 class Edit:
-    """To the pod's spec, to the node, or to who else is on it. `cost` ranks edits: 1 is a rule given up."""
+    """A change to the pod's spec, to the node, or to its other pods. Giving up one rule has a `cost` of 1."""
 
     text: str
     cost: float
@@ -39,12 +39,12 @@ class Remedy:
 
 
 def remedy(framework: Framework, pod: Pod, table: NodeTable, name: str) -> Remedy | None:
-    """Make every edit that might help, then take back each that is not needed, the dearest first."""
+    """Make every edit that might help, then take back each that is not needed, the costliest first."""
     row = table.rows[name]
     node, neighbours = table.node(row), list(table.placed.on_row(row).values())
     rules = [*_node_edits(pod.spec, node), *_rule_edits(pod.spec, node)]
     movable = [each for each in neighbours if not is_daemon(each)][:NEIGHBOURS_MAX]
-    # Of equally dear moves the small pods are taken back first, so that few have to go.
+    # Among moves of equal cost, the small pods are taken back first, so that few have to go.
     movable.sort(key=lambda each: (-each.spec.priority, sorted(each.spec.requests.items()), each.key))
     moves = [Edit(f"move the pod {each.key} off the node", 1.5, moves=each) for each in movable]
     found = []

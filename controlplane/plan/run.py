@@ -52,9 +52,9 @@ class _NoEvents(Recorder):
 
 @attrs.frozen
 class _DelayedAutoscaler:
-    """A rollout here takes no time. An autoscaler that looked in the midst of it would buy nodes in vain.
+    """A rollout in a plan takes no time, and an autoscaler that scanned during it would add spare nodes.
 
-    It reads every pod as it starts, so it does not start until one is waiting.
+    The autoscaler reads every pod as it starts, which is slow, so it starts only once a pod is pending.
     """
 
     _actor: Actor
@@ -69,7 +69,7 @@ class _DelayedAutoscaler:
 
 
 class PlanRun(Simulation, Observer):
-    """Once `run` has returned, its attributes are all that happened."""
+    """Once `run` has returned, the attributes record what happened."""
 
     core: Core
 
@@ -120,7 +120,7 @@ class PlanRun(Simulation, Observer):
         await self._settle(actors, list(filter(self._has_work, RUNNING)), self._quiet_s())
 
     def _has_work(self, controller: str) -> bool:
-        """Each one reads every pod, so leave out those whose kind neither exists nor can come to."""
+        """Each controller reads every pod, so leave out those that can have no object to sync."""
         own = RUNNING[controller]
         if own == (kinds.POD,):
             return bool(self.sync_filter.retainted)
@@ -129,7 +129,7 @@ class PlanRun(Simulation, Observer):
         return len(own) == 0 or kinds.PERSISTENT_VOLUME in own or any(map(self._has, own))
 
     def _quiet_s(self) -> float:
-        """How long the cluster can be still, and yet have more to do."""
+        """The longest that the cluster can go without a change while it still has work to do."""
         scaler, groups = self.config.autoscaler, self.config.node_groups
         workloads = (obj for kind in WORKLOADS for obj in self.database.each(kind.resource))
         ready_s: int = max((obj["spec"].get("minReadySeconds", 0) for obj in workloads), default=0)
@@ -159,7 +159,7 @@ class PlanRun(Simulation, Observer):
 
     def _notice(self, kind: Kind, change: Change) -> None:
         obj, old = change.obj, change.old
-        # A status or a hint may be rewritten for ever, as when a group keeps failing to deliver.
+        # Only specs count as change: a status may be rewritten for ever, as when a node group is stuck.
         if change.type != "MODIFIED" or dig(obj, "spec") != dig(old, "spec"):
             self._changed_at = now(epoch=0)
         if kind is kinds.POD:
@@ -189,6 +189,6 @@ class PlanRun(Simulation, Observer):
         if reason in (changes.NODE_GONE["reason"], "DeletionByTaintManager"):
             self.evicted.setdefault(uid, old)
         elif terminal(pod) and not terminating(pod):
-            # Its replacement would fare the same, for ever.
+            # The kubelet refused it, and would refuse each replacement, so its controller must stop.
             self.rejected[owner := controller_of(pod).get("uid", uid)] = pod
             self.sync_filter.stop_syncing(owner)

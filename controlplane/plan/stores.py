@@ -36,12 +36,12 @@ _CLASSES = (("priorityClassName", kinds.PRIORITY_CLASS), ("runtimeClassName", ki
 
 
 class PlanPipeline(Pipeline):
-    """Over a database that holds the dump. It notes what becomes of each pod that is created."""
+    """Its database starts with the dump. It notes what becomes of each pod that is created."""
 
     def __init__(self, snapshot: Snapshot, gates: Gates) -> None:
         super().__init__(Database(lambda: now(snapshot.now), Random("plan"), gates))
-        self.unjudged: dict[str, str] = {}  # why, by the UID of a pod that no scheduler will see
-        self.refused: dict[str, tuple[Json, ApiError]] = {}  # the last pod of each owner, unless it was made
+        self.unscheduled: dict[str, str] = {}  # why, by the UID of a pod that no scheduler will see
+        self.refused: dict[str, tuple[Json, ApiError]] = {}  # by owner's UID, if its last create failed
         for kind in STORED:
             for obj in snapshot.objects[kind].values():
                 self.database.load(kind.resource, obj)
@@ -57,18 +57,18 @@ class PlanPipeline(Pipeline):
         try:
             result = super().execute(attrs.evolve(write, body=pod))
         except ApiError as error:
-            rival = isinstance(error, AlreadyExists) and self.database.find(kind.resource, key_of(obj))
-            if not (rival and (terminating(rival) or controller_of(rival).get("uid") == owner)):
+            namesake = isinstance(error, AlreadyExists) and self.database.find(kind.resource, key_of(obj))
+            if not (namesake and (terminating(namesake) or controller_of(namesake).get("uid") == owner)):
                 self.refused[owner] = obj, error
             raise
         self.refused.pop(owner, None)
         if why:
-            self.unjudged[result.obj["metadata"]["uid"]] = why
+            self.unscheduled[result.obj["metadata"]["uid"]] = why
         self._free_claim_names(result.obj)
         return result
 
     def _without_missing_classes(self, pod: Json) -> tuple[Json, str]:
-        """Admission would refuse the pod. The class may well exist, so make it and leave it unjudged."""
+        """Admission would refuse the pod. The class may well exist, so create it unscheduled."""
         why = ""
         for field, kind in _CLASSES:
             name = pod["spec"].get(field) if isinstance(pod.get("spec"), dict) else None
@@ -127,7 +127,7 @@ class KubeletStore(StoreWrapper):
 
 
 class ControllersStore(StoreWrapper):
-    """A budget keeps the counts that it came with until pods move, or for good if it cannot be counted."""
+    """A PodDisruptionBudget keeps its dumped status until pods move, or for good if it cannot be counted."""
 
     def __init__(self, store: MemoryStore, disturbed: Container[str]) -> None:
         super().__init__(store)

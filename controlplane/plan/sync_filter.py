@@ -1,6 +1,6 @@
 """Controllers leave a dumped object alone until the plan touches it.
 
-The cluster's own controllers had the last word on it, and knew things that a dump does not show.
+The cluster's own controllers have already synced it, and they knew things that a dump does not show.
 """
 
 from collections import defaultdict
@@ -38,7 +38,7 @@ RUNNING: Mapping[str, tuple[Kind, ...]] = {
 
 
 class SyncFilter:
-    """A Deployment and its ReplicaSets are one family, and wake together."""
+    """Decides which objects the controllers may sync. A Deployment and its ReplicaSets go together."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
@@ -66,7 +66,7 @@ class SyncFilter:
         self._stopped.add(uid)
 
     def notice(self, kind: Kind, change: Change) -> None:
-        """A listener of the database. Each change that rouses an object also has its controller sync it."""
+        """A listener of the database. A change that lets an object be synced also queues it for a sync."""
         obj, old = change.obj, change.old
         if kind is kinds.POD:
             if "deletionTimestamp" in obj["metadata"] or "nodeName" in obj["spec"]:
@@ -113,7 +113,7 @@ class SyncFilter:
         if kind is kinds.DAEMON_SET or kind is kinds.JOB:
             return not any(status.values()) and not self._snapshot.children(kinds.POD, obj)
         if any(each["type"] == "ReplicaFailure" for each in status.get("conditions", ())):
-            return False  # Something refuses its pods, and we would not.
+            return False  # The real cluster refuses its pods, and a sync here would wrongly create them.
         if not status.get("replicas"):
             if kind is kinds.DEPLOYMENT:
                 sets = self._snapshot.children(kinds.REPLICA_SET, obj)

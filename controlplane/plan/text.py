@@ -14,6 +14,7 @@ BEST_MAX = 5
 MISSES_MAX = 3
 NODES_NAMED_MAX = 6
 LINE_CHARS_MAX = 1000
+POD_LISTS = ("placed", "pending", "unknown", "preempted", "lost", "removed")  # fields of `Outcome`
 
 
 def plan_text(outcome: Outcome) -> str:
@@ -37,10 +38,7 @@ def plan_text(outcome: Outcome) -> str:
 
 
 def _workloads(outcome: Outcome) -> list[str]:
-    columns = {
-        name: getattr(outcome, name)
-        for name in ("placed", "pending", "unknown", "preempted", "lost", "removed")
-    }
+    columns = {name: getattr(outcome, name) for name in POD_LISTS}
     counts = {name: Counter(each.workload for each in pods) for name, pods in columns.items() if pods}
     nodes: dict[str, Counter[str]] = defaultdict(Counter)
     for each in outcome.placed:
@@ -99,8 +97,7 @@ def _capacity(before: Capacity, after: Capacity) -> Iterator[list[str]]:
 
 
 def _summary(outcome: Outcome) -> str:
-    names = ("placed", "pending", "unknown", "preempted", "lost", "removed")
-    parts = [f"{count:,} {name}" for name in names if (count := len(getattr(outcome, name)))]
+    parts = [f"{count:,} {name}" for name in POD_LISTS if (count := len(getattr(outcome, name)))]
     nodes = [(len(outcome.new_nodes), "added"), (len(outcome.lost_nodes), "gone")]
     pods = f"Pods: {', '.join(parts)}." if parts else "No pod changes."
     return " ".join([pods, *(f"{_count(count, 'node')} {what}." for count, what in nodes if count)])

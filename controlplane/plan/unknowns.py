@@ -1,4 +1,4 @@
-"""Why nothing can be said of a pod: it rests on what we do not model, or on what the dump lacks."""
+"""Why a pod's outcome is unknown: it depends on something that is not modelled, or not in the dump."""
 
 import functools
 from collections import Counter, defaultdict
@@ -45,12 +45,12 @@ class Unknowns:
         self._of_namespace = functools.cache(self._about_quota)
 
     def about(self, pod: Pod) -> str:
-        """For a pod that had no node in the dump. Empty if there is no doubt."""
+        """Why the outcome of a pod that had no node in the dump is unknown. Empty if it is known."""
         return next(filter(None, self._reasons(pod)), "")
 
     def _reasons(self, pod: Pod) -> Iterator[str]:
         spec, snapshot = pod.raw["spec"], self._snapshot
-        yield self._pipeline.unjudged.get(pod.uid, "")
+        yield self._pipeline.unscheduled.get(pod.uid, "")
         if pod.spec.scheduler_name not in self._schedulers and not pod.node:
             yield f"its scheduler, {pod.spec.scheduler_name}, is not a profile of --scheduler-config"
         if pod.node and not self._database.find(kinds.NODE.resource, pod.node):
@@ -90,15 +90,14 @@ class Unknowns:
         return "" if self._database.find(kind.resource, name) else missing(kind, name)
 
     def _about_workload(self, kind: Kind | None, key: str) -> str:
-        """For the new pods of a workload."""
+        """Why the outcome of a workload's new pods is unknown, or nothing."""
         if kind not in WORKLOADS or not kind or not (owner := self._database.find(kind.resource, key)):
             return ""
         own = kind, key
         if kind is kinds.REPLICA_SET and kind_of(parent := controller_of(owner)) is kinds.DEPLOYMENT:
             parent_key = make_key(owner["metadata"]["namespace"], parent["name"])
-            if self._database.find(
-                kinds.DEPLOYMENT.resource, parent_key
-            ):  # A set needs none to replace a pod.
+            # A ReplicaSet replaces its pods even if its Deployment is not in the dump.
+            if self._database.find(kinds.DEPLOYMENT.resource, parent_key):
                 kind, key = kinds.DEPLOYMENT, parent_key
         constraints = self._snapshot.dump.unknown_constraints
         if why := constraints.get(own) or constraints.get((kind, key)):
@@ -159,7 +158,7 @@ class Unknowns:
         return by_namespace
 
     def _about_quota(self, namespace: str) -> str:
-        """Quotas are not enforced, so say when one might have had a say. Their scopes are not read."""
+        """Quotas are not enforced, so report one that might have refused a pod. Their scopes are not read."""
         if not (quotas := self._quotas.get(namespace)):
             return ""
         used = _usage(self._database.each(kinds.POD.resource, namespace))

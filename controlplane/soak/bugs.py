@@ -1,4 +1,4 @@
-"""Mutants. Each puts one mistake from Kubernetes' history back, to show that the soak finds it."""
+"""Planted bugs. Each puts one mistake from Kubernetes' history back, to show that the soak finds it."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -34,7 +34,7 @@ Override = Callable[..., Any]  # It is given the original, and then the original
 @attrs.frozen
 class Bug:
     invariant: str  # the one that it breaks first
-    seams: list[tuple[object, str, Override]] = attrs.Factory(list)
+    patches: list[tuple[object, str, Override]] = attrs.Factory(list)
 
 
 BUGS: dict[str, Bug] = {}
@@ -43,9 +43,9 @@ _LISTING = ContextVar("_LISTING", default=False)
 
 @contextlib.contextmanager
 def planted(slug: str) -> Iterator[None]:
-    """The empty slug plants nothing. A mutant affects the whole process for as long as it lasts."""
+    """The empty slug plants nothing. A bug affects the whole process for as long as it lasts."""
     with contextlib.ExitStack() as stack:
-        for owner, name, override in BUGS[slug].seams if slug else ():
+        for owner, name, override in BUGS[slug].patches if slug else ():
             stack.enter_context(mock.patch.object(owner, name, _over(getattr(owner, name), override)))
         yield
 
@@ -55,7 +55,7 @@ def _over(original: Override, override: Override) -> Override:
 
 
 def _bug(slug: str, invariant: str, owner: object, name: str) -> Callable[[Override], None]:
-    return lambda override: BUGS.setdefault(slug, Bug(invariant)).seams.append((owner, name, override))
+    return lambda override: BUGS.setdefault(slug, Bug(invariant)).patches.append((owner, name, override))
 
 
 def _later(delay_s: float, action: Callable[[], object]) -> None:
@@ -141,7 +141,7 @@ def _(original: Override, self: Informer, key: str, new: Any) -> None:
 
 @_bug("stale-tombstone", "cache-adds-up", Informer, "_replace")
 async def _(original: Override, self: Informer, objects: Any, version: int) -> None:
-    """A deletion that a list reveals comes with the last copy that was seen,"""
+    """A deletion that a list reveals comes with the last copy that was seen."""
     listing = _LISTING.set(True)
     await original(self, objects, version)
     _LISTING.reset(listing)
@@ -149,7 +149,7 @@ async def _(original: Override, self: Informer, objects: Any, version: int) -> N
 
 @_bug("stale-tombstone", "cache-adds-up", Core, "remove_pod")
 def _(original: Override, self: Core, uid: str) -> None:
-    """and if that was unbound, only the queue is cleaned."""
+    """If the deleted pod's last copy was unbound, only the queue is cleaned."""
     if _LISTING.get() and uid in self.cache.assumed:
         self._settle(uid)
     else:
@@ -303,7 +303,7 @@ def _(original: Override, self: PodCache, uid: str, tick: int) -> Any:
 
 @_bug("scale-down-during-prebind", "safe-scale-down", Assumptions, "_await_or_submit")
 def _(original: Override, self: Assumptions, assumption: Any) -> None:
-    """Nothing shows that a pod is in pre-bind: it is not nominated,"""
+    """Nothing shows that a pod is in pre-bind: it is not nominated."""
     with mock.patch.object(
         self, "_gates", attrs.evolve(self._gates, nominated_node_name_for_expectation=False)
     ):
@@ -312,7 +312,7 @@ def _(original: Override, self: Assumptions, assumption: Any) -> None:
 
 @_bug("scale-down-during-prebind", "safe-scale-down", Core, "holding_room")
 def _(original: Override, self: Core, node: str) -> Any:
-    """and the autoscaler is not told of it."""
+    """The autoscaler is not told of a pod in pre-bind."""
     hidden = [uid for uid, each in self.assumptions.by_uid.items() if each.request.steps]
     return [pod for pod in original(self, node) if pod.uid not in hidden]
 
@@ -334,7 +334,7 @@ def _(original: Override, self: AutoscalerView, name: str, raw: Any) -> None:
 
 @_bug("restart-strands-tainted-node", "no-leftovers", Remover, "_tidied")
 def _(original: Override, self: Remover, name: str) -> Any:
-    """A cordon that this life did not set is taken for somebody else's, and its node is left alone."""
+    """A cordon from before the restart is taken for somebody else's, and its node is left alone."""
     node = self._view.nodes.get(name)
     marked_at = node and marks.annotation(node.raw, marks.REMOVAL)
     if marked_at and float(marked_at) < vars(self).setdefault("born_at", self._context.now()):
@@ -344,7 +344,7 @@ def _(original: Override, self: Remover, name: str) -> Any:
 
 @_bug("restart-strands-tainted-node", "no-leftovers", Remover, "start")
 def _(original: Override, self: Remover, nursery: trio.Nursery, removals: Any) -> None:
-    """Nor is it removed."""
+    """A node that was cordoned before the restart is not removed either."""
     born_at = vars(self).setdefault("born_at", self._context.now())
     own = [
         each

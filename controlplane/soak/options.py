@@ -23,9 +23,9 @@ class Options:
     """Equal options give equal runs."""
 
     seed: int = 0
-    duration_s: float = attrs.field(default=3600, validator=attrs.validators.gt(0))  # of storms alone
-    nodes: int = attrs.field(default=0, validator=attrs.validators.ge(0))  # 0: the seed's own number
-    faults: Collection[str] | None = attrs.field(  # None: the seed's own, and those that the config rates
+    duration_s: float = attrs.field(default=3600, validator=attrs.validators.gt(0))  # under faults
+    nodes: int = attrs.field(default=0, validator=attrs.validators.ge(0))  # With 0, the seed chooses.
+    faults: Collection[str] | None = attrs.field(  # With None, the seed and the config choose.
         default=None, validator=lambda _, __, names: check_faults(names or ())
     )
     bug: str = ""
@@ -37,7 +37,7 @@ class Options:
 
     @property
     def rates(self) -> dict[str, float]:
-        """Of the faults that are on."""
+        """The rate of each fault that is on."""
         given = self.config.faults.soak
         on = [*seeded_faults(self.seed), *given] if self.faults is None else self.faults
         rates = {

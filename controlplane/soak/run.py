@@ -1,4 +1,4 @@
-"""One run: storms of faults and client writes, each followed by a calm in which the cluster must converge."""
+"""A storm is a period of faults and client writes. In the calm after it, the cluster must settle."""
 
 import contextlib
 import functools
@@ -59,13 +59,13 @@ class Result:
     faults: Mapping[str, int]  # how often each struck
     violations: Sequence[Violation]  # A run ends at its first.
     digest: str  # of every write, in order
-    replay_s: float  # a duration, near the shortest, that gives the same run
+    replay_s: float  # a short `duration_s` with which the run does the same again
     timeline: Json | None = attrs.field(default=None, repr=False)  # for the report alone
     not_checked: Sequence[str] = ()  # the invariants about which the run says nothing
 
 
 def run(options: Options, on_storm_end: Callable[[float], None] = lambda seconds: None) -> Result:
-    """`on_storm_end` is told the length of each storm that has passed."""
+    """`on_storm_end` is called with the length of each storm that has passed."""
     began = time.perf_counter()
     with planted(options.bug), _unlogged():
         result = run_virtually(lambda: _Run(options, on_storm_end).run(), options.seed)
@@ -74,7 +74,7 @@ def run(options: Options, on_storm_end: Callable[[float], None] = lambda seconds
 
 @contextlib.contextmanager
 def _unlogged() -> Iterator[None]:
-    """The logs would tell of a cluster that does not exist, and a violation has its own story."""
+    """Silence the logs: the cluster is not real, and a violation lists the events that led to it."""
     before = structlog.get_config()["wrapper_class"]
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
     try:
@@ -213,7 +213,7 @@ class _Run(trio.abc.Instrument):
         return self._actors[-1]
 
     def _agrees(self, scheduler: Scheduler, uid: str, node: str) -> bool:
-        """The model knows the built-in filters and workload. With the user's, ask the filters too."""
+        """The soak's model knows only built-in filters and pods. With a user's, the scheduler must agree."""
         entry = scheduler.core.queue.entries.get(uid)
         if not (entry and (self._options.profiles or self._options.actors)):
             return True
@@ -224,7 +224,7 @@ class _Run(trio.abc.Instrument):
     # Time
 
     async def _storms_and_calms(self, workload: Workload) -> None:
-        random = Random(f"{self._options.seed}/weather")
+        random = Random(f"{self._options.seed}/weather")  # Another string would change every seed's run.
         while (left_s := self._options.duration_s - self._storm_s) > 0:
             length_s = min(round(random.randint(*STORM_S) / self._scenario.rate_scale**0.5), left_s)
             began = trio.current_time()

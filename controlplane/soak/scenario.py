@@ -15,7 +15,7 @@ SMALL_NODES = 10
 
 
 def rate_scale(nodes: int) -> float:
-    """Some events cost as much as the cluster is large. They are this much rarer in a large one."""
+    """Events such as relists cost more in a large cluster, so their rates are multiplied by this."""
     return min(1, SMALL_NODES / nodes)
 
 

@@ -18,7 +18,7 @@ Runner = Callable[[Sequence[Options]], Sequence[Result]]
 def shrink(options: Options, result: Result, run_all: Runner) -> tuple[Options, Result]:
     """The smallest run found that breaks the same invariant.
 
-    Any change sends a run down another path, so a trial may be longer than the last, though not the first.
+    Any change sends a run down another path, so a trial may outlast the best so far, but not the original.
     """
     invariant, limit_s = result.violations[0].invariant, result.replay_s
     best = attrs.evolve(options, faults=tuple(options.rates), nodes=options.node_count)
@@ -39,7 +39,7 @@ def shrink(options: Options, result: Result, run_all: Runner) -> tuple[Options, 
 
 
 def _smaller(options: Options) -> Iterator[Options]:
-    """The boldest first."""
+    """Smaller variants of a run. Those that cut the most come first."""
     faults, nodes = tuple(options.faults or ()), options.nodes
     if len(faults) > 3:
         yield attrs.evolve(options, faults=faults[: len(faults) // 2])

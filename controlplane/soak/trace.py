@@ -29,10 +29,10 @@ class Violation:
 
 
 class Trace:
-    """A subject is an object's key, or the UID of its owner."""
+    """Keeps recent notes, to explain a violation. A note's subjects are keys, or the UIDs of owners."""
 
     def __init__(self, user_actors: Collection[str] = ()) -> None:
-        self._user_actors = user_actors  # users' actors
+        self._user_actors = user_actors
         self._user_kinds: set[str] = set()  # Changes to whatever they write are noted too.
         self.violation: Violation | None = None
         self.stop = trio.CancelScope()

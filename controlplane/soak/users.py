@@ -118,5 +118,5 @@ class UserInvariants:
             try:
                 if wrong := question(invariant):
                     self._trace.violate(type(invariant).__name__, str(wrong), *subjects)
-            except Exception as error:  # It must not be taken for a fault of the writer's.
+            except Exception as error:  # It must not reach the actor whose write is being checked.
                 self._trace.crash(error)

@@ -36,7 +36,7 @@ class Lost(Exception):
 
 @attrs.frozen
 class Workers:
-    """A worker is sent a run, and answers with the length of each storm, and then a result or a complaint."""
+    """A worker is sent a run, and answers with the length of each storm, and then a result or an error."""
 
     _processes: dict[Connection, BaseProcess]
 
@@ -44,14 +44,14 @@ class Workers:
         self, runs: Iterable[Options], progress: Callable[[float], None] = lambda _: None
     ) -> Iterator[Result]:
         """Results in the order asked for. While it waits, `progress` is told the cluster seconds run."""
-        waiting, stormed_s, turn = enumerate(runs), 0.0, 0
+        waiting, storm_s, turn = enumerate(runs), 0.0, 0
         busy: dict[Any, tuple[int, Options]] = {}
         done: dict[int, Result | Lost] = {}
         idle = list(self._processes)
         while True:
             for index, options in itertools.islice(waiting, len(idle)):
                 busy[pipe := idle.pop()] = index, options
-                with contextlib.suppress(ConnectionError):  # Reading will tell.
+                with contextlib.suppress(ConnectionError):  # The next read reports the dead worker.
                     pipe.send({name: getattr(options, name) for name in VARIED})
             while outcome := done.pop(turn, None):
                 if isinstance(outcome, Lost):
@@ -63,14 +63,14 @@ class Workers:
             ready = wait(busy, PROGRESS_S)
             for pipe in [each for each in self._processes if each in ready]:
                 if isinstance(answer := self._receive(pipe), float):
-                    stormed_s += answer
+                    storm_s += answer
                 elif isinstance(answer, Result):
                     done[busy.pop(pipe)[0]] = answer
                     idle.append(pipe)
                 else:
                     index, options = busy.pop(pipe)
                     done[index], waiting = Lost(options, str(answer)), enumerate(())
-            progress(stormed_s)
+            progress(storm_s)
 
     def all(self, runs: Sequence[Options]) -> list[Result]:
         return list(self.each(runs))

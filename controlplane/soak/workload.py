@@ -1,4 +1,4 @@
-"""Ordinary users of the cluster: services, rollouts, jobs and bare pods, in tides that fill and empty it."""
+"""Ordinary users of the cluster: services, rollouts, jobs and bare pods, whose demand rises and falls."""
 
 import contextlib
 import itertools
@@ -20,24 +20,21 @@ from controlplane.store.pipeline import Writer
 
 SECOND_SCHEDULER = "second-scheduler"
 GAP_S = 6  # between two actions, on average
-POD_GAP_S = 8.4  # Users hold back while pods, faults' included, have come faster than this on average.
-TIDE_S = 150  # for each ten nodes
-HEAD_START_PODS = 40
-BACKLOG_MAX = 12  # Past this many pending pods, and one set's, users give some up.
+POD_GAP_S = 8.4  # Users wait while pods, counting those that faults make, have come faster than this.
+TARGET_S = 150  # how long one target for the demand lasts, for each ten nodes
+HEAD_START_PODS = 40  # how far ahead of that average they may get
+BACKLOG_MAX = 12  # Users delete pending pods once there are this many more than one set can have.
 PRIORITIES = {"low": -5, "high": 100, "top": 1000}
 SPREAD = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
 SIZES = ("500m", "1", "1500m", "2", "2500m", "3")
 APPS = ("web", "db", "cache")
 SETS = (kinds.DEPLOYMENT, kinds.DEPLOYMENT, kinds.DEPLOYMENT, kinds.STATEFUL_SET)
-OWNERS = {
-    "ReplicaSet": kinds.DEPLOYMENT,
-    "StatefulSet": kinds.STATEFUL_SET,
-    "Job": kinds.JOB,
-}  # by a pod's own
+# The workload to delete in order to be rid of a pod, by the kind of the pod's controller.
+OWNERS = {"ReplicaSet": kinds.DEPLOYMENT, "StatefulSet": kinds.STATEFUL_SET, "Job": kinds.JOB}
 
 
 class Workload:
-    """It writes straight to the database: its own writes never fail."""
+    """It writes with no faults in its way, so none of its writes is delayed or lost."""
 
     def __init__(
         self,
@@ -55,15 +52,13 @@ class Workload:
         self._schedulers = schedulers
         self._random = Random(f"{seed}/workload")
         self._numbers = itertools.count(1)
-        self._rules = (
-            self._random.choice((0.02, 0.15, 0.3)) * scenario.rate_scale**0.5
-        )  # the chance of each placement rule
-        self._sizes = self._random.choice((SIZES, SIZES[-2:]))  # With large pods, each mistake shows.
-        self._peak = self._random.choice((0.7, 1.3, 1.3))  # of demand, against the most cpu there can be
+        self._rule_chance = self._random.choice((0.02, 0.15, 0.3)) * scenario.rate_scale**0.5
+        self._sizes = self._random.choice((SIZES, SIZES[-2:]))  # Large pods make any overbooking show.
+        self._peak = self._random.choice((0.7, 1.3, 1.3))  # the highest demand, as a share of `cpu_max`
         self._replicas_max = max(3, min(scenario.cpu_max // 12_000, 40))
         self._cpu_target = 0.0
-        self._age_s = 0.0  # counting storms alone
-        self._tide_turns_at = 0.0
+        self._age_s = 0.0  # the time that has passed in storms
+        self._next_target_at = 0.0
 
     def set_up(self) -> None:
         for name, value in PRIORITIES.items():
@@ -90,9 +85,9 @@ class Workload:
         random, cpu_max = self._random, self.scenario.cpu_max
         with trio.move_on_after(length_s):
             while True:
-                if self._age_s >= self._tide_turns_at:
+                if self._age_s >= self._next_target_at:
                     self._cpu_target = cpu_max * self._peak * random.choice((0.1, 0.25, 0.55, 0.8, 0.9, 1))
-                    self._tide_turns_at += TIDE_S * max(1, cpu_max / 40_000) * random.uniform(0.3, 1.7)
+                    self._next_target_at += TARGET_S * max(1, cpu_max / 40_000) * random.uniform(0.3, 1.7)
                 self._give_up(random)
                 ahead = self.stored.created - self._age_s / POD_GAP_S
                 if ahead < HEAD_START_PODS:
@@ -106,10 +101,8 @@ class Workload:
         if len(pending := self.stored.pending) > BACKLOG_MAX + self._replicas_max:
             pod = self.stored.pods[random.choice(list(pending))].raw
             owner = controller_of(pod)
-            kind, name = (
-                OWNERS.get(owner.get("kind", ""), kinds.POD),
-                owner.get("name", pod["metadata"]["name"]),
-            )
+            kind = OWNERS.get(owner.get("kind", ""), kinds.POD)
+            name = owner.get("name", pod["metadata"]["name"])
             if kind is kinds.DEPLOYMENT:
                 name = name.rpartition("-")[0]
             with contextlib.suppress(ApiError):
@@ -161,12 +154,8 @@ class Workload:
             spec["persistentVolumeClaimRetentionPolicy"] = {"whenDeleted": "Delete", "whenScaled": "Delete"}
         owner = self._create(kind, name, spec={**spec, "revisionHistoryLimit": 1})
         if random.random() < 0.3:
-            reference = {
-                "apiVersion": kind.api_version,
-                "kind": kind.name,
-                "name": name,
-                "uid": owner["metadata"]["uid"],
-            }
+            uid = owner["metadata"]["uid"]
+            reference = {"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid}
             budget = {"maxUnavailable": 1, "selector": selector}
             self._create(kinds.POD_DISRUPTION_BUDGET, name, {"ownerReferences": [reference]}, spec=budget)
 
@@ -192,7 +181,7 @@ class Workload:
             self._writer.delete(kinds.POD, key, {})
 
     def _template(self, random: Random, run_for_s: int) -> Json:
-        """With `run_for_s` 0, a server."""
+        """A pod template. With `run_for_s` 0, the pod runs until it is stopped."""
         requests = {
             "cpu": random.choice(self._sizes),
             "memory": random.choice(("1Gi", "6Gi")),
@@ -226,7 +215,7 @@ class Workload:
             ))),
         ]  # fmt: skip
         for part, field, rule in rules:
-            if random.random() < self._rules:
+            if random.random() < self._rule_chance:
                 part[field] = rule
         return {"metadata": {"labels": labels, "annotations": notes}, "spec": spec}
 

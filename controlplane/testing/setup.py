@@ -50,7 +50,7 @@ class Setup:
 
     @classmethod
     def of(cls, marks: Iterable[pytest.Mark], folder: Path) -> "Setup":
-        """Of each argument, the last mark's counts. Raises InputError."""
+        """If several marks give an argument, the last one counts. Raises InputError."""
         given: dict[str, Any] = {}
         for mark in marks:
             if mark.args:

@@ -147,7 +147,7 @@ class VirtualCluster:
             doorbell.ring()
 
     def _pending(self) -> str:
-        """The commonest reason for a wait that never ends."""
+        """Lists the pending pods, which are the commonest reason for a wait that never ends."""
         lines = [
             f"\n  pod {key_of(pod)} has no node. {condition_of(pod, 'PodScheduled').get('message', '')}"
             for pod in self._database.each(kinds.POD.resource)

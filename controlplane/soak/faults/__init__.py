@@ -1,1 +1,1 @@
-"""Faults. Each wraps the store, the runtime or the provider from outside, or acts as a client."""
+"""Faults. Each hooks into the store, the runtime or the provider, or acts as a client."""

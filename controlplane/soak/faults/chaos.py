@@ -18,7 +18,7 @@ class Fault:
     relists: bool = False  # whether it makes an actor list again
 
 
-# A call is an opportunity for those that wrap one. For restarts and clients, a change to a pod or node is.
+# A fault that wraps a call may strike at each call. The others may strike when a pod or a node changes.
 FAULTS: Mapping[str, Fault] = {
     "pause": Fault((0.01, 0.15), (0.05, 30)),
     "watch-lag": Fault((0.02, 0.3), (0.1, 100)),
@@ -35,7 +35,7 @@ FAULTS: Mapping[str, Fault] = {
     "slow-boot": Fault((0.5, 1), (5, 200)),
 }
 CHANCE_ON = 0.6
-BOOSTED_MAX = 0.5  # Rare opportunities are taken more often, but never always.
+BOOSTED_MAX = 0.5  # A boost raises a fault's chance where opportunities are rare, but not past this.
 
 
 def log_uniform(random: Random, low: float, high: float) -> float:
@@ -58,7 +58,7 @@ class Chaos:
         self.rates = rates
         self.trace = trace
         self.in_storm = False
-        # Told who has a write held up, to which key and for how long. That is when meddling does most harm.
+        # Told who has a write held up, to which key and for how long. A client's write then does most harm.
         self.on_held: Callable[[str, str, float], None] = lambda who, key, length_s: None
         self.fired = Counter[str]()
         self.random = {name: Random(f"{seed}/{name}") for name in FAULTS}

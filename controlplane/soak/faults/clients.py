@@ -21,12 +21,12 @@ from controlplane.store.protocol import Change
 
 NODE_BOOST = 5  # Nodes change far less often than pods.
 UNPLACED_BOOST = 5  # Most races are about a pod that has no node yet.
-RESTART_BOOST = 3  # A death matters most while a write is on its way.
+RESTART_BOOST = 3  # An actor's restart matters most while its write is on its way.
 REACTION_S = (0.01, 3)
 
 
 class ClientFaults:
-    """What it does to a node, it undoes within minutes, so the cluster heals by itself."""
+    """It undoes each fault of a node within minutes, so the cluster can settle with no other help."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class ClientFaults:
         self._workload = workload
         self._actors = actors
         self._nursery = nursery
-        self._disrupted: set[str] = set()  # nodes
+        self._disrupted: set[str] = set()  # the nodes whose fault has not been undone yet
         self._actions = {
             "restart": self._restart,
             "pod-churn": self._churn_pod,
@@ -52,7 +52,7 @@ class ClientFaults:
 
     def changed(self, kind: Kind, change: Change) -> None:
         writer = WRITER.get()
-        if kind in (kinds.POD, kinds.NODE) and writer not in self._actions:  # It must not feed on itself.
+        if kind in (kinds.POD, kinds.NODE) and writer not in self._actions:  # Faults set off no faults.
             self._aim(change.obj, writer, NODE_BOOST if kind is kinds.NODE else 1, 0)
 
     def _held(self, writer: str, key: str, length_s: float) -> None:
@@ -69,11 +69,11 @@ class ClientFaults:
         random = self._chaos.random[fault]
         if random.random() < 0.7:
             await trio.sleep(within_s * random.random() / 2 or log_uniform(random, *REACTION_S))
-        with contextlib.suppress(ApiError):  # It aims blindly, so it often misses.
+        with contextlib.suppress(ApiError):  # The object may have changed or gone since it was chosen.
             await self._actions[fault](random, near, writer)
 
     async def _restart(self, random: Random, near: Json, writer: str) -> None:
-        """Mostly, whoever has just written dies. A scheduler and its binder often die together."""
+        """Usually restart the actor that has just written. A binder often takes its scheduler with it."""
         everyone = [each.who for each in self._actors]
         who = writer if writer in everyone and random.random() < 0.7 else random.choice(everyone)
         partner = who.replace("binder", "scheduler") if random.random() < 0.7 else who
@@ -92,11 +92,9 @@ class ClientFaults:
     def _node_name(self, random: Random, near: Json) -> str:
         own = dig(near, "spec", "nodeName") or dig(near, "status", "nominatedNodeName")
         name: str = near["metadata"]["name"] if near["kind"] == "Node" else own
-        return (
-            name
-            if name and random.random() < 0.5
-            else random.choice(list(self._workload.stored.nodes) or [""])
-        )
+        if name and random.random() < 0.5:
+            return name
+        return random.choice(list(self._workload.stored.nodes) or [""])
 
     async def _churn_pod(self, random: Random, near: Json, writer: str) -> None:
         pod = self._pod(random, near)
@@ -112,7 +110,7 @@ class ClientFaults:
             self._writer.delete(
                 kinds.POD, key_of(pod), {} if action == "delete" else {"gracePeriodSeconds": 0}
             )
-            if action == "reuse" and controller_of(pod).get("kind") != "StatefulSet":  # It reuses its own.
+            if action == "reuse" and controller_of(pod).get("kind") != "StatefulSet":  # A set does so itself.
                 self._workload.add_pod(random, name=pod["metadata"]["name"])
 
     async def _write_outside(self, random: Random, near: Json, writer: str) -> None:

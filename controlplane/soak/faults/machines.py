@@ -21,8 +21,8 @@ from controlplane.soak.invariants.running import KubeletWitness
 from controlplane.soak.invariants.scaling import AutoscalerWitness
 from controlplane.store.protocol import Store
 
-PRE_BIND_BOOST = 3  # There is one pre-bind for many store calls,
-PRE_BIND_STRETCH = 10  # and it may take minutes.
+PRE_BIND_BOOST = 3  # Pre-binds are far rarer than store calls, so a pause strikes them more often.
+PRE_BIND_STRETCH = 10  # A real pre-bind may take minutes, so its pause is this much longer.
 
 
 class SlowRuntime(SimulatedRuntime):

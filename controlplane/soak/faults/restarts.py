@@ -14,7 +14,7 @@ from controlplane.soak.invariants.witness import Witness
 
 @attrs.define(eq=False)
 class RestartingActor:
-    """To the supervisor it is one actor that never crashes."""
+    """The fault `restart` builds the actor anew. The supervisor sees one actor that never crashes."""
 
     who: str
     _context: Context
@@ -22,7 +22,7 @@ class RestartingActor:
     _witness: Witness
     _connect: Callable[[str, Witness, User], FaultyStore]
     _chaos: Chaos
-    store: FaultyStore | None = None  # of the present life
+    store: FaultyStore | None = None  # the one that the actor has used since its last start
     _life: trio.CancelScope = attrs.Factory(trio.CancelScope)
 
     def kill(self) -> None:

@@ -21,14 +21,10 @@ def check_views(database: Database, actors: Iterable[RestartingActor], trace: Tr
         for deliver, kind in actor.store.watches.items() if actor.store else ():
             informer, actual = getattr(deliver, "__self__", None), database.tables[kind.resource].objects
             if isinstance(informer, Informer) and informer.objects != actual:
-                keys = sorted(
-                    key
-                    for key in {*actual, *informer.objects}
-                    if actual.get(key) != informer.objects.get(key)
-                )
-                trace.violate(
-                    "settles", f"the {actor.who}'s view of {kind.plural} is wrong about {keys}", *keys
-                )
+                seen = informer.objects
+                keys = sorted(key for key in {*actual, *seen} if actual.get(key) != seen.get(key))
+                detail = f"the {actor.who}'s view of {kind.plural} is wrong about {keys}"
+                trace.violate("settles", detail, *keys)
 
 
 def check_running(stored: StoredState, uids: Iterable[str], trace: Trace) -> None:
@@ -71,10 +67,7 @@ def check_pods(
 
 def check_nodes(stored: StoredState, trace: Trace) -> None:
     for node in stored.nodes.values():
-        marks = [
-            each["key"]
-            for each in dig(node, "spec", "taints", default=())
-            if each["key"] in AUTOSCALER_TAINTS
-        ]
+        taints = dig(node, "spec", "taints", default=())
+        marks = [each["key"] for each in taints if each["key"] in AUTOSCALER_TAINTS]
         if marks := marks + ["a cordon"] * (stored.cordoners.get(key_of(node)) == "autoscaler"):
             trace.violate("no-leftovers", f"{key_of(node)} is left with {' and '.join(marks)}", key_of(node))

@@ -52,6 +52,8 @@ def _peak(spec: Json, resource: str, read: Callable[[str], int]) -> int:
 
 @attrs.define(eq=False)
 class ModelPod:
+    """A pod as the invariants read it. It shares no code with the scheduler's, which they check."""
+
     uid: str
     key: str
     needs: Needs
@@ -96,7 +98,7 @@ class ModelPod:
 
 
 class PodsAndNodes:
-    """The pods and nodes as somebody has been told of them."""
+    """The pods and nodes as the store has them, or as one actor has been told of them."""
 
     def __init__(self) -> None:
         self.nodes: dict[str, Json] = {}
@@ -107,7 +109,7 @@ class PodsAndNodes:
         self._nominated: defaultdict[str, dict[str, ModelPod]] = defaultdict(dict)
 
     def bound_to(self, node: str) -> list[ModelPod]:
-        """The live ones."""
+        """The node's pods that have not finished."""
         return list(self._bound.get(node, EMPTY).values())
 
     def nominated_to(self, node: str) -> list[ModelPod]:
@@ -152,9 +154,8 @@ def shortage(pod: ModelPod, node: Json, others: Iterable[ModelPod], *, affinity:
         return "a pod slot"
     if needs.cpu and needs.cpu + sum(each.needs.cpu for each in rest) > quantity.milli(room["cpu"]):
         return "cpu"
-    if needs.memory and needs.memory + sum(each.needs.memory for each in rest) > quantity.whole(
-        room["memory"]
-    ):
+    memory = needs.memory + sum(each.needs.memory for each in rest)
+    if needs.memory and memory > quantity.whole(room["memory"]):
         return "memory"
     for other in rest:
         if needs.ports & other.needs.ports:

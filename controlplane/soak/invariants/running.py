@@ -31,7 +31,7 @@ class KubeletWitness(Witness):
         assert isinstance(actor, Kubelet)
         self._actor = actor
         for uid in [uid for uid in self._pods if not self._runtime.peek(uid)]:
-            self.removed(uid)  # Its admission left no trace, so it will be judged again.
+            self.removed(uid)  # It has no sandbox, so the restarted kubelet will admit it again.
 
     def admitted(self, pod: Pod, node: str) -> None:
         self._trace.note("kubelet", f"admits {pod.key} to {node}", pod.key, node)
@@ -73,9 +73,6 @@ class KubeletWitness(Witness):
         self._pods.pop(uid, None)
 
     def _release(self, uid: str) -> None:
-        if (
-            (pod := self._pods.get(uid))
-            and self._held.get(pod.node, {}).pop(uid, None)
-            and not self._held[pod.node]
-        ):
+        pod = self._pods.get(uid)
+        if pod and self._held.get(pod.node, {}).pop(uid, None) and not self._held[pod.node]:
             del self._held[pod.node]

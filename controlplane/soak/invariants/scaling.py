@@ -15,11 +15,11 @@ from controlplane.soak.invariants.witness import WatchWitness
 from controlplane.soak.trace import Trace
 
 TO_BE_DELETED = {"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}
-UPCOMING_FOR_S = 600  # Any longer, and it may have been given up on.
+UPCOMING_FOR_S = 600  # After this, the autoscaler may have given up on a node that it asked for.
 
 
 class AutoscalerWitness(WatchWitness):
-    """Only the scheduler that shares its process is protected. Any other gets a delay, and no promise."""
+    """Scale-down must spare the nodes that our own scheduler has chosen. Another has no such promise."""
 
     def __init__(
         self, groups: Sequence[NodeGroup], scheduler: SchedulerWitness, stored: StoredState, trace: Trace
@@ -31,7 +31,7 @@ class AutoscalerWitness(WatchWitness):
         self._trace = trace
         self._upcoming: dict[str, float] = {}  # when each was requested, until it is usable, used or gone
         self._empty: dict[str, float] = {}  # usable nodes with no pods: since when
-        self._stopped_pending = (0.0, 0)  # an instant, and how many pods did
+        self._stopped_pending = (0.0, 0)  # an instant, and how many pods stopped being pending in it
 
     def started(self, actor: Actor) -> None:
         super().started(actor)
@@ -47,7 +47,7 @@ class AutoscalerWitness(WatchWitness):
             self._upcoming.pop(name, None)
 
     def _just_pending(self) -> int:
-        """A scan takes no time, but others run in the same instant. So it may not have seen these go."""
+        """How many pods stopped being pending in this instant. The scan may still have counted them."""
         at, count = self._stopped_pending
         return count if at == trio.current_time() else 0
 

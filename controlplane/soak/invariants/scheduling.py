@@ -18,7 +18,7 @@ from controlplane.soak.trace import Trace
 from controlplane.store.doorbell import Doorbell
 
 PROBED_MAX = 6  # parked pods in one probe
-PROBE_S = 0.3  # after a change, and then between the two probes that a verdict takes
+PROBE_S = 0.3  # from a change to the first probe, and from that to the second
 
 
 class Places:
@@ -94,10 +94,10 @@ class SchedulerWitness(WatchWitness):
         super().started(actor)
         self.actor, self.assumptions, self.nominations = actor, Places(), Places()
         self._withdrawn: dict[str, set[str]] = {}  # nodes that it has nominated and given up, by UID
-        self._suspects: dict[str, int] = {}  # the turn in the queue of each
+        self._suspects: dict[str, int] = {}  # by UID: the queue turn of pods that the last probe found
         self._probes = 0
         for uid in [uid for uid, who in self._stored.nominators.items() if who == self.who]:
-            del self._stored.nominators[uid]  # To the new life, they are hints.
+            del self._stored.nominators[uid]  # The restarted scheduler takes them as hints from another.
 
     # What the scheduler says
 
@@ -185,10 +185,8 @@ class SchedulerWitness(WatchWitness):
                 key for _, key in sorted(charged.items() ^ {pod.uid: pod.key for pod in expected}.items())
             ]
             wrong += [pod.key for pod in table.nominated_to(row) if pod.uid not in self.view.pending]
-            cpu, owed = (
-                int(table.placed.requested("cpu")[row]) if charged else 0,
-                sum(p.needs.cpu for p in expected),
-            )
+            cpu = int(table.placed.requested("cpu")[row]) if charged else 0
+            owed = sum(pod.needs.cpu for pod in expected)
             if wrong or cpu != owed:
                 detail = (
                     f"{node} is charged {cpu}m of cpu and should be {owed}m; the cache is wrong about {wrong}"
@@ -235,10 +233,8 @@ class SchedulerWitness(WatchWitness):
             elif (node := self.nominations.node.get(uid, "")) and all(
                 other.priority >= pod.priority for other in self.placed_on(node)
             ):
-                invariant, detail = (
-                    "no-leftovers",
-                    f"{pod.key} is parked, and nominated to {node}, which has no victim",
-                )
+                invariant = "no-leftovers"
+                detail = f"{pod.key} is parked, and nominated to {node}, which has no victim"
             else:
                 continue
             self._suspects[uid] = parked[uid]
@@ -255,7 +251,7 @@ class SchedulerWitness(WatchWitness):
             return None
         if not (entry := core.queue.entries.get(pod.uid)):
             return -1
-        awake = entry.state in ("active", "backoff", "delayed") or (
+        will_retry = entry.state in ("active", "backoff", "delayed") or (
             entry.cohort and entry.cohort.representative
         )
-        return None if awake else entry.turn
+        return None if will_retry else entry.turn

@@ -1,4 +1,4 @@
-"""A witness stands between one actor and the world, and sees all that passes."""
+"""A witness is told of one actor's reads, writes and decisions, and checks invariants on them."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from controlplane.store.protocol import Change
 
 
 class Witness(Observer):
-    """This one checks nothing. It serves all the lives of its actor."""
+    """The base class checks nothing. One witness follows its actor through all restarts."""
 
     ready = False  # whether the actor is up, and has its first lists
 
@@ -39,7 +39,7 @@ class WatchWitness(Witness):
 
     def __init__(self) -> None:
         self.view = PodsAndNodes()
-        self.relisting: set[Kind] = set()  # The actor takes a list in slices, so its view is then a mixture.
+        self.relisting: set[Kind] = set()  # The actor is part-way through a new list of these kinds.
         self._lists: dict[tuple[Kind, int], Sequence[Json]] = {}
 
     def started(self, actor: Actor) -> None:

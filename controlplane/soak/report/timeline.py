@@ -1,4 +1,4 @@
-"""The course of one run, in a bounded number of steps. It only looks: no task, no timer and no chance."""
+"""The course of one run, in a bounded number of steps. Recording it does not change the run."""
 
 import itertools
 from collections import Counter
@@ -29,7 +29,7 @@ class Step:
 
 
 class Timeline:
-    """A calm is mostly silence, and much longer than a storm. So it has a step only where a line moves."""
+    """A calm is long and little happens in it, so it gets a step only where a charted value changes."""
 
     def __init__(self, stored: PodsAndNodes, chaos: Chaos) -> None:
         self._stored = stored
@@ -46,9 +46,8 @@ class Timeline:
     def sample(self) -> None:
         """Call it at each turn of the loop."""
         stored, chaos = self._stored, self._chaos
-        if (
-            seen := (chaos.in_storm, len(stored.pending), len(stored.nodes), chaos.fired.total())
-        ) == self._seen:
+        seen = chaos.in_storm, len(stored.pending), len(stored.nodes), chaos.fired.total()
+        if seen == self._seen:
             return
         step = self._now()
         step.stormy |= chaos.in_storm
