@@ -11,7 +11,7 @@ from controlplane.objects.placement.newer import ignored_fields
 from controlplane.store.doorbell import Doorbell
 
 IN_FLIGHT_MAX = 128  # bindings sent and not yet answered
-OPEN_MAX = 8192  # requests in hand, counting those that wait for volumes or are in doubt
+OPEN_MAX = 8192  # requests in hand, counting those that wait for volumes or got no answer
 
 
 class Binder:
@@ -43,10 +43,9 @@ class Binder:
                 self._begin(request)
 
     def _begin(self, request: BindRequest) -> None:
-        if request.version:  # Our last life sent it.
-            self._report_unknown(
-                request, request.unknown or UnknownOutcome("the binder crashed while it was binding the pod")
-            )
+        if request.version:  # The binder sent it before it crashed, so it may have landed.
+            crashed = UnknownOutcome("the binder crashed while it was binding the pod")
+            self._report_unknown(request, request.unknown or crashed)
         elif request.steps:
             self._nursery.start_soon(self._pre_bind, request)
         elif self._delay_s:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class PreBindFailed(Exception):
-    """The pod must not be bound. `error` tells an error from a plugin's considered no."""
+    """The pod must not be bound. `error` is true if a step failed, and false if a plugin refused."""
 
     def __init__(self, message: str, *, error: bool) -> None:
         super().__init__(message)
@@ -53,7 +53,7 @@ class UnknownOutcome:
 
 @attrs.frozen
 class BindRefusal:
-    """Unless the request has a `unknown`, the pod was certainly not bound by it, and never will be."""
+    """Unless the request has `unknown` set, the pod was certainly not bound by it, and never will be."""
 
     request: BindRequest
     message: str

@@ -12,7 +12,7 @@ from controlplane.metrics import Metrics
 
 RESTART_FIRST_S = 0.1
 RESTART_MAX_S = 30.0
-STABLE_AFTER_S = 60.0  # A life this long forgives the crashes before it.
+STABLE_AFTER_S = 60.0  # Once an actor has run this long, its earlier crashes no longer count.
 CRASH_LOOP_COUNT = 5
 
 

@@ -89,7 +89,7 @@ class WorkQueue(Generic[K]):
                     self.add(key)
 
     def _call_worker(self) -> None:
-        """One more a turn, at most. While the store answers at once, few are ever needed."""
+        """Wake or start at most one more worker a turn. While the store answers at once, few are needed."""
         if self._ready and not self._calling and (call := self._idle.unpark if self._idle else self._hire):
             self._calling = True
             call()
@@ -103,7 +103,7 @@ class WorkQueue(Generic[K]):
                 key = self._ready.popleft()
                 self._dirty.remove(key)
                 self._busy.add(key)
-                self._call_worker()  # This one may have to wait.
+                self._call_worker()  # This worker may have to wait, and other keys must not.
                 try:
                     await handler(key)
                     self._failures.pop(key, None)

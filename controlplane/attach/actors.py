@@ -27,7 +27,7 @@ FROM_THE_WATCH = ("nominations_cleared", "pod_scheduling_seconds")
 
 @attrs.frozen
 class _StandbyContext(Context):
-    """To an actor, it seems that its lists take until the term begins."""
+    """Its `follow` returns only once this replica leads, so a standby's actor watches but does not act."""
 
     take_over: Callable[[Sequence[Informer]], Awaitable[None]]
 

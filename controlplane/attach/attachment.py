@@ -39,15 +39,12 @@ def lease_name(actors: Collection[str], scheduler_name: str) -> str:
     if "scheduler" not in actors:
         return ".".join((NAME, *sorted(set(actors))))
     name = NAME if scheduler_name == NAME else f"{NAME}-{scheduler_name}"
-    return (
-        f"{NAME}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:16]}"
-        if names.dns_subdomain(name)
-        else name
-    )
+    digest = hashlib.sha256(ascii(name).encode()).hexdigest()[:16]
+    return f"{NAME}-{digest}" if names.dns_subdomain(name) else name
 
 
 class Attachment:
-    """Stands by, leads, and stands by again. It is the health of the process too."""
+    """One replica: it stands by, leads, and stands by again. It also answers the health probes."""
 
     def __init__(
         self,
@@ -148,7 +145,7 @@ class Attachment:
             self.metrics.leading.set_function(lambda: False)
             recorder.close()
             writing.relative_deadline = FLUSH_S
-            # Every other write that was sent has been answered by now, or has put the term in doubt.
+            # Every other write that was sent has been answered by now, or has set `term.in_doubt`.
             await self._hand_over(term)
         await term.outlast_doubt()  # The next actors must list all that these ones wrote.
 
@@ -198,7 +195,7 @@ class Attachment:
                 if ends is not None and term.begun.is_set() and not term.holds():
                     self._start_over("the term lapsed")  # Anything may have happened meanwhile.
                 if term.abandoned:
-                    await trio.sleep_forever()  # It is cancelled.
+                    await trio.sleep_forever()  # `_start_over` has cancelled this task.
                 if ends is not None:
                     term.extend(ends)
                 return ends is not None

@@ -54,7 +54,7 @@ class Contact:
             self._refused(error)
 
     def request_failed(self, error: ApiError) -> None:
-        """Of any request. Whoever sent it hears too, but may drop it in silence, as with an event."""
+        """Called for each failed request, because its sender may drop the error, as it does for an event."""
         if isinstance(error, Denied | Untrusted):
             self._refused(error)
 

@@ -71,7 +71,7 @@ class Election:
         while self._lease and self.holder == self.identity:
             try:
                 return await self._claim(self._lease)
-            except (Conflict, NotFound):  # Perhaps only with a renewal of ours whose answer was lost.
+            except (Conflict, NotFound):  # The other write may be a renewal of ours whose answer was lost.
                 if not await self._look():
                     break
         return None

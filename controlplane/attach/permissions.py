@@ -1,6 +1,6 @@
 """What each actor must be allowed to do, and which of that the API server denies us."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import attrs
 import msgspec
@@ -40,12 +40,12 @@ class Permission:
         return f"cannot {self.verb} resource {quote(self.resource)}{where}"
 
 
-class _Verdict(msgspec.Struct):
+class _ReviewStatus(msgspec.Struct):
     allowed: bool
 
 
 class _Review(msgspec.Struct):
-    status: _Verdict
+    status: _ReviewStatus
 
 
 class _Named(msgspec.Struct):
@@ -98,17 +98,13 @@ NEEDS = {
 
 
 def needed(actors: Collection[str], lease: str) -> list[Permission]:
-    def each() -> Iterator[Permission]:
-        yield from (
-            Permission(verb, kinds.LEASE, "", election.NAMESPACE, lease) for verb in ("get", "update")
-        )
-        yield Permission(
-            "create", kinds.LEASE, "", election.NAMESPACE, vital=False
-        )  # It may be there already.
-        yield from (permission for actor in NEEDS if actor in actors for permission in NEEDS[actor])
-        yield from (Permission(verb, kinds.EVENT, vital=False) for verb in ("create", "patch"))
-
-    return list(dict.fromkeys(each()))
+    permissions = [
+        *(Permission(verb, kinds.LEASE, "", election.NAMESPACE, lease) for verb in ("get", "update")),
+        Permission("create", kinds.LEASE, "", election.NAMESPACE, vital=False),  # It may exist already.
+        *(permission for actor in NEEDS if actor in actors for permission in NEEDS[actor]),
+        *(Permission(verb, kinds.EVENT, vital=False) for verb in ("create", "patch")),
+    ]
+    return list(dict.fromkeys(permissions))
 
 
 async def missing(client: RemoteClient, wanted: Collection[Permission]) -> list[Permission]:
@@ -118,10 +114,8 @@ async def missing(client: RemoteClient, wanted: Collection[Permission]) -> list[
         asked = {"verb": each.verb, "group": each.kind.group, "resource": each.kind.plural}
         asked |= {"subresource": each.subresource, "namespace": each.namespace, "name": each.name}
         review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview"}
-        answer = await client.call(
-            RemoteRequest("POST", REVIEWS, {**review, "spec": {"resourceAttributes": asked}})
-        )
-        return msgspec.json.decode(answer, type=_Review).status.allowed
+        review_request = RemoteRequest("POST", REVIEWS, {**review, "spec": {"resourceAttributes": asked}})
+        return msgspec.json.decode(await client.call(review_request), type=_Review).status.allowed
 
     async def allowed_somewhere(each: Permission) -> bool:
         answer = await client.call(RemoteRequest("GET", f"/api/v1/namespaces?limit={NAMESPACES_ASKED_MAX}"))

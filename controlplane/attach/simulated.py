@@ -21,7 +21,7 @@ def is_simulated(node: Json) -> bool:
 
 
 def hidden(node: Json) -> None:
-    """For those who act on every node that they see."""
+    """For actors that act on every node that they see, and so must not see a real one."""
 
 
 def disowned(node: Json) -> Json:

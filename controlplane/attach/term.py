@@ -40,7 +40,7 @@ class Term:
 
     def holds(self) -> bool:
         """Whether a write would be sent now."""
-        # The monotonic clock stands still while a laptop sleeps. The other one may jump.
+        # The monotonic clock stands still while a laptop sleeps. The wall clock may jump.
         return min(self._deadline - trio.current_time(), self._deadline_unix - self._now()) >= WRITE_MIN_S
 
     def extend(self, lease_ends: float) -> None:
@@ -72,5 +72,5 @@ class Term:
             await extended.wait()
 
     async def send_event(self, request: RemoteRequest) -> bytes:
-        """Fenced like any write. However it fares, it holds up neither a binding nor the handover."""
+        """An event is sent only within the term, but it never holds up a binding or the handover."""
         return await self.send(attrs.evolve(request, expendable=True))

@@ -12,7 +12,7 @@ from controlplane.actors.messages import Channel, NodeQuestion
 from controlplane.actors.set_aside import Blamed
 from controlplane.autoscaler import marks
 from controlplane.autoscaler.daemons import Daemons
-from controlplane.autoscaler.fleet import Fleet, survey
+from controlplane.autoscaler.fleet import survey
 from controlplane.autoscaler.hints import Hints
 from controlplane.autoscaler.pending import pack_pending, stale_hints
 from controlplane.autoscaler.provider import Provider
@@ -94,14 +94,13 @@ class Autoscaler:
                 await trio.sleep(self._config.scan_interval_s)
                 await self._doorbell.wait(deadline + CLOCK_SLACK_S - self._context.now())
             nursery.cancel_scope.cancel()
-        # With no groups there was only tidying to do. Do not pay to watch every pod.
+        # With no node groups, undoing old marks was the only job, so the watches have been stopped.
         await trio.sleep_forever()
 
     def _set_aside(self, error: Blamed) -> None:
         """A scan works on a snapshot, so the object may have changed since, or gone."""
-        informer, handler = (
-            (self._pods, self._on_pod) if error.obj["kind"] == "Pod" else (self._nodes, self._on_node)
-        )
+        is_pod = error.obj["kind"] == "Pod"
+        informer, handler = (self._pods, self._on_pod) if is_pod else (self._nodes, self._on_node)
         if latest := informer.objects.get(key_of(error.obj)):
             self._context.set_aside.add(latest, handler, error)
 
@@ -123,26 +122,26 @@ class Autoscaler:
         """Returns the Unix time at which to scan again even if nothing changes."""
         context, view, patience_s = self._context, self.view, self._config.max_node_provision_time_s
         context.metrics.autoscaler_scans.inc()
-        # One snapshot, with no await between its parts.
-        under_way, generation = list(self._remover.under_way.values()), view.generation
+        # Nothing may await between these four lines, or they could show the cluster at different moments.
+        under_way = list(self._remover.under_way.values())
         fleet = survey(view, self._provider.instances, self._remover.under_way, context.now() - patience_s)
-        snapshot = ClusterSnapshot(view.cache.table, self._frameworks, list(view.daemons.values()))
+        snapshot = ClusterSnapshot(view, fleet, self._frameworks)
         unbound = list(view.unbound.values())
 
-        await finish(_undo_orphan_marks(snapshot, fleet))
+        await finish(_undo_orphan_marks(snapshot))
         stale = await finish(stale_hints(snapshot, unbound, fleet.upcoming, fleet.leaving))
-        await finish(self._add_upcoming(snapshot, fleet))
+        await finish(self._add_upcoming(snapshot))
         deadlines = [each.requested_at + patience_s for each in fleet.upcoming.values()]
-        deadlines.append(await self._up.keep_groups(snapshot, fleet))
+        deadlines.append(await self._up.keep_groups(snapshot))
         packing = await finish(pack_pending(snapshot, unbound, stale, self._placements))
         if fleet.healthy:
-            deadlines.append(await self._up.help(snapshot, fleet, packing))
+            deadlines.append(await self._up.help(snapshot, packing))
         self._placements = packing.placements
         await finish(self._hints.replace(packing.placements, set(snapshot.template_nodes), stale))
 
         self._down.added(max((each.requested_at for each in self._provider.instances.values()), default=0))
         if fleet.healthy:
-            plan = await finish(self._down.plan(snapshot, fleet, under_way, context.now(), generation))
+            plan = await finish(self._down.plan(snapshot, under_way, context.now()))
             for name, why in plan.blocked.items():
                 structlog.get_logger().info("node_kept", node=name, why=why)
             self._remover.start(nursery, plan.removals)
@@ -153,15 +152,15 @@ class Autoscaler:
         self._untidy = await finish(self._remover.tidy()) or bool(stale)
         return min(deadlines, default=math.inf)
 
-    def _add_upcoming(self, snapshot: ClusterSnapshot, fleet: Fleet) -> Work[None]:
-        for name, instance in fleet.upcoming.items():
+    def _add_upcoming(self, snapshot: ClusterSnapshot) -> Work[None]:
+        for name, instance in snapshot.fleet.upcoming.items():
             snapshot.add_template_node(self._groups[instance.group], name)
             yield NODE_US
 
 
-def _undo_orphan_marks(snapshot: ClusterSnapshot, fleet: Fleet) -> Work[None]:
-    """A node that an earlier life marked is as good as any other, unless this scan takes the removal up."""
+def _undo_orphan_marks(snapshot: ClusterSnapshot) -> Work[None]:
+    """In the snapshot, unmark nodes whose removal a crash cut short. The scan decides on them afresh."""
     for node in list(snapshot.table.nodes):
-        if node and node.name not in fleet.leaving and marks.annotation(node.raw, marks.REMOVAL):
+        if node and node.name not in snapshot.fleet.leaving and marks.annotation(node.raw, marks.REMOVAL):
             snapshot.table.set_node(node.name, Node.parse(marks.marked(node.raw)))
         yield LOOK_US

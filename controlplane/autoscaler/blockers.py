@@ -26,7 +26,7 @@ TERMINATION_SLACK_S = 30
 @attrs.frozen
 class Blocker:
     reason: str
-    until: float = math.inf  # when time alone lifts it
+    until: float = math.inf  # the time at which it lapses by itself
 
 
 def occupies_until(pod: Pod, node_usable: bool) -> float:
@@ -70,7 +70,7 @@ class Budgets:
 
 
 def blocker(pod: Pod, budgets: Budgets, config: AutoscalerConfig, now: float) -> Blocker | None:
-    """For a pod that needs a place. One disruption allowed is enough: a drain waits for the next."""
+    """Why the pod may not be evicted. A budget need allow only one disruption, since a drain can wait."""
     safe = annotation(pod.raw, SAFE_TO_EVICT)
     if safe == "true":
         return None

@@ -18,9 +18,9 @@ NODES_MAX = 1000  # in one estimate
 @attrs.define
 class Option:
     group: NodeGroup
-    nodes: dict[str, list[Pod]] = attrs.Factory(dict)  # by a stand-in name. None is empty.
+    nodes: dict[str, list[Pod]] = attrs.Factory(dict)  # the pods for each new node, by a made-up name
     elsewhere: list[tuple[Pod, str]] = attrs.Factory(list)  # pods that the new nodes unblock on others
-    objections: dict[str, list[str]] = attrs.Factory(dict)  # to a batch, by the UID of its first pod
+    objections: dict[str, list[str]] = attrs.Factory(dict)  # to each batch, by its first pod's UID
 
 
 def estimate(
@@ -45,9 +45,8 @@ def estimate(
         for queue in queues:
             while queue and (yield from _schedule(snapshot, option, queue[0], min(room, NODES_MAX))):
                 placed.append(queue.popleft())
-        queues = [
-            queue for queue in queues if queue and depends_on_other_pods(queue[0]) and len(placed) > before
-        ]
+        progressed = len(placed) > before
+        queues = [queue for queue in queues if progressed and queue and depends_on_other_pods(queue[0])]
     for pod in placed:
         snapshot.table.unplace(pod.uid)
         yield MOVE_US
@@ -65,7 +64,7 @@ def _schedule(snapshot: ClusterSnapshot, option: Option, pod: Pod, room: int) ->
         snapshot.add_template_node(option.group, new := f"{option.group.name}-new-{len(option.nodes)}")
         if name := snapshot.schedule(pod, new):
             option.nodes[new] = []
-        else:  # Left in, it would be an empty domain, and hold back every pod that spreads.
+        else:  # An unused node would be an empty domain, which holds back every pod that must spread.
             snapshot.remove_template_node(new)
     if name in option.nodes:
         option.nodes[name].append(pod)

@@ -17,13 +17,13 @@ UNREADY_SHARE_MAX = 0.45
 @attrs.define
 class Fleet:
     sizes: Counter[str] = attrs.Factory(Counter)  # by group: what counts against its maximum
-    staying: Counter[str] = attrs.Factory(Counter)  # and what counts toward its minimum
-    in_doubt: Counter[str] = attrs.Factory(Counter)  # and the removals that may yet be called off
+    staying: Counter[str] = attrs.Factory(Counter)  # by group: what counts toward its minimum
+    removing: Counter[str] = attrs.Factory(Counter)  # by group: the removals that may yet be called off
     members: dict[str, Instance] = attrs.Factory(dict)  # registered, and neither starting nor leaving
     upcoming: dict[str, Instance] = attrs.Factory(dict)
     overdue: list[Instance] = attrs.Factory(list)  # never usable, and out of time
     leaving: set[str] = attrs.Factory(set)
-    healthy: bool = True  # If not, the nodes are unlikely to be the cause, and more or fewer will not help.
+    healthy: bool = True  # False if so many nodes are unready that adding or removing some will not help
 
 
 def survey(
@@ -36,7 +36,7 @@ def survey(
         fleet.sizes[instance.group] += 1
         if instance.terminating or name in removing or name in view.departed:
             fleet.leaving.add(name)
-            fleet.in_doubt[instance.group] += name in removing
+            fleet.removing[instance.group] += name in removing
             continue
         fleet.staying[instance.group] += 1
         node = view.nodes.get(name)

@@ -56,5 +56,5 @@ class Hints:
                 "metadata": {"uid": uid, "resourceVersion": pod.raw["metadata"]["resourceVersion"]},
                 "status": {"nominatedNodeName": None if pod.nominated else self._wanted[uid]},
             }
-            with contextlib.suppress(NotFound, Conflict):  # The watch will bring the news.
+            with contextlib.suppress(NotFound, Conflict):  # The watch will show what has become of the pod.
                 await self._store.patch(kinds.POD, pod.key, patch, "status")

@@ -1,4 +1,4 @@
-"""The taints and annotations that the autoscaler uses. A node carries all that undoes its marks."""
+"""The taints and annotations that the autoscaler uses. They are called its marks on a node."""
 
 from controlplane.autoscaler import machines
 from controlplane.objects.annotations import SCALE_DOWN_DISABLED

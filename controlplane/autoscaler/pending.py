@@ -23,10 +23,8 @@ class Packing:
 
 def depends_on_other_pods(pod: Pod) -> bool:
     """Whether placing other pods can make room for this one."""
-    spec = pod.spec
-    return any(each.hard for each in spec.spreads) or any(
-        term.attracts and not term.weight for term in spec.pod_terms
-    )
+    attracted = any(term.attracts and not term.weight for term in pod.spec.pod_terms)
+    return attracted or any(each.hard for each in pod.spec.spreads)
 
 
 def stale_hints(
@@ -80,7 +78,7 @@ def _could_run(snapshot: ClusterSnapshot, pod: Pod) -> Work[bool]:
 def pack_pending(
     snapshot: ClusterSnapshot, unbound: Sequence[Pod], stale: Mapping[str, str], earlier: Mapping[str, str]
 ) -> Work[Packing]:
-    """Charge each pod that waits to a node, if one has room. No pod is paid for twice.
+    """Put each pending pod on a node that has room, so that no node is ordered for it a second time.
 
     A pod keeps its `earlier` node where it can: packed in another order, the same pods might need more.
     """
@@ -127,9 +125,8 @@ def _batches(snapshot: ClusterSnapshot, pods: Iterable[Pod]) -> Work[list[Batch]
     batches: dict[Hashable, Batch] = {}
     for pod in pods:
         with blaming(pod.raw):
-            batches.setdefault(snapshot.frameworks[pod.spec.scheduler_name].signature(pod), deque()).append(
-                pod
-            )
+            signature = snapshot.frameworks[pod.spec.scheduler_name].signature(pod)
+        batches.setdefault(signature, deque()).append(pod)
         yield LOOK_US
     return list(batches.values())
 

@@ -35,7 +35,7 @@ class Instance:
     name: str  # its node's too
     group: str
     requested_at: float  # Unix time
-    terminating: bool = False  # It is past saving, and its node is about to go.
+    terminating: bool = False  # Its deletion cannot be called off, and its node is about to go.
 
 
 class Provider(Protocol):
@@ -170,7 +170,7 @@ class SimulatedProvider:
             with contextlib.suppress(NotFound):
                 uid = (await self._store.get(kinds.NODE, name))["metadata"]["uid"]
                 await self._store.delete(kinds.NODE, name, {"preconditions": {"uid": uid}})
-            if name not in self._nodes.objects:  # Otherwise the watch will tell: a finalizer may hold it.
+            if name not in self._nodes.objects:  # A finalizer may hold the Node, so wait until it has gone.
                 self._set(name, None)
         elif name in self._unseen:  # A watch that lists again misses a node that came and went meanwhile.
             try:

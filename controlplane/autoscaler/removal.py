@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
 
+import attrs
 import structlog
 import trio
 
@@ -37,27 +38,19 @@ class CalledOff(Exception):
         self.failure = failure  # If not, the node merely turned out to be in use.
 
 
+@attrs.define(eq=False, slots=False)
 class Remover:
-    """A mark that no removal under way accounts for is undone, whoever left it and whenever it lands."""
+    """It also undoes each mark on a node that no removal under way accounts for, whoever left it there."""
 
-    def __init__(
-        self,
-        context: Context,
-        view: AutoscalerView,
-        provider: Provider,
-        planner: ScaleDown,
-        questions: Channel[NodeQuestion] | None,
-        schedulers: Collection[str],
-    ) -> None:
-        self.under_way: dict[str, Removal] = {}
-        self._context = context
-        self._view = view
-        self._provider = provider
-        self._planner = planner
-        self._questions = questions
-        self._schedulers = schedulers
-        self._untidy = WorkQueue[str]()
-        self._pod_left = Doorbell()  # Only one node drains at a time.
+    _context: Context
+    _view: AutoscalerView
+    _provider: Provider
+    _planner: ScaleDown
+    _questions: Channel[NodeQuestion] | None
+    _schedulers: Collection[str]
+    under_way: dict[str, Removal] = attrs.Factory(dict)
+    _untidy: WorkQueue[str] = attrs.Factory(WorkQueue)
+    _pod_left: Doorbell = attrs.Factory(Doorbell)  # Only one node drains at a time.
 
     async def run(self) -> None:
         await self._untidy.run(self._tidy, WRITES_IN_FLIGHT_MAX)
@@ -73,7 +66,7 @@ class Remover:
     # Marks
 
     def tidy(self) -> Work[bool]:
-        """Says whether any node's marks are wrong."""
+        """Queue each node whose marks are wrong to be corrected, and say whether there is any."""
         wrong = False
         for name in list(self._view.nodes):
             if self._tidied(name):
@@ -100,7 +93,7 @@ class Remover:
     # Removals
 
     async def _remove_all(self, removals: Sequence[Removal]) -> None:
-        """Nodes go in step, so that they share one fresh list of pods."""
+        """Mark every node before removing any, so that one fresh list of pods serves them all."""
         fenced: dict[str, Json] = {}
 
         async def fence(removal: Removal) -> None:
@@ -131,6 +124,10 @@ class Remover:
         except (ApiError, ProviderError) as error:
             self._call_off(removal, f"failed to delete the node: {error}", failure=True)
 
+    def _tell(self, obj: Json, message: str, failed: bool = False) -> None:
+        reason = "ScaleDownFailed" if failed else "ScaleDown"
+        self._context.recorder.record(obj, marks.COMPONENT, reason, message, warning=failed)
+
     def _end(self, removal: Removal) -> None:
         del self.under_way[removal.node.name]
         self._view.touch()
@@ -143,7 +140,7 @@ class Remover:
         self._end(removal)
         self._untidy.add(name)
         context.metrics.node_removals["failed" if failure else "in_use"].inc()
-        context.recorder.record(removal.node.raw, marks.COMPONENT, "ScaleDownFailed", message, warning=True)
+        self._tell(removal.node.raw, message, failed=True)
         structlog.get_logger().info("removal_called_off", node=name, why=message)
 
     async def _fence(self, removal: Removal) -> Json:
@@ -152,12 +149,9 @@ class Remover:
         since = self._planner.unneeded_since.get(name)
         wanted = marks.marked(removal.node.raw, unneeded_since=since, removal_at=context.now())
         node = await context.store.update(kinds.NODE, wanted)
-        message = "marked the node as toBeDeleted/unschedulable"
-        context.recorder.record(node, marks.COMPONENT, "ScaleDown", message)
-        strangers = any(
-            pod.spec.scheduler_name not in self._schedulers for pod in self._view.unbound.values()
-        )
-        if strangers or not self._questions:
+        self._tell(node, "marked the node as toBeDeleted/unschedulable")
+        schedulers = {pod.spec.scheduler_name for pod in self._view.unbound.values()}
+        if schedulers.difference(self._schedulers) or not self._questions:
             await trio.sleep(TAINT_DELAY_S)
         if self._questions:
             question = NodeQuestion(name, version_of(node))
@@ -180,7 +174,7 @@ class Remover:
         await self._provider.delete(name)
         self._end(removal)
         context.metrics.node_removals["drained" if removal.pods else "empty"].inc()
-        context.recorder.record(marked, marks.COMPONENT, "ScaleDown", "node removed by cluster autoscaler")
+        self._tell(marked, "node removed by cluster autoscaler")
         structlog.get_logger().info("node_removed", node=name, evicted=len(removal.pods))
 
     def _expect_only(self, expected: Collection[str], pods: Sequence[Pod], removal: Removal) -> None:
@@ -221,15 +215,12 @@ class Remover:
         context, usable = self._context, is_usable(removal.node)
         waiting = [pod for pod in pods if not pod.terminating]
         for pod in waiting:
-            context.recorder.record(pod.raw, marks.COMPONENT, "ScaleDown", "deleting pod for node scale down")
+            self._tell(pod.raw, "deleting pod for node scale down")
         give_up_at = trio.current_time() + EVICTION_TIME_MAX_S
         while waiting := [pod for pod in waiting if not await self._evict(pod)]:
             if trio.current_time() >= give_up_at:
                 for pod in waiting:
-                    message = "failed to delete pod for ScaleDown"
-                    context.recorder.record(
-                        pod.raw, marks.COMPONENT, "ScaleDownFailed", message, warning=True
-                    )
+                    self._tell(pod.raw, "failed to delete pod for ScaleDown", failed=True)
                 raise CalledOff("failed to drain the node, aborting ScaleDown", failure=True)
             await trio.sleep(EVICTION_RETRY_S)
         with trio.move_on_after(GRACE_MAX_S + 2 * TERMINATION_SLACK_S):

@@ -41,7 +41,7 @@ class ScaleDownPlan:
 
 
 class ScaleDown:
-    """Times are Unix times."""
+    """It remembers, from scan to scan, since when each node has been unneeded. Times are Unix times."""
 
     def __init__(self, config: Config) -> None:
         self.unneeded_since: dict[str, float] = {}
@@ -58,16 +58,12 @@ class ScaleDown:
         self._paused_until = max(self._paused_until, at + self._config.scale_down_delay_after_failure_s)
 
     def plan(
-        self,
-        snapshot: ClusterSnapshot,
-        fleet: Fleet,
-        under_way: Sequence[Removal],
-        now: float,
-        generation: int,
+        self, snapshot: ClusterSnapshot, under_way: Sequence[Removal], now: float
     ) -> Work[ScaleDownPlan]:
         """Take nodes out of the snapshot one by one, so that no two count on the same room."""
+        fleet, generation = snapshot.fleet, snapshot.generation
         plan, budgets = ScaleDownPlan(), Budgets(snapshot.table.catalog)
-        candidates = yield from self._candidates(snapshot, fleet, now, plan)
+        candidates = yield from self._candidates(snapshot, now, plan)
         for name in sorted(fleet.leaving):
             if node := snapshot.node(name):
                 yield from _vacate(snapshot, node)
@@ -93,22 +89,20 @@ class ScaleDown:
         self._kept, self.interrupted = kept, set()
         names = [removal.node.name for removal in unneeded]
         self.unneeded_since = {name: self.unneeded_since.get(name, now) for name in names}
-        self._pick(plan, unneeded, fleet, under_way, now)
+        self._pick(plan, unneeded, fleet, list(under_way), now)
         return plan
 
     def _recheck_at(self, kept: _Kept, generation: int) -> float:
         pause_s = min(RECHECK_S, self._config.scale_down_unneeded_time_s)
         return min(kept.blocker.until, kept.at + pause_s if generation != kept.generation else math.inf)
 
-    def _candidates(
-        self, snapshot: ClusterSnapshot, fleet: Fleet, now: float, plan: ScaleDownPlan
-    ) -> Work[list[Removal]]:
-        """Half-removed nodes first, then empty ones, then those unneeded longest, so that choices hold."""
+    def _candidates(self, snapshot: ClusterSnapshot, now: float, plan: ScaleDownPlan) -> Work[list[Removal]]:
+        """Half-removed nodes come first, then empty ones, then the longest unneeded, so that scans agree."""
         found: list[Removal] = []
-        for name, instance in fleet.members.items():
+        for name, instance in snapshot.fleet.members.items():
             yield LOOK_US
             node = snapshot.node(name)
-            if node and fleet.staying[instance.group] > self._minimum[instance.group]:
+            if node and snapshot.fleet.staying[instance.group] > self._minimum[instance.group]:
                 with blaming(node.raw):
                     if removal := (yield from self._candidate(snapshot, node, now, plan)):
                         found.append(removal)
@@ -134,15 +128,9 @@ class ScaleDown:
         return Removal(node, occupants) if all(pod.node for pod in occupants.values()) else None
 
     def _pick(
-        self,
-        plan: ScaleDownPlan,
-        unneeded: list[Removal],
-        fleet: Fleet,
-        under_way: Sequence[Removal],
-        now: float,
+        self, plan: ScaleDownPlan, unneeded: list[Removal], fleet: Fleet, going: list[Removal], now: float
     ) -> None:
         config, staying = self._config, fleet.staying.copy()
-        going = list(under_way)
         for removal in unneeded:
             name, usable = removal.node.name, is_usable(removal.node)
             group = fleet.members[name].group
@@ -184,7 +172,7 @@ def _try(
 
 
 def _vacate(snapshot: ClusterSnapshot, node: Node) -> Work[Pod | None]:
-    """Take a node out and seat its pods elsewhere. If one has no place, change nothing and return it."""
+    """Take a node out and place its pods elsewhere. If one has no place, change nothing and return it."""
     table, pods = snapshot.table, snapshot.pods_on(node.name)
     for pod in pods:
         table.unplace(pod.uid)

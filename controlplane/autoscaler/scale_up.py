@@ -38,14 +38,14 @@ class ScaleUp:
         self._provider = provider
         self._view = view
         self._backoff = Backoff(config.autoscaler)
-        self._awaited: set[str] = set()  # instances whose being overdue would be news
+        self._awaited: set[str] = set()  # upcoming instances, each of which counts as a failure if late
         self._waited = False
         self._told: dict[str, str] = {}  # why each pod last got no node, by UID
         self._warned: set[str] = set()  # the UIDs of pods whose delay cannot be read
 
-    async def keep_groups(self, snapshot: ClusterSnapshot, fleet: Fleet) -> float:
+    async def keep_groups(self, snapshot: ClusterSnapshot) -> float:
         """Give up on instances that are overdue, and bring each group up to its minimum."""
-        deadline = math.inf
+        fleet, deadline = snapshot.fleet, math.inf
         for instance in fleet.overdue:
             if instance.name in self._awaited:
                 self._fail(instance.group, "timeout", f"{instance.name} did not become ready in time")
@@ -57,21 +57,21 @@ class ScaleUp:
                     deadline = self._context.now()
         self._awaited = set(fleet.upcoming)
         for group in self._groups:
-            for _ in range(group.min_size - fleet.staying[group.name] - fleet.in_doubt[group.name]):
+            for _ in range(group.min_size - fleet.staying[group.name] - fleet.removing[group.name]):
                 if self._obstacle(group, fleet) or not (name := await self._create(group, fleet)):
                     deadline = min(deadline, self._retry_at([group]))
                     break
                 snapshot.add_template_node(group, name)
         return deadline
 
-    async def help(self, snapshot: ClusterSnapshot, fleet: Fleet, packing: Packing) -> float:
+    async def help(self, snapshot: ClusterSnapshot, packing: Packing) -> float:
         """Grow one group after another until none can help. Pods that get a node join the placements."""
         old_enough_at = await finish(self._hold_back_young(packing))
         wait = not self._waited and await finish(_all_new(packing.unplaced, self._context.now()))
         self._waited = wait
         if wait:  # More are probably on their way, and they pack better together.
             return self._context.now()
-        options: dict[str, Option] = {}
+        fleet, options = snapshot.fleet, dict[str, Option]()
         while packing.unplaced:
             options = {}
             for group in self._groups:
@@ -82,7 +82,7 @@ class ScaleUp:
                 break
             option = expanders.choose(useful, self._config.expanders, self._context.random)
             names = await self._order(option, fleet)
-            await finish(self._settle(snapshot, option, names, fleet, packing))
+            await finish(self._settle(snapshot, option, names, packing))
             if snapshot.filters_run > FILTERS_PER_SCAN_MAX:
                 return self._context.now()
         await finish(self._explain(packing.unplaced, options, fleet))
@@ -144,7 +144,7 @@ class ScaleUp:
         return name
 
     async def _order(self, option: Option, fleet: Fleet) -> dict[str, str]:
-        """The instances' names, by their stand-ins. A node whose pods have all gone is left out."""
+        """Order the nodes that some pod still needs. Returns their real names, by those in the estimate."""
         names = {}
         for stand_in, pods in option.nodes.items():
             if any(pod.uid in self._view.unbound for pod in pods):
@@ -156,16 +156,12 @@ class ScaleUp:
         return names
 
     def _settle(
-        self,
-        snapshot: ClusterSnapshot,
-        option: Option,
-        names: Mapping[str, str],
-        fleet: Fleet,
-        packing: Packing,
+        self, snapshot: ClusterSnapshot, option: Option, names: Mapping[str, str], packing: Packing
     ) -> Work[None]:
-        group, size = option.group, fleet.sizes[option.group.name]
+        group, size = option.group, snapshot.fleet.sizes[option.group.name]
         change = f"{group.name} {size - len(names)}->{size} (max: {group.max_size})"
-        placements = option.elsewhere.copy() if len(names) == len(option.nodes) else []
+        complete = len(names) == len(option.nodes)  # whether every node of the estimate was ordered
+        placements = option.elsewhere.copy() if complete else []
         for stand_in, name in names.items():
             snapshot.add_template_node(group, name)
             placements += [(pod, name) for pod in option.nodes[stand_in]]
@@ -179,7 +175,6 @@ class ScaleUp:
         def settled(pod: Pod) -> bool:
             return pod.uid in packing.placements or pod.uid not in self._view.unbound
 
-        complete = len(names) == len(option.nodes)
         for index, batch in enumerate(packing.unplaced):
             if not complete:
                 batch = packing.unplaced[index] = deque(pod for pod in batch if not settled(pod))
@@ -190,10 +185,8 @@ class ScaleUp:
         packing.unplaced = [batch for batch in packing.unplaced if batch]
 
     def _explain(self, unplaced: Sequence[Batch], options: Mapping[str, Option], fleet: Fleet) -> Work[None]:
-        told, obstacles = (
-            {},
-            [self._obstacle(each, fleet) for each in self._groups if each.name not in options],
-        )
+        told = {}
+        obstacles = [self._obstacle(each, fleet) for each in self._groups if each.name not in options]
         for batch in unplaced:
             reasons = Counter(filter(None, obstacles))
             for option in options.values():

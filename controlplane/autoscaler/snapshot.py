@@ -1,12 +1,14 @@
 """A copy of the cluster to try things in, judged by the scheduler's own filters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import attrs
 import numpy as np
 
 from controlplane.autoscaler import machines
+from controlplane.autoscaler.fleet import Fleet
 from controlplane.autoscaler.marks import STARTUP_PREFIXES, STATUS_PREFIX
+from controlplane.autoscaler.view import AutoscalerView
 from controlplane.config.settings import NodeGroup
 from controlplane.objects.meta import controller_of
 from controlplane.objects.placement.constraints import untolerated
@@ -15,20 +17,21 @@ from controlplane.scheduler.diagnosis import diagnose
 from controlplane.scheduler.plugin import PluginError
 from controlplane.scheduler.plugins.taints import REPELLING
 from controlplane.scheduler.profile import Framework
-from controlplane.scheduler.state.table import NodeTable
 
 
 class ClusterSnapshot:
     """A pod whose scheduler is unknown, or whose plugin has raised, fits nowhere."""
 
-    def __init__(self, table: NodeTable, frameworks: Mapping[str, Framework], daemons: Sequence[Pod]) -> None:
-        self.table = table.fork()
+    def __init__(self, view: AutoscalerView, fleet: Fleet, frameworks: Mapping[str, Framework]) -> None:
+        self.table = view.cache.table.fork()
+        self.generation = view.generation
+        self.fleet = fleet
         self.frameworks = frameworks
         # The nodes that do not exist yet, each with the UIDs of the DaemonSet pods that were put on it.
         self.template_nodes: dict[str, list[str]] = {}
         self.errors: dict[str, str] = {}  # by UID
         self.filters_run = 0
-        self._daemons = daemons
+        self._daemons = list(view.daemons.values())
 
     def node(self, name: str) -> Node | None:
         row = self.table.rows.get(name)
@@ -39,9 +42,8 @@ class ClusterSnapshot:
 
     def add_template_node(self, group: NodeGroup, name: str) -> None:
         """Add a node as it will be once it has started, with the DaemonSets' pods that it lacks."""
-        lasting = [
-            each for each in group.taints if not each.key.startswith((*STARTUP_PREFIXES, STATUS_PREFIX))
-        ]
+        passing = (*STARTUP_PREFIXES, STATUS_PREFIX)
+        lasting = [each for each in group.taints if not each.key.startswith(passing)]
         node = Node.parse(machines.template(attrs.evolve(group, taints=lasting), name))
         added: list[str] = []
         self.table.set_node(name, None)
@@ -78,15 +80,13 @@ class ClusterSnapshot:
         except PluginError as error:
             self.errors[pod.uid] = str(error)
             return ""
-        template_nodes = table.column(
-            "template_nodes", lambda node: node.name in self.template_nodes or None
-        ).codes
-        real = feasible & (template_nodes == 0)
+        templates = table.column("template", lambda node: node.name in self.template_nodes or None)
+        real = feasible & (templates.codes == 0)
         row = int((real if np.count_nonzero(real) else feasible).argmax()) if len(feasible) else 0
         return table.names[row] if len(feasible) and feasible[row] else ""
 
     def schedule(self, pod: Pod, only: str = "") -> str:
-        """`find`, and place the pod there."""
+        """Place the pod on the node that `find` gives, and return its name."""
         if name := self.find(pod, only):
             self.table.place(pod, name)
         return name
@@ -94,10 +94,8 @@ class ClusterSnapshot:
     def objections(self, pod: Pod, name: str) -> list[str]:
         """Why a node refuses a pod, in the scheduler's words."""
         if pod.uid not in self.errors:
-            framework, among = (
-                self.frameworks[pod.spec.scheduler_name],
-                self.table.only(self.table.rows[name]),
-            )
+            framework = self.frameworks[pod.spec.scheduler_name]
+            among = self.table.only(self.table.rows[name])
             self.filters_run += 1
             try:
                 feasible, refusals = framework.filter(pod, self.table, among)

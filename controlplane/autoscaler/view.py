@@ -19,7 +19,7 @@ UNFIT_TAINTS = (
 
 
 def is_live(pod: Pod) -> bool:
-    """Whether it takes room, or may yet."""
+    """Whether the pod holds room on a node, or may yet be given some."""
     return not (pod.terminal or (pod.terminating and not pod.node))
 
 

@@ -72,7 +72,7 @@ class Kubelet:
     async def _store_reading(self, began: int, reading: Mapping[str, Sandbox | None]) -> None:
         for count, (uid, sandbox) in enumerate(reading.items(), 1):
             self._cache.set(uid, sandbox)
-            # One that waits for a reading is woken below, once this one is whole.
+            # A pod that waits for a reading is queued below, once all of this one is stored.
             if sandbox and uid in self._workers and not self._cache.is_awaited(uid):
                 self._pod_queue.add(uid)
             if count % turns.POD_READINGS == 0:
@@ -107,7 +107,7 @@ class Kubelet:
         elif new is None:
             worker.gone = True
         elif not self._learn(worker, new):
-            return  # the echo of a write of ours, or older still
+            return  # The answer to a write of ours has already shown this version, or a newer one.
         if worker.gone or worker.pod.terminal:
             if uid in worker.host.room or self._cache.get(uid) is not NO_SANDBOX:
                 worker.host.leaving.add(uid)
@@ -123,7 +123,7 @@ class Kubelet:
         return newer
 
     async def _resume_all(self) -> None:
-        """It must end before any pod is synced, or a new one could take an old one's room or address."""
+        """This must end before any pod is synced, or a new pod could take an old pod's room or address."""
         self._listed = True
         for count, worker in enumerate(list(self._workers.values()), 1):
             try:
@@ -210,7 +210,7 @@ class Kubelet:
         await self._write_status(worker, pod.raw, pod_status(pod.raw, actions, sandbox, worker.host.ip, now))
 
     async def _admit(self, worker: Worker) -> None:
-        """Admit the pod, reject it, or look again later. A rejection is final, so no lag may cause one."""
+        """Admit the pod, reject it, or look again later. A rejection is final, so lag must not cause one."""
         host, pod = worker.host, worker.pod
         assert host.node, f"node {pod.node!r} has no kubelet"
         if host.room.check(pod, host.node):
@@ -273,7 +273,7 @@ class Kubelet:
                 self._record(raw, "BackOff", message, warning=True)
 
     async def _clear_away(self, worker: Worker) -> None:
-        """The pod has ended or is gone, whoever saw to that."""
+        """Free what a pod holds once it has ended or is gone, whoever ended it."""
         pod, host = worker.pod, worker.host
         if pod.uid in host.room or self._cache.get(pod.uid) is not NO_SANDBOX:
             await self._runtime.remove(pod.uid)

@@ -40,7 +40,7 @@ class PodCache:
             self._sandboxes.pop(uid, None)
 
     def finish(self, began: int) -> list[str]:
-        """Every change in the reading that began at this tick is set. Returns the pods that waited for it."""
+        """The reading that began at this tick is now all stored. Returns the pods that waited for it."""
         self._read = began
         waited = self._waiting
         self._waiting = {uid: tick for uid, tick in waited.items() if tick > began}

@@ -21,7 +21,7 @@ class PodActions:
     overdue: bool = False  # It has passed activeDeadlineSeconds.
     rescripts: list[Member] = attrs.Factory(list)
     stops: list[Member] = attrs.Factory(list)
-    kill_at: float = math.inf  # for those that are stopped
+    kill_at: float = math.inf  # when the containers in `stops` are killed if they still run
     starts: list[Member] = attrs.Factory(list)
     wake_at: float = math.inf  # when to look again, even if nothing has changed
 

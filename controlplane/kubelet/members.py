@@ -44,7 +44,7 @@ class Member:
 
     @property
     def finished(self) -> bool:
-        """It has exited, and would stay so even if the pod went on."""
+        """Whether it has exited and its restart policy will not start it again."""
         container = self.container
         if container is None or container.running or container.told_to_stop:
             return False
@@ -61,7 +61,7 @@ class Member:
 
     @property
     def next_streak(self) -> int:
-        """For the instance that starts next. A new image starts afresh."""
+        """The count of restarts in a row for the next instance. A new image resets it."""
         return self.backoff + 1 if self.container and self.container.image == self.image else 0
 
 

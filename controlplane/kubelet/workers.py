@@ -8,7 +8,7 @@ from controlplane.objects.placement.views import Node, Pod
 
 @attrs.define(eq=False, weakref_slot=False)
 class Host:
-    """It outlives its Node while it has pods, so a node that comes back finds them still charged."""
+    """One node. This outlives the Node while it has pods, so a node that comes back finds them charged."""
 
     node: Node | None = None  # None while there is no such node, or its kubelet is stopped
     ip: str = ""
@@ -33,5 +33,5 @@ class Worker:
     host: Host
     admitted: bool = False
     rejection: AdmissionFailure | None = None
-    gone: bool = False  # from the store
+    gone: bool = False  # whether the pod has been deleted from the store
     acted: int = 0  # the pod cache's tick after the last command to the runtime

@@ -1,6 +1,8 @@
-"""Follow one kind of a store in this process, in short turns.
+"""Follow one kind of the store for the live page, in short turns.
 
-An informer takes its list in one piece, which at 150,000 pods holds the loop for a third of a second.
+This is a second watch loop beside the Informer, for two reasons. An informer takes its list in one piece,
+which at 150,000 pods would stop every actor for a third of a second whenever somebody opens the page.
+And an informer cannot be paused, while the page needs its view to stand still as it answers a question.
 """
 
 from typing import NoReturn
@@ -19,7 +21,8 @@ async def follow(
 ) -> NoReturn:
     """Whoever holds `still` sees no call of the handler. Raises Expired if it falls too far behind.
 
-    It lists by key, and only when it has caught up. So a change matters only if the list has passed its key.
+    It lists a few keys at a time, in order, and only when it has taken in every change so far. A change to
+    a key that the list has not reached is skipped, because the list will find the object as it then is.
     """
     table, since = store.database.tables[kind.resource], store.database.version
     passed, listing = "", True

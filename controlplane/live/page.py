@@ -51,7 +51,7 @@ _OUR_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?", re.IGNOREC
 
 
 def page_token(api_token: str) -> str:
-    """It opens the page and nothing else, and it lasts as long as the API's token does."""
+    """A token that opens the page and nothing else. It lasts as long as the API's token does."""
     return hmac.new(api_token.encode(), b"controlplane live page", "sha256").hexdigest()[:32]
 
 

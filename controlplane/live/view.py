@@ -53,7 +53,10 @@ class PageView:
             self.listed.set()
 
     def _read(self, kind: Kind, handler: Handler, old: Json | None, new: Json | None) -> None:
-        """One object must not cost the page the rest, nor go missing from it in silence."""
+        """Skip an object that makes a handler raise, and note it so that the page can say so.
+
+        The actors' SetAside does not suit here: it records events, and looking must never write.
+        """
         name = f"{kind.name} {key_of(new or old or {})}"
         self.unread.pop(name, None)
         try:

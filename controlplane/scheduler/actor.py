@@ -56,8 +56,8 @@ class Scheduler:
         context.metrics.work_queue_depth["scheduler"].set_function(self._writes.__len__)
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
-        # An earlier life's requests: drop those that the binder has not taken, and adopt the rest.
-        # Note them before listing, or one could land, unseen, between the list and the look.
+        # If the scheduler has crashed, drop the requests that the binder has not taken, and adopt the rest.
+        # Note them before listing. One that landed after the list would be in neither, and go uncharged.
         with contextlib.suppress(trio.WouldBlock):
             while True:
                 self._links.bind_requests.receiver.receive_nowait()
@@ -105,7 +105,7 @@ class Scheduler:
             raise error
 
     def _attend(self, now: float) -> None:
-        """What must happen between attempts."""
+        """Handle deadlines and questions. This runs only between attempts."""
         self.core.pass_deadlines(now)
         if now >= self._opaque_retry_at:
             self._opaque_retry_at = math.inf

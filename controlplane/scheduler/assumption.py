@@ -40,12 +40,12 @@ class Assumption:
     failures: int = 0  # of the pod's earlier attempts
     waits: dict[str, tuple[float, float]] = attrs.Factory(dict)  # by permit plugin: its deadline and length
     announced: bool = False  # whether its nomination must be stored before it goes to the binder
-    outcome_reported: bool = False  # whether a write is due that will show what became of its failed binding
+    outcome_reported: bool = False  # whether the unknown outcome of its binding has been reported
     resends: int = 0
     resend_at: float = math.inf
 
     def renew_request(self) -> None:
-        """The old one can no longer land. The new one has no steps, since those are done."""
+        """Replace a request that can no longer land. The new one has no pre-bind steps: those are done."""
         old, self.outcome_reported = self.request, False
         old.close()
         self.request = BindRequest(old.pod, old.node, old.decided_at)
@@ -80,9 +80,8 @@ class Assumption:
         for name in self.framework.profile.permit:
             permits.plugin = name
             try:
-                answer = self.framework.plugins[name].permit(
-                    Pod(self.request.pod), self.request.node, permits
-                )
+                plugin = self.framework.plugins[name]
+                answer = plugin.permit(Pod(self.request.pod), self.request.node, permits)
                 if isinstance(answer, Wait):
                     length_s = min(answer.seconds, WAIT_MAX_S)
                     self.waits[name] = now + length_s, length_s
@@ -97,7 +96,7 @@ class Assumption:
 
 @attrs.define
 class AttemptPermits:
-    """The `Permits` of one attempt. What a plugin rules takes effect after it returns."""
+    """The `Permits` of one attempt. A pod that a plugin allows or rejects is acted on after it returns."""
 
     _table: NodeTable
     _held: Mapping[str, Assumption]  # those that have not gone to the binder
@@ -125,7 +124,7 @@ class AttemptPermits:
         return self._caller() in (self._held[pod.uid].waits if pod.uid in self._held else ())
 
     def _caller(self) -> str:
-        """A later ruling would never be acted on, and its pod would wait for ever."""
+        """Once `permit` has returned, nothing would act on a ruling, and its pod would wait for ever."""
         if not self.plugin:
             raise RuntimeError("permits can be used only until permit() returns")
         return self.plugin

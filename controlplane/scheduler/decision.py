@@ -19,7 +19,7 @@ class Failure:
     message: str
     reasons: frozenset[str]  # the message without its counts
     wakes_on: list[topics.Topic]
-    plain: bool  # whether only plain filters stand in the way
+    plain: bool  # whether only filters marked `Plugin.plain` refused the pod
     personal: bool  # whether it has victims, so that no other pod is like it
     candidate: Candidate | None = None
     keeps_nomination: bool = False
@@ -51,7 +51,7 @@ def decide(
         wakes_on = [topics.NODES, *diagnosis.wakes_on, topics.on_node(nominated)]
     else:
         wakes_on = [diagnosis.need] if diagnosis.need else [topics.NODES, *diagnosis.wakes_on]
-    reasons = frozenset(diagnosis.reasons or [diagnosis.message])  # To have no nodes is a reason too.
+    reasons = frozenset(diagnosis.reasons or [diagnosis.message])  # With no nodes, only a message exists.
     failure = Failure(diagnosis.message, reasons, wakes_on, diagnosis.plain, has_victims)
     if _cut_short(framework, refusals) and diagnosis.nodes:
         return attrs.evolve(failure, message=f"{failure.message} not found")

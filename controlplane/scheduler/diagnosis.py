@@ -19,7 +19,7 @@ class Diagnosis:
     reasons: Mapping[str, int]  # how many nodes each reason excludes; 0 for a refusal of the pod itself
     resolvable: Mask  # where evicting pods might help
     wakes_on: list[Topic]
-    plain: bool = True  # whether only plain filters gave the reasons
+    plain: bool = True  # whether only filters marked `Plugin.plain` gave the reasons
     need: NodeNeed | None = None  # what the pod cannot do without, and every node lacks
 
     @property

@@ -36,7 +36,7 @@ ANYTHING = (
 
 
 def as_text(text: str) -> str:
-    """Fit to be stored: short, and valid Unicode."""
+    """Make text fit to be stored: short, and valid Unicode."""
     if not isinstance(text, str):
         raise TypeError(f"expected a string, not {text!r}")
     return text[:TEXT_CHARS_MAX].encode(errors="replace").decode()
@@ -44,7 +44,7 @@ def as_text(text: str) -> str:
 
 @attrs.frozen
 class Rejection:
-    """A plugin's no."""
+    """A plugin's refusal of a node or a pod."""
 
     # Nodes are counted by it in the pod's condition, so keep names and numbers out.
     reason: str = attrs.field(converter=as_text, validator=attrs.validators.min_len(1))
@@ -86,7 +86,7 @@ class Refusal:
     wakes_on: Sequence[topics.Topic] = ()  # what could lift it, besides a change of nodes
     detail: Callable[[int], str] = lambda row: ""  # Called only to explain, before the table changes.
     early: bool = False  # It takes precedence over earlier plugins, as an upstream PreFilter does.
-    need: topics.NodeNeed | None = None  # Each node that it refuses lacks this, and no other could do.
+    need: topics.NodeNeed | None = None  # If set, only a node that meets this can ever pass.
 
 
 Step = Callable[[Store], Awaitable[Rejection | None]]  # It may run again after a crash.

@@ -48,7 +48,7 @@ class DefaultPreemption(Plugin):
     def search(
         self, framework: Framework, pod: Pod, table: NodeTable, diagnosis: Diagnosis, random: Random
     ) -> Generator[None, None, Candidate | Diagnosis]:
-        """Returns the cheapest candidate, or why each node is none. The table may change at each yield."""
+        """Returns the cheapest candidate, or why no node is one. The table may change at each yield."""
         resolvable = int(np.count_nonzero(diagnosis.resolvable))
         names = [table.names[row] for row in np.flatnonzero(diagnosis.resolvable & outranked(pod, table))]
         reasons = Counter({NOT_HELPFUL: diagnosis.nodes - resolvable, NO_VICTIMS: resolvable - len(names)})

@@ -15,7 +15,7 @@ Refusals = list[tuple[str, Refusal]]  # each with its plugin's name, in the orde
 
 
 def plain_signature(pod: Pod, nominated: str) -> Hashable:
-    """Equal for pods that the plain filters cannot tell apart, such as those of an indexed job."""
+    """Equal for pods that no filter marked `Plugin.plain` can tell apart, such as those of an indexed job."""
     spec = pod.spec
     needs = frozenset(spec.requests.items()), spec.ports, spec.tolerations, spec.node_affinity
     return spec.scheduler_name, spec.priority, spec.may_preempt, needs, nominated
@@ -89,7 +89,7 @@ class Framework:
         return bool(among[row]) and not pod.spec.unknown
 
     def score(self, pod: Pod, table: NodeTable, feasible: Mask, *, levels: bool = True) -> dict[str, Vector]:
-        """The weighted scores of each plugin that has a say. Only feasible rows mean anything."""
+        """The weighted scores of each plugin that gave any. Only feasible rows mean anything."""
         scores = {}
         for name, score_all, weight in self._scores:
             try:

@@ -55,7 +55,7 @@ class Entry:
 
 
 class Queue:
-    """Every pod is in exactly one state. At most one is in flight, from `pop` until it is filed again."""
+    """Every pod is in exactly one state. At most one is in flight, from `pop` until its attempt ends."""
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
@@ -102,7 +102,7 @@ class Queue:
         return entry
 
     def mark_changed(self, uid: str) -> None:
-        """Something about this one pod has changed, so its last attempt no longer speaks for it."""
+        """Something about this one pod has changed, so its next attempt may end differently."""
         if entry := self.entries.get(uid):
             self._leave_cohort(entry)
             entry.changed = True
@@ -169,7 +169,7 @@ class Queue:
 
     @contextlib.contextmanager
     def own_doing(self) -> Iterator[None]:
-        """What is notified meanwhile is no news to the pod in flight."""
+        """For changes that the pod in flight causes itself. They must not wake it once it is parked."""
         missed, self._missed = self._missed, set()
         yield
         self._missed = missed

@@ -15,6 +15,8 @@ RESENDS_MAX = 3  # of a binding that got no answer, before its pod gives the roo
 
 @attrs.frozen
 class Resender:
+    """It frees a pod's room only once no binding of the pod can land."""
+
     _cache: SchedulerCache
     _intents: Intents
     _assumptions: Assumptions

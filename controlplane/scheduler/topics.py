@@ -13,7 +13,7 @@ from controlplane.scheduler.state.index import ANY_POD
 
 Topic = Hashable
 
-NODES = "a node came, changed or went"  # Every waiting pod hears of this, unless it awaits a NodeNeed.
+NODES = "a node came, changed or went"  # It wakes every parked pod that does not await a NodeNeed.
 TIME = "some minutes passed"
 
 

@@ -36,7 +36,7 @@ class Waits:
         return self._since.pop(uid, None)
 
     def sort(self) -> None:
-        """A list comes in the order of names, not of ages."""
+        """Put the oldest wait first. Call it after a list, which gives pods in the order of their names."""
         self._since = OrderedDict(sorted(self._since.items(), key=lambda item: item[1]))
 
     def longest(self, now: float) -> float:

@@ -69,7 +69,7 @@ def _affinity(pod: Pod, table: NodeTable, terms: list[PodTerm]) -> Iterator[Refu
     friends = table.placed.count_matching(MatchingPods(tuple(term.query for term in terms)))
     columns = [table.label(term.topology_key) for term in terms]
     nearby = [column.in_domain(friends) for column in columns]
-    # The first of a group that must keep together has nobody to join.
+    # The first pod of a group with affinity to itself matches no pod yet, so it may go anywhere.
     first = not any(map(np.count_nonzero, nearby)) and all(table.placed.selects(t.query, pod) for t in terms)
     tags = anchors(terms[0].query.selector)
     wakes_on = topics.came(tags) + topics.left(tags)

@@ -26,11 +26,11 @@ class Listener(Protocol):
 
 
 class SchedulerCache:
-    """Pods are keyed by UID. Only evidence ends an assumption; no timer does."""
+    """Pods are keyed by UID. An assumption never expires: it ends when its outcome is known."""
 
     def __init__(self, listener: Listener | None = None) -> None:
         self.table = NodeTable()
-        self.assumed: dict[str, str] = {}  # the node of each
+        self.assumed: dict[str, str] = {}  # the node of each assumed pod, by UID
         self.nominated: dict[str, tuple[Pod, str]] = {}
         self._listener = listener
         self._lifted = ""
@@ -48,7 +48,7 @@ class SchedulerCache:
         return "" if row is None else self.table.names[row]
 
     def assume(self, pod: Pod, node: str) -> None:
-        """Charge a node for an unbound pod. Again with the same node, it takes a newer view of the pod."""
+        """Charge a node for an unbound pod. Call it again with the same node to update the pod."""
         assert self.node_of(pod.uid) in ("", node), f"pod {pod.key!r} is already placed"
         self._place(pod, node)
         self.assumed[pod.uid] = node
@@ -121,7 +121,7 @@ class SchedulerCache:
             self.announce([*topics.left(tags_of(pod)), topics.on_node(node), *rooms])
 
     def _rooms_on(self, node: str, listener: Listener) -> Iterator[topics.FreedRoom]:
-        """Of those that are awaited, the ones that this node has."""
+        """The amounts of room that parked pods wait for, and that this node now has."""
         if (row := self.table.rows.get(node)) is not None:
             for (resource, priority), amounts in listener.rooms.items():
                 for amount in amounts.irange(maximum=self.table.room(row, resource, priority)):

@@ -13,7 +13,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 def anchors(selector: Selector) -> list[Hashable]:
-    """Label pairs, one of which every match has. Where there are none, ANY_POD."""
+    """Label pairs such that whatever the selector matches has one of them. If there are none, ANY_POD."""
     for each in selector.requirements:
         if each.operator == "In":
             return [(each.key, value) for value in dict.fromkeys(each.values)]

@@ -16,7 +16,7 @@ from controlplane.scheduler.state.vectors import AMOUNT_MAX, Vector, grown
 
 IN = "in the namespace"
 MOUNTS = "a pod with claims or disks"
-# Of the count vectors of one ledger. Past either, the oldest are dropped, and rebuilt on demand.
+# Limits on the count vectors of one ledger. Past either, the oldest are dropped, and rebuilt on demand.
 CACHED_CELLS_MAX = 8_000_000
 CACHED_VECTORS_MAX = 8192
 INDEXED_NAMESPACES_MAX = 8  # A query that lists more is tried on the pods of all.
@@ -145,7 +145,7 @@ class Ledger:
                 counts[row] += sign
         for matching in self._matchings.matching(pod.labels, pod.namespace):
             if self._counted(matching, pod) and _add(self._counts[matching], row, sign):
-                self._drop(matching)  # or every rollout would leave one behind, for later pods to be tried on
+                self._drop(matching)  # Otherwise each rollout would leave a count to keep up for ever.
 
     def requested(self, resource: str) -> Vector:
         return self._requested[resource] if resource in self._requested else np.zeros(self.size, np.int64)
@@ -216,7 +216,7 @@ class Ledger:
 
 
 def _add(vector: Vector, row: int, amount: int) -> bool:
-    """Says whether that left nothing on any row."""
+    """Add to one row, and say whether the whole vector is now zero."""
     vector[row] += amount
     return amount < 0 and not vector[row] and not np.count_nonzero(vector)
 

@@ -1,4 +1,4 @@
-"""The scheduler's view of claims and volumes: what its watch shows, under what it has assumed."""
+"""The scheduler's view of claims and volumes: what its watch shows, with its assumed writes on top."""
 
 import contextlib
 from collections import deque

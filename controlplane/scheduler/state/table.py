@@ -73,7 +73,7 @@ class NodeTable:
                 amounts[row] = _allocatable(node, resource)
             for key, column in list(self._columns.items()):
                 column.set(row, node)
-                if len(column) > 2 * len(self.nodes):  # Mostly values of nodes that have gone.
+                if len(column) > 2 * len(self.nodes):  # Most of its values belong to nodes that have gone.
                     del self._columns[key]
         self._release(row)
         return changed
@@ -86,9 +86,8 @@ class NodeTable:
             if users := self.placed.tagged((CLAIM, key)):
                 self.placed.attached.stale.update(self.placed.rows[pod.uid] for pod in users)
                 touched.append(REATTACHED)
-        if kind is kinds.NAMESPACE and dig(old or {}, "metadata", "labels") != dig(
-            new or {}, "metadata", "labels"
-        ):
+        path = "metadata", "labels"
+        if kind is kinds.NAMESPACE and dig(old or {}, *path) != dig(new or {}, *path):
             for ledger in self._ledgers():
                 ledger.namespace_relabelled()
         return [kind, *touched]
@@ -208,7 +207,7 @@ class NodeTable:
             self._free_rows.append(row)
 
     def _grow(self) -> None:
-        """By an eighth: every vector operation pays for the spare rows."""
+        """Add only an eighth, because every vector operation pays for the spare rows."""
         old = len(self.nodes)
         size = old + max(8, old // 8)
         self._free_rows += reversed(range(old, size))

@@ -17,7 +17,7 @@ def grown(vector: Vector, size: int) -> Vector:
 
 
 def level(score: float, size: int) -> Vector:
-    """One score for every row. It has no stride, by which a decision knows that it can be left out."""
+    """The same score for every row. Its stride is 0, which tells the caller that it cannot break a tie."""
     return np.broadcast_to(float(score), size)
 
 

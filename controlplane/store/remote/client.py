@@ -27,6 +27,7 @@ IDLE_S = 30.0  # After this, a load balancer may have forgotten the connection w
 IDLE_MAX = 256
 BODY_BYTES_MAX = 2**30
 LINE_BYTES_MAX = 2**25
+NOT_TLS_REASONS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 
 
 @attrs.frozen
@@ -34,7 +35,7 @@ class RemoteRequest:
     method: str
     target: str  # The path. A GET's may have a query.
     body: Json | None = None
-    expendable: bool = False  # a write on whose fate nothing depends
+    expendable: bool = False  # True for a write whose outcome nobody needs to know, such as an event.
 
     @property
     def writes(self) -> bool:
@@ -56,10 +57,8 @@ class RemoteClient:
         self._route = quote(self.server) + (f" through {quote(self._proxy.name)}" if self._proxy else "")
         self._prefix, self._headers = url.path.rstrip("/"), f"Host: {self._host}\r\n"
         if self._proxy and self._proxy.forwards:
-            self._prefix, self._headers = (
-                self.server + self._prefix,
-                self._headers + self._proxy.authorization,
-            )
+            self._prefix = self.server + self._prefix
+            self._headers += self._proxy.authorization
         self.on_error: Callable[[ApiError], None] = lambda error: None  # hears of each failed request
         self._user = target.user_place.title
         self._credentials = ClientCredentials(target, secure=url.scheme == "https")
@@ -68,7 +67,7 @@ class RemoteClient:
     async def call(self, request: RemoteRequest, deadline: float | None = None) -> bytes:
         """One attempt. The server is told a write's deadline, and a write is never sent after it.
 
-        A write that has been sent cannot be cancelled, unless it is expendable: its fate is worth the wait.
+        A write that has been sent cannot be cancelled, unless it is expendable: we must learn if it landed.
         """
         try:
             identity, connection = await self._connect()
@@ -117,7 +116,7 @@ class RemoteClient:
                 if connection.status >= 300:
                     raise self._refusal(connection, identity, body, write=request.writes)
                 return body
-        self.close()  # The idle ones have most likely gone the same way.
+        self.close()  # The idle connections are most likely dead too.
         raise (Unknown if request.writes else Unavailable)(f"no answer from {quote(self.server)}: {why}")
 
     async def _lines(
@@ -189,17 +188,13 @@ class RemoteClient:
             why = error.verify_message.rstrip(".")
             raise Untrusted(f"the certificate of {self._route} cannot be trusted: {why}") from None
         except (OSError, trio.TooSlowError) as error:
-            if isinstance(error, ssl.SSLError) and error.reason in (
-                "WRONG_VERSION_NUMBER",
-                "RECORD_LAYER_FAILURE",
-            ):
+            if isinstance(error, ssl.SSLError) and error.reason in NOT_TLS_REASONS:
                 raise Untrusted(f"{self._route} does not speak TLS") from None
             raise Unavailable(f"cannot reach {self._route}: {_cause(error)}") from None
 
     async def _open(self, tls: ssl.SSLContext | None) -> RemoteConnection:
-        connection = await RemoteConnection.open(
-            *(self._proxy.address if self._proxy else address_of(self._url))
-        )
+        address = self._proxy.address if self._proxy else address_of(self._url)
+        connection = await RemoteConnection.open(*address)
         connection.tls = tls
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(connection.close)
@@ -225,7 +220,7 @@ async def _body(connection: RemoteConnection) -> bytes:
             if (size := size + len(data)) > BODY_BYTES_MAX:
                 raise ConnectionError(f"the answer is over {BODY_BYTES_MAX // 2**20} MiB")
     except OSError:
-        if connection.status < 300:  # A refusal is one however its body ends, and some end by hanging up.
+        if connection.status < 300:  # An error status holds even if the server hangs up during its body.
             raise
     return b"".join(parts)
 

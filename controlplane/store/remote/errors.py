@@ -66,9 +66,8 @@ def error_of(status: ErrorStatus, *, write: bool) -> ApiError:
     elif status.code == 403 and " cannot " in message and ' resource "' in message and 'User "' in message:
         type_ = Denied
     elif status.code == 422 and any(each.field == "metadata.uid" for each in causes):
-        type_ = (
-            errors.Conflict
-        )  # In a patch, Kubernetes sees an edit of the UID where we mean a precondition.
+        # In a patch, Kubernetes sees an edit of the UID where we mean a precondition.
+        type_ = errors.Conflict
     return type_(message, causes, retryAfterSeconds=details.retry_after_seconds)
 
 

@@ -117,7 +117,7 @@ class RemoteStore(Store):
         try:
             try:
                 pages = [page async for page in self.pages(kind, namespace)]
-            except Expired:  # As in client-go: paging lost the race with compaction once, and would again.
+            except Expired:  # etcd compacted between two pages, and might again. Like client-go, stop paging.
                 pages = [page async for page in self.pages(kind, namespace, size=0)]
         except ApiError:
             self._failures[kind] += 1
@@ -183,7 +183,7 @@ class RemoteStore(Store):
         request = RemoteRequest(method, _path(kind, namespace, name, write.subresource), head | body)
         if not head:
             return await self._object(kind, request)
-        # To an eviction a 429 is most likely the budget's answer, and the caller's to hear.
+        # A 429 to an eviction most likely comes from a disruption budget, so the caller gets it.
         await (self._send if write.verb == "evict" else self._call)(request)
         return {}
 
@@ -209,9 +209,8 @@ class RemoteStore(Store):
             await trio.sleep(self._backoff_s(failures))
 
     def _backoff_s(self, failures: int) -> float:
-        return min(BACKOFF_FIRST_S * 2.0 ** min(failures - 1, 16), BACKOFF_MAX_S) * self._random.uniform(
-            0.5, 1
-        )
+        longest_s = min(BACKOFF_FIRST_S * 2.0 ** min(failures - 1, 16), BACKOFF_MAX_S)
+        return longest_s * self._random.uniform(0.5, 1)
 
     def _decode(self, data: bytes, type_: type[T]) -> T:
         try:

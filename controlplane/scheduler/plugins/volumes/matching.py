@@ -88,7 +88,7 @@ def match_on(claims: list[Claim], storage: Storage, node_labels: Mapping[str, st
 
 
 def _promised(claim: Claim, storage: Storage) -> Volume | None:
-    """A claim takes no other volume while one that would do names it."""
+    """If a suitable volume names the claim in its claimRef, the claim takes no other."""
     for _, volume in sorted(storage.promised.get(claim.key, {}).items()):
         usable = volume.storage_class == claim.storage_class and not volume.terminating
         if usable and volume.is_for(claim) and volume.shape.holds(claim.shape):
