@@ -70,7 +70,7 @@ class Call:
         if len(paths) > FIELDS_NAMED_MAX:
             problems.append(f"and {len(paths) - FIELDS_NAMED_MAX} more {problem} fields")
         if validation == "Strict":
-            raise unreadable(self.kind, f"strict decoding error: {', '.join(problems)}")
+            raise unreadable(self.kind, f"strict decoding error: {', '.join(problems)}").quoting_no_values()
         if validation != "Ignore":
             self.warnings += problems
 

@@ -1,6 +1,5 @@
 """From a request's path to the call that it makes."""
 
-import re
 from urllib.parse import parse_qsl, unquote
 
 from controlplane.apiserver import discovery
@@ -53,10 +52,7 @@ async def route(store: MemoryStore, request: Request, path: list[str], query: di
 
 def _discreet(error: ApiError) -> ApiError:
     """The store never quotes a Secret's values, but the readers of bodies and patches know no kinds."""
-    unreadable = isinstance(error, BadRequest | Unclassified | Invalid) and not error.causes
-    if unreadable and not re.search(
-        r"cannot be handled as a Secret|field not declared|^the name", error.message
-    ):
+    if isinstance(error, BadRequest | Unclassified | Invalid) and error.quotes_values:
         return type(error)(without_values(error.message))
     return error
 

@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import attrs
 
@@ -61,7 +61,13 @@ class ApiError(Exception):
         super().__init__(message)
         self.message = message
         self.causes = tuple(causes)
+        self.quotes_values = not self.causes  # Whether it might. The checks of a Secret's fields never do.
         self.details = {name: value for name, value in details.items() if value}
+
+    def quoting_no_values(self) -> Self:
+        """Mark the message as fit to show whole, even if it is about a Secret."""
+        self.quotes_values = False
+        return self
 
     def status(self) -> dict[str, Any]:
         causes = [attrs.asdict(cause, filter=lambda _, value: bool(value)) for cause in self.causes]

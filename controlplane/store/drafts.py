@@ -109,7 +109,8 @@ class Draft:
             if self.findings.unknown and options.on_unknown:
                 options.on_unknown(self.findings.unknown)
         except BadRequest as error:
-            raise options.unreadable(error) if options.unreadable else error from None
+            worded = options.unreadable(error) if options.unreadable else error
+            raise worded if error.quotes_values else worded.quoting_no_values() from None
 
     def _new(self, obj: Json) -> Json:
         database, kind, meta = self.database, self.kind, obj["metadata"]

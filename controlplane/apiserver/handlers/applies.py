@@ -66,7 +66,7 @@ def _read(call: Call, kind: Kind) -> tuple[Json, Options]:
 
     def refuse(paths: list[str]) -> None:
         """Whatever fieldValidation says: nobody can own a field that is not stored."""
-        raise applying.untyped(kind, sent, f".{paths[0]}: field not declared in schema")
+        raise applying.untyped(kind, sent, f".{paths[0]}: field not declared in schema").quoting_no_values()
 
     sent = replace_in(sent | {"metadata": meta}, "metadata", managedFields=None)
     return sent, attrs.evolve(options, on_unknown=refuse)

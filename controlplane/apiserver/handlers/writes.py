@@ -105,7 +105,8 @@ def addressed(call: Call, obj: Json) -> Json:
         raise BadRequest(f"metadata must be an object, not {quote(meta)}")
     if call.name and meta.get("name") != call.name:
         name, expected = quote(meta.get("name") or ""), quote(call.name)
-        raise BadRequest(f"the name of the object ({name}) does not match the name on the URL ({expected})")
+        why = f"the name of the object ({name}) does not match the name on the URL ({expected})"
+        raise BadRequest(why).quoting_no_values()
     if call.namespace and meta.get("namespace") not in (None, "", call.namespace):
         raise BadRequest(
             "the namespace of the provided object does not match the namespace sent on the request"

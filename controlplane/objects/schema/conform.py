@@ -78,7 +78,7 @@ def _walked(walk: Walker, api_version: str, kind_name: str, obj: Any, old: Any, 
         why = without_values(error.why) if kind_name == "Secret" else error.why
         raise BadRequest(
             f'{kind_name} in version "{version}" cannot be handled as a {kind_name}: {error.place}{why}'
-        ) from None
+        ).quoting_no_values() from None
     except _TooManyErrors:
         meta = obj.get("metadata")
         own_name = str(meta.get("name", "")) if isinstance(meta, dict) else ""
