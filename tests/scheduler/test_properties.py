@@ -83,6 +83,7 @@ def follow(cache, views, change):
             cache.set_object(kind, change.old, new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 async def test_the_incremental_table_agrees_with_the_oracle(seed, monkeypatch):
     if seed % 2:
@@ -112,6 +113,7 @@ async def test_the_incremental_table_agrees_with_the_oracle(seed, monkeypatch):
     assert len(seen) >= 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 async def test_no_pod_that_fits_is_left_pending_and_no_room_leaks(seed, autojump_clock):
     random = Random(seed)
@@ -141,6 +143,6 @@ async def test_no_pod_that_fits_is_left_pending_and_no_room_leaks(seed, autojump
                 await trio.sleep(600)
                 assert world.database.version == writes
     assert world.metric("schedule_attempts_total", result="scheduled") > 5
-    assert world.metric("schedule_attempts_total", result="error") <= world.metric(
-        "bindings_total", result="refused"
-    )
+    # Only the injected faults may cause errors: a binding that is refused, or that gets no answer.
+    faults = sum(world.metric("bindings_total", result=result) for result in ("refused", "unknown"))
+    assert world.metric("schedule_attempts_total", result="error") <= faults
