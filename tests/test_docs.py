@@ -1,5 +1,6 @@
-"""The manual's links lead somewhere, and it leaves out no page, command or flag."""
+"""The manual's links, paths and modules lead somewhere, and it leaves out no page, command or flag."""
 
+import pkgutil
 import re
 
 import pytest
@@ -8,6 +9,7 @@ from controlplane.cli import main
 from tests.support.programs import ROOT
 
 README = ROOT / "README.md"
+BASES = ROOT, ROOT / "controlplane"  # A path in the manual starts at one of these.
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 
 
@@ -50,3 +52,38 @@ def test_the_readme_links_a_command_to_a_page_with_a_row_for_each_flag(name):
     first_cells = " ".join(re.findall(r"^\| (`-.*?) \|", (ROOT / page).read_text(), re.M))
     flags = {flag for each in main.commands[name].params for flag in each.opts if flag.startswith("-")}
     assert flags - set(re.findall(r"`(-[\w-]+)", first_cells)) == set()
+
+
+def paths(text):
+    """What is written as a path in the repository or the package: a Python file, or a known first folder."""
+    folders = {each.name for base in BASES for each in base.iterdir() if each.is_dir()}
+    for word in re.findall(r"(?<![\w./$~:-])[\w-]+/[\w./-]*", text):
+        if word.split("/")[0] in folders or word.endswith(".py"):
+            yield word.rstrip(".")
+
+
+def modules(text):
+    """Dotted names in our packages. Annotations, a Lease of `attach` and files only look like one."""
+    names = re.findall(r"(?<![\w./-])(?:controlplane|benchmarks)(?:\.\w+)+(?::\w+)?", text)
+    others = r"controlplane\.(local|autoscaler\.kubelet|yaml|json)\b"
+    return [name for name in names if not re.match(others, name)]
+
+
+def missing(text):
+    lost = [path for path in paths(text) if not any((base / path).exists() for base in BASES)]
+    for name in modules(text):
+        try:
+            pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            lost.append(name)
+    return lost
+
+
+@pytest.mark.parametrize("page", [README, *PAGES], ids=lambda page: page.name)
+def test_every_path_and_module_that_is_named_exists(page):
+    assert missing(page.read_text()) == []
+
+
+def test_a_path_or_module_that_has_gone_is_noticed():
+    gone = ["store/gone.py", "tests/gone/", "gone/rules.py", "controlplane.gone", "controlplane.plugins:Gone"]
+    assert missing(" ".join(f"`{name}`" for name in [*gone, "store/pipeline.py", "apps/v1"])) == gone
