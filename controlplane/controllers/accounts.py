@@ -6,7 +6,7 @@ from controlplane.controllers.framework.client import Client
 from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects.errors import AlreadyExists, Forbidden
 from controlplane.objects.kinds import NAMESPACE, SERVICE_ACCOUNT
-from controlplane.objects.meta import Json, make_key
+from controlplane.objects.meta import Json, make_key, namespace_of, terminating
 
 NAME = "default"
 
@@ -20,11 +20,11 @@ class DefaultAccounts:
 
     def _changed(self, old: Json | None, new: Json | None) -> None:
         if old and not new:
-            self._context.wake(old["metadata"]["namespace"])
+            self._context.wake(namespace_of(old))
 
     async def sync(self, key: str, client: Client) -> None:
         namespace = self._namespaces.objects.get(key)
-        is_open = namespace and "deletionTimestamp" not in namespace["metadata"]
+        is_open = namespace and not terminating(namespace)
         if is_open and make_key(key, NAME) not in self._accounts.objects:
             with contextlib.suppress(AlreadyExists, Forbidden):  # Either way, a cache is behind.
                 await client.create(SERVICE_ACCOUNT, {"metadata": {"name": NAME, "namespace": key}})

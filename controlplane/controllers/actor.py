@@ -1,6 +1,6 @@
 """Run every controller on one set of caches and one work queue."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 import trio
 
@@ -12,10 +12,10 @@ from controlplane.controllers.framework.caches import Caches
 from controlplane.controllers.framework.client import Client, namespace_terminating
 from controlplane.controllers.framework.context import Controller, ControllerContext
 from controlplane.objects.errors import ApiError, Conflict, NotFound
-from controlplane.objects.meta import Json
+from controlplane.objects.meta import Json, uid_of
 from controlplane.store.protocol import StoreWrapper
 
-WORKERS_MAX = 256  # Most of them only wait for a watch.
+WORKERS_MAX = 256  # Most workers only wait for the caches to show their writes.
 
 
 class Controllers:
@@ -30,23 +30,23 @@ class Controllers:
         self._catalog = catalog
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        context, set_aside, queue = self._context, self._context.set_aside, WorkQueue[tuple[str, str]]()
+        context, set_aside, queue = self._context, self._context.set_aside, WorkQueue[tuple[str, Hashable]]()
         context.metrics.work_queue_depth["controllers"].set_function(queue.__len__)
 
         stores = {name: StoreWrapper(context.store, user_of(name)) for name in self._catalog}
 
-        def subject(item: tuple[str, str]) -> Json | None:
+        def subject(item: tuple[str, Hashable]) -> Json | None:
             return contexts[item[0]].subject(item[1])
 
-        async def sync(item: tuple[str, str]) -> None:
+        async def sync(item: tuple[str, Hashable]) -> None:
             name, key = item
-            if set_aside.owners and (owner := subject(item)) and owner["metadata"]["uid"] in set_aside.owners:
-                return  # With a child missing from its count, it could make others without end.
+            if set_aside.owners and (owner := subject(item)) and uid_of(owner) in set_aside.owners:
+                return  # A child that is set aside goes uncounted, so its owner would replace it for ever.
             client = Client(stores[name], caches, context.random)
             try:
                 await controllers[name].sync(key, client)
             except ApiError as error:
-                if not namespace_terminating(error):  # There, no retry could ever succeed.
+                if not namespace_terminating(error):  # In a terminating namespace no retry can succeed.
                     context.metrics.controller_syncs["retried"].inc()
                     await client.settle()
                     # An object that has just gone is one more sign of a cache that lags, not a failure.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 import attrs
 
 from controlplane.controllers.framework.caches import Cache, Index
-from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of
+from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of, namespace_of, split_key
 from controlplane.objects.pods import ready
 from controlplane.objects.selectors import Requirement, Selector, label_selector
 from controlplane.turns import each_in_turns
@@ -68,12 +68,12 @@ class BudgetMembers:
         members = self._members[key] = Members(_selector(budget))
         await each_in_turns(
             self._candidates(budget),
-            lambda pod: members.see(pod.partition("/")[2], self._pods.objects.get(pod)),
+            lambda pod: members.see(split_key(pod)[1], self._pods.objects.get(pod)),
         )
         return members
 
     def _candidates(self, budget: Json) -> list[str]:
-        namespace, anchor = budget["metadata"]["namespace"], _anchor(budget)
+        namespace, anchor = namespace_of(budget), _anchor(budget)
         if anchor and anchor.key not in self._pods_by_label and len(self._pods_by_label) < INDEXED_LABELS_MAX:
             self._pods_by_label[anchor.key] = self._pods.index(lambda pod: _pod_terms(pod, anchor.key))
         if not anchor or anchor.key not in self._pods_by_label:
@@ -100,12 +100,12 @@ def _selector(budget: Json) -> Selector:
 
 
 def _anchor(budget: Json) -> Requirement | None:
-    """A requirement that names the values which every member must have one of."""
+    """The selector's first `In` requirement, by whose values an index can find all the budget's pods."""
     return next((each for each in _selector(budget).requirements if each.operator == "In"), None)
 
 
 def _budget_terms(budget: Json) -> list[Hashable]:
-    namespace, anchor = budget["metadata"]["namespace"], _anchor(budget)
+    namespace, anchor = namespace_of(budget), _anchor(budget)
     return [(namespace, anchor.key, value) for value in anchor.values] if anchor else [namespace]
 
 

@@ -7,9 +7,19 @@ from controlplane.controllers.framework.served import Served, owner_key
 from controlplane.objects import kinds
 from controlplane.objects.errors import quote
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import EMPTY, Json, dig, key_of, replace_in
+from controlplane.objects.meta import (
+    EMPTY,
+    Json,
+    dig,
+    key_of,
+    make_key,
+    namespace_of,
+    replace_in,
+    terminating,
+    uid_of,
+)
 from controlplane.objects.rules.eviction import with_verdict
-from controlplane.objects.times import parse_timestamp, timestamp
+from controlplane.objects.times import parse_timestamp
 from controlplane.objects.workloads.templates import portion
 
 DELETION_TIMEOUT_S = 120.0  # An evicted pod that is still not being deleted after this counts again.
@@ -31,7 +41,7 @@ class Disruption:
             context.caches[kind].listeners.append(self._owner_changed)
 
     def _owner_changed(self, old: Json | None, new: Json | None) -> None:
-        for key in self._readers.pop((new or old or {})["metadata"]["uid"], ()):
+        for key in self._readers.pop(uid_of(new or old or {}), ()):
             self._context.wake(key)
 
     async def sync(self, key: str, client: Client) -> None:
@@ -42,7 +52,7 @@ class Disruption:
             counted = self._counted(budget, members)
         except _Uncountable as error:
             counted, failure = replace_in(budget, "status", disruptionsAllowed=0), str(error)
-        status = with_verdict(counted, timestamp(self._context.now()), failure)["status"]
+        status = with_verdict(counted, self._context.timestamp(), failure)["status"]
         if await client.set_status(kinds.POD_DISRUPTION_BUDGET, budget, status) is budget:
             return
         if failure:
@@ -83,16 +93,15 @@ class Disruption:
 
     def _disrupted(self, budget: Json, members: Members) -> dict[str, str]:
         """Members that were evicted, and whose deletion has not been seen yet."""
-        awaited = {}
+        awaited, key = {}, key_of(budget)
         for name, evicted in dig(budget, "status", "disruptedPods", default=EMPTY).items():
-            pod = self._pods.objects.get(f"{budget['metadata']['namespace']}/{name}")
-            if not pod or name not in members.pods or "deletionTimestamp" in pod["metadata"]:
+            pod = self._pods.objects.get(make_key(namespace_of(budget), name))
+            if not pod or name not in members.pods or terminating(pod):
                 continue
-            if evicted and self._context.now() < (due := parse_timestamp(evicted) + DELETION_TIMEOUT_S):
+            if evicted and not self._context.has_come(parse_timestamp(evicted) + DELETION_TIMEOUT_S, key):
                 awaited[name] = evicted
-                self._context.wake_at(key_of(budget), due)
             else:
-                message = f"Pod was expected by PDB {key_of(budget)} to be deleted but it wasn't"
+                message = f"Pod was expected by PDB {key} to be deleted but it wasn't"
                 self._context.record(pod, "NotDeleted", message, warning=True)
         return awaited
 
@@ -105,23 +114,19 @@ class Disruption:
         if kind not in SCALED:
             raise _Uncountable(f"{kind.resource} does not implement the scale subresource")
         found = self._find(budget, kind, owner)
-        if (
-            found
-            and kind is kinds.REPLICA_SET
-            and (parent := Owner.of(found))
-            and parent.kind == "Deployment"
-        ):
+        parent = Owner.of(found) if found and kind is kinds.REPLICA_SET else None
+        if parent and parent.kind == "Deployment":
             found = self._find(budget, kinds.DEPLOYMENT, parent) or found
         if not found:
             pod = next(name for name, each in members.pods.items() if each == owner)
             raise _Uncountable(f"found no controllers for pod {quote(pod)}")
-        return found["metadata"]["uid"], found["spec"].get("replicas", 0)
+        return uid_of(found), found["spec"].get("replicas", 0)
 
     def _find(self, budget: Json, kind: Kind, owner: Owner) -> Json | None:
         self._readers.setdefault(owner.uid, {})[key_of(budget)] = None
-        key = owner_key(kind, {"name": owner.name}, budget["metadata"]["namespace"])
+        key = owner_key(kind, {"name": owner.name}, namespace_of(budget))
         found = self._context.caches[kind].objects.get(key)
-        return found if found and found["metadata"]["uid"] == owner.uid else None
+        return found if found and uid_of(found) == owner.uid else None
 
 
 def _follows_scale(spec: Json) -> bool:

@@ -1,4 +1,4 @@
-"""What a row of the table of kinds holds, and the errors that name a kind."""
+"""What is known of one kind in one API version, and the errors that name a kind."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from random import Random
@@ -76,7 +76,7 @@ class Rules:
 
 
 class Conversion(Protocol):
-    """How a row's objects are turned from and to the form in which they are stored."""
+    """Converts objects between the version that a Kind serves and the one in which they are stored."""
 
     def show(self, stored: Json) -> Json: ...
 
@@ -86,10 +86,10 @@ class Conversion(Protocol):
 
 @attrs.frozen
 class Custom:
-    """What a CustomResourceDefinition says of one row."""
+    """What a CustomResourceDefinition says of one of its versions."""
 
     names: Json  # its `status.acceptedNames`
-    version: Json  # the row's item of its `spec.versions`
+    version: Json  # this version's item of its `spec.versions`
     served: bool
 
     @property
@@ -115,7 +115,7 @@ class Kind:
     conversion: Conversion | None = None  # None: objects are served as they are stored
     custom: Custom | None = None
     group: str = attrs.field(init=False)
-    # `pods`, `leases.coordination.k8s.io`: the name of the table and in the journal. Rows can share one.
+    # `pods`, `leases.coordination.k8s.io`: the name of the table and in the journal. Versions can share one.
     resource: str = attrs.field(kw_only=True)
 
     @group.default

@@ -301,7 +301,7 @@ _STORED = (
     *STORED_ONLY,
 )
 
-# Second forms of stored kinds.
+# Other versions of the kinds above. Their objects are converted, and stored as that kind.
 CONVERTED: tuple[Kind, ...] = (
     _row(
         "events.k8s.io/v1",

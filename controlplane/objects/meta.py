@@ -1,11 +1,38 @@
-"""What all objects share: keys, conditions, and copying one path of an object that must not change."""
+"""What all objects share: keys, metadata, conditions, and copying an object with one part changed.
 
-from collections.abc import Mapping
+An object stays a plain dict, so that unknown fields survive. The accessors give its parts their types.
+Code that runs for every change of every pod may index the dict instead, to save the call.
+"""
+
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypedDict, cast
 
 Json = dict[str, Any]
 EMPTY: Mapping[str, Any] = MappingProxyType({})
+
+
+class OwnerReference(TypedDict, total=False):
+    apiVersion: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool
+    blockOwnerDeletion: bool
+
+
+class Condition(TypedDict, total=False):
+    type: str
+    status: str
+    reason: str
+    message: str
+    lastTransitionTime: str
+    lastUpdateTime: str
+    lastProbeTime: str
+    lastHeartbeatTime: str
+
+
+NO_OWNER, NO_CONDITION = cast(OwnerReference, EMPTY), cast(Condition, EMPTY)
 
 
 def make_key(namespace: str, name: str) -> str:
@@ -50,20 +77,20 @@ def replace_in(obj: Json, section: str, **fields: Any) -> Json:
     return {**obj, section: replace(obj.get(section, EMPTY), **fields)}
 
 
-def condition_of(obj: Json, type_: str) -> Mapping[str, Any]:
+def condition_of(obj: Json, type_: str) -> Condition:
     """The object's condition of this type, or an empty mapping."""
-    conditions: list[Json] = dig(obj, "status", "conditions", default=[])
+    conditions: list[Condition] = dig(obj, "status", "conditions", default=[])
     for condition in conditions:
         if condition.get("type") == type_:
             return condition
-    return EMPTY
+    return NO_CONDITION
 
 
 def is_true(obj: Json, condition: str) -> bool:
     return condition_of(obj, condition).get("status") == "True"
 
 
-def with_condition(obj: Json, new: Json, timestamp: str) -> Json:
+def with_condition(obj: Json, new: Mapping[str, Any], timestamp: str) -> Json:
     """The object with a condition set. Its transition time moves only if its status does."""
     old = condition_of(obj, new["type"])
     since = old.get("lastTransitionTime") if old.get("status") == new["status"] else None
@@ -73,13 +100,32 @@ def with_condition(obj: Json, new: Json, timestamp: str) -> Json:
     return replace_in(obj, "status", conditions=conditions)
 
 
-def controller_of(obj: Json) -> Mapping[str, Any]:
+def controller_of(obj: Json) -> OwnerReference:
     """The owner reference that controls the object, or an empty mapping."""
-    owners: list[Json] = obj["metadata"].get("ownerReferences", [])
+    owners: list[OwnerReference] = obj["metadata"].get("ownerReferences", [])
     for owner in owners:
         if owner.get("controller"):
             return owner
-    return EMPTY
+    return NO_OWNER
+
+
+def owners_of(obj: Json | None) -> Sequence[OwnerReference]:
+    return obj["metadata"].get("ownerReferences", []) if obj else []
+
+
+def uid_of(obj: Json) -> str:
+    uid: str = obj["metadata"]["uid"]
+    return uid
+
+
+def name_of(obj: Json) -> str:
+    name: str = obj["metadata"].get("name", "")
+    return name
+
+
+def namespace_of(obj: Json) -> str:
+    namespace: str = obj["metadata"].get("namespace", "")
+    return namespace
 
 
 def labels_of(obj: Json) -> Mapping[str, str]:
@@ -100,12 +146,7 @@ def by_age(obj: Json) -> tuple[str, str]:
     return obj["metadata"].get("creationTimestamp", ""), obj["metadata"]["name"]
 
 
-def reference_to(owner: Json) -> Json:
-    meta = owner["metadata"]
-    head = {
-        "apiVersion": owner["apiVersion"],
-        "kind": owner["kind"],
-        "name": meta["name"],
-        "uid": meta["uid"],
-    }
-    return head | {"controller": True, "blockOwnerDeletion": True}
+def reference_to(owner: Json) -> OwnerReference:
+    """The reference that makes this object the controller of another."""
+    named: OwnerReference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name_of(owner)}
+    return {**named, "uid": uid_of(owner), "controller": True, "blockOwnerDeletion": True}

@@ -1,6 +1,6 @@
 """The state of a pod, read from its raw form."""
 
-from controlplane.objects.meta import EMPTY, Json, condition_of, dig, terminating
+from controlplane.objects.meta import EMPTY, Condition, Json, condition_of, dig, terminating, with_condition
 from controlplane.objects.times import seconds_of
 
 TERMINAL_PHASES = ("Succeeded", "Failed")
@@ -34,3 +34,10 @@ def restarts_of(pod: Json, field: str = "containerStatuses") -> list[int]:
 def node_of(pod: Json) -> str:
     name: str = pod["spec"].get("nodeName", "")
     return name
+
+
+def as_disruption_target(pod: Json, reason: str, message: str, timestamp: str) -> Json:
+    """The pod with the condition that says that the cluster is ending it, which a Job's policy can match."""
+    condition = Condition(type="DisruptionTarget", status="True", reason=reason, message=message)
+    generation = pod["metadata"].get("generation")
+    return with_condition(pod, {**condition, "observedGeneration": generation}, timestamp)

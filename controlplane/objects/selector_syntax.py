@@ -26,7 +26,7 @@ _SPELLINGS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "Doe
 
 
 def parse_label_selector(text: str) -> Selector:
-    """Raises BadRequest."""
+    """Read a `labelSelector` parameter. Raises BadRequest."""
     return Selector.of(_label_requirements(text) if text.strip() else ())
 
 

@@ -11,7 +11,7 @@ LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 NODE_OPERATORS = (*LABEL_OPERATORS, "Gt", "Lt")
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
-_ORDER = attrgetter("key", "operator", "values")  # The order that attrs gives is many times slower.
+_ORDER = attrgetter("key", "operator", "values")  # The comparison that attrs generates is many times slower.
 
 
 @attrs.frozen(order=True)

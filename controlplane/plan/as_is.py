@@ -312,7 +312,8 @@ class Snapshot:
         for kind in STORED:
             yield from (obj["metadata"]["creationTimestamp"] for obj in self.objects[kind].values())
         for kind, field in ((kinds.NODE, "lastHeartbeatTime"), (kinds.POD, "lastTransitionTime")):
-            yield from (condition_of(obj, "Ready").get(field) or "" for obj in self.objects[kind].values())
+            conditions = (condition_of(obj, "Ready") for obj in self.objects[kind].values())
+            yield from (str(condition.get(field) or "") for condition in conditions)
 
 
 def observed(workload: Json) -> bool:

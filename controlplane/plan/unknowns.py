@@ -7,7 +7,17 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import EMPTY, Json, controller_of, dig, key_of, labels_of, make_key, replace_in
+from controlplane.objects.meta import (
+    EMPTY,
+    Json,
+    OwnerReference,
+    controller_of,
+    dig,
+    key_of,
+    labels_of,
+    make_key,
+    replace_in,
+)
 from controlplane.objects.placement.resources import parse_resources, peak_of, pod_requests
 from controlplane.objects.placement.storage import Claim
 from controlplane.objects.placement.views import Pod
@@ -32,7 +42,7 @@ def missing_priority(spec: Json) -> str:
     return missing(kinds.PRIORITY_CLASS, name) if name else ""
 
 
-def missing_owner(reference: Mapping[str, str]) -> str:
+def missing_owner(reference: OwnerReference) -> str:
     state = "is not in the dump" if kind_of(reference) in WORKLOADS else "is of a kind that is not modelled"
     return f"its controller, {reference['kind']} {reference['name']}, {state}"
 

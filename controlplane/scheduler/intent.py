@@ -62,7 +62,8 @@ class Intent:
         if self.failure and (self.must_write or self.failure != _shown(self.pod)):
             old = condition_of(self.pod.raw, "PodScheduled")
             since = old.get("lastTransitionTime") if old.get("status") == "False" else None
-            condition = {"type": "PodScheduled", "status": "False", "lastTransitionTime": since or timestamp}
+            condition: Json = {"type": "PodScheduled", "status": "False"}
+            condition["lastTransitionTime"] = since or timestamp
             if self.failure == _shown(self.pod):  # A write that changes nothing makes no new version.
                 condition["lastProbeTime"] = None if old.get("lastProbeTime") == timestamp else timestamp
             generation = self.pod.raw["metadata"].get("generation")

@@ -17,7 +17,10 @@ from controlplane.objects.meta import (
     key_of,
     labels_of,
     make_key,
+    name_of,
+    namespace_of,
     terminating,
+    uid_of,
 )
 from controlplane.objects.times import seconds_of, timestamp, wrapped_s
 from controlplane.objects.workloads.children import new_child
@@ -31,13 +34,13 @@ class CronJobs:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self._cron_jobs = context.follow(CRON_JOB)
-        self._families = context.caches[JOB].by_controller
+        self._jobs_by_owner = context.caches[JOB].by_controller
         context.caches[JOB].listeners.append(self._job_changed)
 
     async def sync(self, key: str, client: Client) -> None:
         if not (owner := self._cron_jobs.objects.get(key)):
             return
-        jobs = list(self._families[owner["metadata"]["uid"]].values())
+        jobs = list(self._jobs_by_owner[uid_of(owner)].values())
         status = dict(owner["status"])
         successes = (
             dig(job, "status", "completionTime", default="") for job in jobs if is_true(job, "Complete")
@@ -47,31 +50,31 @@ class CronJobs:
         running = self._running(owner, jobs, listed)
         if (schedule := self._schedule(owner)) and (due := self._due(owner, schedule)):
             running = await self._start(owner, due, running, status, client)
-        status["active"] = [listed.get(job["metadata"]["uid"]) or _reference(job) for job in running]
+        status["active"] = [listed.get(uid_of(job)) or _reference(job) for job in running]
         await client.set_status(CRON_JOB, owner, status)
         for job in jobs:
-            if job["metadata"]["uid"] in listed and (ending := ending_of(job)):
-                message = f"Saw completed job: {job['metadata']['name']}, condition: {ending['type']}"
+            if uid_of(job) in listed and (ending := ending_of(job)):
+                message = f"Saw completed job: {name_of(job)}, condition: {ending['type']}"
                 self._context.record(owner, "SawCompletedJob", message)
-        present = {job["metadata"]["uid"] for job in jobs}
+        present = {uid_of(job) for job in jobs}
         for uid, reference in listed.items():
             if uid not in present:
                 self._context.record(owner, "MissingJob", f"Active job went missing: {reference.get('name')}")
         await self._prune(owner, jobs, client)
 
     def _running(self, owner: Json, jobs: list[Json], listed: Container[str]) -> list[Json]:
-        """Not those of `kubectl create job --from`, which no concurrency policy concerns."""
+        """The unfinished Jobs that the schedule started. No concurrency policy covers one made by hand."""
         running = []
         for job in (job for job in jobs if not ending_of(job)):
-            if job["metadata"]["uid"] in listed or SCHEDULED_AT in annotations_of(job):
+            if uid_of(job) in listed or SCHEDULED_AT in annotations_of(job):
                 running.append(job)
             else:
-                message = f"Saw a job that the controller did not create or forgot: {job['metadata']['name']}"
+                message = f"Saw a job that the controller did not create or forgot: {name_of(job)}"
                 self._warn(owner, "UnexpectedJob", message)
         return running
 
     def _schedule(self, owner: Json) -> Every | Calendar | None:
-        """None if it is to start no Jobs. Only one that was loaded, not created, can be unreadable."""
+        """The schedule, or None if no Job may start. A loaded CronJob may have one that is invalid."""
         spec, name = owner["spec"], owner["spec"].get("timeZone")
         if terminating(owner):
             return None
@@ -102,11 +105,8 @@ class CronJobs:
         if following := schedule.first(schedule.last(served, int(now)) or served):
             self._context.wake_at(key_of(owner), following)
         # As upstream does, estimate how many were missed from the gap between the first two.
-        if (
-            first < now
-            and (second := schedule.first(first))
-            and now - first >= MANY_MISSED * (second - first)
-        ):
+        second = schedule.first(first) if first < now else None
+        if second and now - first >= MANY_MISSED * (second - first):
             advice = "Set or decrease .spec.startingDeadlineSeconds or check clock skew"
             self._warn(owner, "TooManyMissedTimes", f"too many missed start times. {advice}")
         return schedule.last(after, int(now))
@@ -119,10 +119,8 @@ class CronJobs:
     ) -> list[Json]:
         """Returns the Jobs that are running afterwards."""
         policy, job = owner["spec"]["concurrencyPolicy"], _job(owner, due)
-        name = job["metadata"]["name"]
-        if name not in (
-            each["metadata"]["name"] for each in self._families[owner["metadata"]["uid"]].values()
-        ):
+        name = name_of(job)
+        if name not in (name_of(each) for each in self._jobs_by_owner[uid_of(owner)].values()):
             if running and policy == "Forbid":
                 message = (
                     "Not starting job because prior execution is running and concurrency policy is Forbid"
@@ -156,14 +154,14 @@ class CronJobs:
 
     async def _delete(self, owner: Json, job: Json, client: Client) -> None:
         await client.delete(JOB, job, propagationPolicy="Background")
-        self._context.record(owner, "SuccessfulDelete", f"Deleted job {job['metadata']['name']}")
+        self._context.record(owner, "SuccessfulDelete", f"Deleted job {name_of(job)}")
 
     def _job_changed(self, old: Json | None, new: Json | None) -> None:
         if old and new and (ending_of(old), controller_of(old)) == (ending_of(new), controller_of(new)):
             return
         for job in filter(None, (old, new)):
             if (owner := controller_of(job)).get("kind") == CRON_JOB.name:
-                self._context.wake(make_key(job["metadata"]["namespace"], owner["name"]))
+                self._context.wake(make_key(namespace_of(job), owner["name"]))
 
 
 def _reference(job: Json) -> Json:
@@ -172,11 +170,11 @@ def _reference(job: Json) -> Json:
 
 
 def _job(owner: Json, due: int) -> Json:
-    """Its name holds the scheduled minute, so that no time is served twice."""
+    """The Job for a scheduled time. Its name holds that minute, so no time can start two Jobs."""
     template, zone = owner["spec"]["jobTemplate"], owner["spec"].get("timeZone")
     when = datetime.fromtimestamp(due, time_zone(zone) if zone else UTC).isoformat().replace("+00:00", "Z")
     metadata = {
-        "name": f"{owner['metadata']['name']}-{due // 60}",
+        "name": f"{name_of(owner)}-{due // 60}",
         "labels": dict(labels_of(template)),
         "annotations": {**annotations_of(template), SCHEDULED_AT: when},
     }

@@ -4,7 +4,7 @@ from controlplane.controllers.batch.job_tally import ending_of, tracked
 from controlplane.controllers.framework.client import Client
 from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects.kinds import JOB, POD
-from controlplane.objects.meta import Json, controller_of, key_of, make_key, terminating
+from controlplane.objects.meta import Json, controller_of, key_of, make_key, namespace_of, terminating, uid_of
 from controlplane.objects.times import seconds_of
 from controlplane.objects.workloads.children import TRACKING
 
@@ -23,12 +23,12 @@ async def untrack(pod: Json, client: Client, **preconditions: str) -> None:
 
 
 class JobFinalizers:
-    """Frees the pods of a Job that has finished, has gone, or has let them go."""
+    """Takes the tracking finalizer off the pods of a Job that has finished, has gone, or released them."""
 
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self._jobs, self._pods = context.caches[JOB], context.caches[POD]
-        self._families = self._pods.by_controller
+        self._pods_by_owner = self._pods.by_controller
         self._pods.listeners.append(lambda old, new: self._consider(new))
         self._jobs.listeners.append(self._job_changed)
 
@@ -42,8 +42,8 @@ class JobFinalizers:
         owner = controller_of(pod)
         if owner.get("kind", JOB.name) != JOB.name:
             return False
-        job = self._jobs.objects.get(make_key(pod["metadata"]["namespace"], owner.get("name", "")))
-        if not job or job["metadata"]["uid"] != owner["uid"]:
+        job = self._jobs.objects.get(make_key(namespace_of(pod), owner.get("name", "")))
+        if not job or uid_of(job) != owner["uid"]:
             return True
         return ours(job) and (terminating(job) or bool(ending_of(job)))
 
@@ -53,7 +53,7 @@ class JobFinalizers:
 
     def _job_changed(self, old: Json | None, new: Json | None) -> None:
         if not new or terminating(new) or ending_of(new):
-            for pod in self._families[(new or old or {})["metadata"]["uid"]].values():
+            for pod in self._pods_by_owner[uid_of(new or old or {})].values():
                 self._consider(pod)
 
 
@@ -71,8 +71,7 @@ class FinishedJobs:
         if not (finished_at := ending_of(job).get("lastTransitionTime")):
             return
         due = seconds_of(finished_at) + job["spec"]["ttlSecondsAfterFinished"]
-        if due > self._context.now():
-            self._context.wake_at(key, due)
-        else:  # The precondition catches a time to live that has just been lengthened.
+        if self._context.has_come(due, key):
+            # The precondition catches a time to live that has just been lengthened.
             unchanged = {"resourceVersion": job["metadata"]["resourceVersion"]}
             await client.delete(JOB, job, propagationPolicy="Foreground", preconditions=unchanged)

@@ -1,12 +1,13 @@
 """What a Job's pods add up to, and whether that ends the Job."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import attrs
 
 from controlplane.objects.meta import (
     EMPTY,
+    NO_CONDITION,
+    Condition,
     Json,
     annotations_of,
     condition_of,
@@ -14,6 +15,7 @@ from controlplane.objects.meta import (
     is_true,
     key_of,
     terminating,
+    uid_of,
 )
 from controlplane.objects.pods import active, phase_of, ready, restarts_of, terminal
 from controlplane.objects.times import seconds_of
@@ -30,6 +32,8 @@ UNCOUNTED_MAX = 20_000  # UIDs in one status
 
 @attrs.frozen
 class JobOutcome:
+    """The condition that says how a Job will end, once its last pods have stopped."""
+
     type: str  # FAILING or SUCCEEDING
     reason: str
     message: str
@@ -39,9 +43,10 @@ def tracked(pod: Json) -> bool:
     return TRACKING in pod["metadata"].get("finalizers", ())
 
 
-def ending_of(job: Json) -> Mapping[str, Any]:
+def ending_of(job: Json) -> Condition:
     """The condition of a Job that has finished, or an empty mapping."""
-    return next((condition_of(job, type_) for type_ in ("Complete", "Failed") if is_true(job, type_)), EMPTY)
+    ends = (condition_of(job, type_) for type_ in ("Complete", "Failed") if is_true(job, type_))
+    return next(ends, NO_CONDITION)
 
 
 def number_in(pod: Json, annotation: str) -> int | None:
@@ -64,7 +69,7 @@ def backoff_s(failures: int) -> int:
 
 
 class Tally:
-    """`add` each pod that is running or tracked, then `close`.
+    """One sync's count of a Job's pods. Call `add` for each pod that is running or tracked, then `close`.
 
     A pod that has ended is counted exactly once, whenever it is deleted and whatever write is lost. Its UID
     goes into `uncountedTerminatedPods`, then its finalizer comes off, and only then does the count rise.
@@ -86,7 +91,7 @@ class Tally:
         self.terminating: list[Json] = []
         self.releasing: list[Json] = []  # whose finalizers come off once the status is written
         self.newly_ended: list[tuple[float, bool]] = []  # when, and whether it succeeded
-        self.last_failures: dict[int, Json] = {}  # by index: held, as the next pod's counts come from it
+        self.last_failures: dict[int, Json] = {}  # by index: its retry takes its failure counts from it
         self.deferred = False  # whether some pod that has ended is left for a later sync
         self._failures: list[Json] = []
         self._unended: list[Json] = []
@@ -145,7 +150,7 @@ class Tally:
                 self.last_failures[index] = pod
 
     def conclude(self, outcome: JobOutcome) -> None:
-        """No pod is retried now. Those that a failure stops count as failed, however they exit."""
+        """The Job is ending, so no pod is retried. If it fails, the pods that it stops count as failed."""
         while self.last_failures:
             self._release_failure(self.last_failures.popitem()[1])
         while outcome.type == FAILING and self._unended and len(self.releasing) < UNCOUNTED_MAX:
@@ -202,7 +207,7 @@ class Tally:
         self.releasing.append(pod)
         self.newly_ended.append((ended_at(pod), phase_of(pod) == "Succeeded"))
         if field:
-            self.uncounted[field][pod["metadata"]["uid"]] = None
+            self.uncounted[field][uid_of(pod)] = None
 
     def _release_failure(self, pod: Json) -> None:
         stray = self.indexed and self.index_of(pod) is None

@@ -23,19 +23,22 @@ from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.workloads.pods import Pods, deletion_order
 from controlplane.objects.kinds import JOB
 from controlplane.objects.meta import (
+    Condition,
     Json,
     annotations_of,
     condition_of,
     dig,
     is_true,
     key_of,
+    name_of,
     replace_in,
     terminating,
+    uid_of,
     with_condition,
 )
 from controlplane.objects.names import PREFIX_CHARS_MAX
 from controlplane.objects.pods import ready_since, terminal
-from controlplane.objects.times import seconds_of, timestamp, wrapped_s
+from controlplane.objects.times import seconds_of, wrapped_s
 from controlplane.objects.workloads.children import TRACKING, new_pod
 from controlplane.turns import each_in_turns
 
@@ -70,15 +73,15 @@ class Jobs:
     async def sync(self, key: str, client: Client) -> None:
         if not (job := self._jobs.objects.get(key)) or ending_of(job) or not ours(job):
             return
-        tally, uid = Tally(job), job["metadata"]["uid"]
+        tally, uid = Tally(job), uid_of(job)
         await each_in_turns(await self._pods.claim(job, client), tally.add)
         tally.close()
-        draft = self._clocked(job)
+        draft = self._with_start(job)
         if outcome := tally.outcome(overdue=self._overdue(draft)):
             tally.conclude(outcome)
-            draft = job if job["spec"]["suspend"] else draft  # One that is over is not suspended as well.
+            draft = job if job["spec"]["suspend"] else draft  # A Job that is over is not also suspended.
             draft = self._with(draft, outcome.type, "True", outcome.reason, outcome.message)
-        # The status comes first: were it refused, nothing may have been done on its account.
+        # Write the status before touching any pod. If the write is refused, no pod has been lost uncounted.
         before, job = job, await client.set_status(JOB, job, _status(draft, tally))
         if is_true(job, "Suspended") != is_true(before, "Suspended"):
             change = "Suspended" if is_true(job, "Suspended") else "Resumed"
@@ -95,7 +98,7 @@ class Jobs:
         elif not (terminating(job) or tally.deferred):
             await self._manage(job, tally, client)
 
-    def _clocked(self, job: Json) -> Json:
+    def _with_start(self, job: Json) -> Json:
         """The Job with its start time and its Suspended condition up to date."""
         if is_true(job, SUCCEEDING) or is_true(job, "FailureTarget"):
             return job
@@ -105,19 +108,15 @@ class Jobs:
             job = replace_in(
                 self._with(job, "Suspended", "False", "JobResumed", "Job resumed"), "status", startTime=None
             )
-        return replace_in(job, "status", startTime=dig(job, "status", "startTime") or self._timestamp())
+        return replace_in(
+            job, "status", startTime=dig(job, "status", "startTime") or self._context.timestamp()
+        )
 
     def _overdue(self, job: Json) -> bool:
         if "activeDeadlineSeconds" not in job["spec"] or job["spec"]["suspend"]:
             return False
         due = seconds_of(dig(job, "status", "startTime")) + wrapped_s(job["spec"]["activeDeadlineSeconds"])
-        return self._has_come(job, due)
-
-    def _has_come(self, job: Json, when: float) -> bool:
-        """If it has not, the Job is woken when it does."""
-        if waiting := when > self._context.now():
-            self._context.wake_at(key_of(job), when)
-        return not waiting
+        return self._context.has_come(due, key_of(job))
 
     async def _manage(self, job: Json, tally: Tally, client: Client) -> None:
         spec, running = job["spec"], tally.active
@@ -131,8 +130,9 @@ class Jobs:
             await self._stop(job, surplus, client, counted=False)
             return
         occupants = running + tally.terminating if spec["podReplacementPolicy"] == "Failed" else running
-        streak = _Streak() if tally.per_index else self._streaks[job["metadata"]["uid"]]
-        if wanted > len(occupants) and self._has_come(job, streak.last_at + backoff_s(streak.failures)):
+        streak = _Streak() if tally.per_index else self._streaks[uid_of(job)]
+        retry_at = streak.last_at + backoff_s(streak.failures)
+        if wanted > len(occupants) and self._context.has_come(retry_at, key_of(job)):
             if tally.indexed:
                 pods = self._indexed_pods(job, tally, set(await each_in_turns(occupants, tally.index_of)))
             else:
@@ -143,9 +143,8 @@ class Jobs:
         for index in (tally.completed | tally.lost).missing(job["spec"]["completions"]):
             failure = tally.last_failures.get(index)
             counted, ignored = tally.attempts_after(failure) if failure else (0, 0)
-            if index in taken or (
-                failure and not self._has_come(job, ended_at(failure) + backoff_s(counted + ignored))
-            ):
+            retry_at = ended_at(failure) + backoff_s(counted + ignored) if failure else 0
+            if index in taken or (failure and not self._context.has_come(retry_at, key_of(job))):
                 continue
             notes = {INDEX_FAILURES: str(counted)} if tally.per_index else {}
             yield _indexed_pod(job, index, notes | ({INDEX_IGNORED: str(ignored)} if ignored else {}))
@@ -161,7 +160,7 @@ class Jobs:
         draft = self._with(
             job, "Complete" if succeeded else "Failed", "True", outcome.reason, outcome.message
         )
-        completed = {"completionTime": self._timestamp()} if succeeded else {}
+        completed = {"completionTime": self._context.timestamp()} if succeeded else {}
         await client.set_status(JOB, job, draft["status"] | completed)
         if succeeded:
             self._context.record(job, "Completed", "Job completed")
@@ -171,22 +170,13 @@ class Jobs:
     def _with(self, job: Json, type_: str, status: str, reason: str, message: str) -> Json:
         if condition_of(job, type_).get("status") == status:
             return job
-        now = self._timestamp()
-        condition = {
-            "type": type_,
-            "status": status,
-            "lastProbeTime": now,
-            "reason": reason,
-            "message": message,
-        }
+        now = self._context.timestamp()
+        condition = Condition(type=type_, status=status, lastProbeTime=now, reason=reason, message=message)
         return with_condition(job, condition, now)
-
-    def _timestamp(self) -> str:
-        return timestamp(self._context.now())
 
     def _forget(self, old: Json | None, new: Json | None) -> None:
         if old and (not new or ending_of(new)):
-            self._streaks.pop(old["metadata"]["uid"], None)
+            self._streaks.pop(uid_of(old), None)
 
 
 def _status(job: Json, tally: Tally) -> Json:
@@ -227,9 +217,9 @@ def _pod(job: Json, template: Json, labels: dict[str, str] | None = None, **meta
 
 
 def _indexed_pod(job: Json, index: int, notes: dict[str, str]) -> Json:
-    name, template, suffix = job["metadata"]["name"], job["spec"]["template"], f"-{index}-"
+    name, template, suffix = name_of(job), job["spec"]["template"], f"-{index}-"
     containers = {
-        field: list(map(_told_its_index, template["spec"][field]))
+        field: list(map(_with_index_variable, template["spec"][field]))
         for field in ("initContainers", "containers")
         if field in template["spec"]
     }
@@ -242,7 +232,7 @@ def _indexed_pod(job: Json, index: int, notes: dict[str, str]) -> Json:
     )
 
 
-def _told_its_index(container: Json) -> Json:
+def _with_index_variable(container: Json) -> Json:
     env = container.get("env", [])
     told = any(each.get("name") == _INDEX_VARIABLE["name"] for each in env)
     return container if told else container | {"env": [*env, _INDEX_VARIABLE]}

@@ -11,8 +11,15 @@ from controlplane.controllers.framework.served import served_now
 from controlplane.objects.errors import Conflict
 from controlplane.objects.kind import Kind
 from controlplane.objects.kinds import CUSTOM_RESOURCE_DEFINITION, NAMESPACE, POD
-from controlplane.objects.meta import Json, dig, replace_in, with_condition
-from controlplane.objects.times import timestamp
+from controlplane.objects.meta import (
+    Condition,
+    Json,
+    dig,
+    namespace_of,
+    replace_in,
+    terminating,
+    with_condition,
+)
 
 FINALIZER = "kubernetes"
 RECOUNT_S = 0.2  # Each count lists all that remains, so many deletions share one.
@@ -51,7 +58,7 @@ class NamespaceDeletion:
         for kind in () if left[POD] else await served_now(client):
             if kind.namespaced and kind is not POD:
                 left[kind] = await self._clear(kind, key, client)
-        reported = _with_conditions(namespace, left, timestamp(self._context.now()))
+        reported = _with_conditions(namespace, left, self._context.timestamp())
         namespace = await client.set_status(NAMESPACE, namespace, reported["status"])
         if not any(left.values()):
             others = [name for name in namespace["spec"]["finalizers"] if name != FINALIZER]
@@ -62,7 +69,7 @@ class NamespaceDeletion:
     async def _clear(self, kind: Kind, namespace: str, client: Client) -> list[Json]:
         """Delete every object of a kind. Returns those that linger, having arranged to hear of them."""
         objects = await client.list_in(kind, namespace)
-        if doomed := [obj for obj in objects if "deletionTimestamp" not in obj["metadata"]]:
+        if doomed := [obj for obj in objects if not terminating(obj)]:
             for obj in doomed:
                 await client.delete(kind, obj, propagationPolicy="Background")
             objects = await client.list_in(kind, namespace)
@@ -79,12 +86,12 @@ class NamespaceDeletion:
         return list(objects)
 
     def _content_changed(self, old: Json | None, new: Json | None) -> None:
-        name = (new or old or {})["metadata"]["namespace"]
+        name = namespace_of(new or old or {})
         if (namespace := self._namespaces.objects.get(name)) and _terminating(namespace):
             self._context.wake(name, RECOUNT_S)
 
     def _definition_changed(self, old: Json | None, new: Json | None) -> None:
-        """The cache that was to tell of some content may have been stopped."""
+        """A changed definition may stop the cache that a namespace was waiting on, so count again."""
         for name, namespace in self._namespaces.objects.items() if old else ():
             if _terminating(namespace):
                 self._context.wake(name, RECOUNT_S)
@@ -92,7 +99,7 @@ class NamespaceDeletion:
 
 def _terminating(namespace: Json) -> bool:
     finalizers = dig(namespace, "spec", "finalizers", default=())
-    return "deletionTimestamp" in namespace["metadata"] and FINALIZER in finalizers
+    return terminating(namespace) and FINALIZER in finalizers
 
 
 def _with_conditions(namespace: Json, left: dict[Kind, list[Json]], now: str) -> Json:
@@ -113,6 +120,6 @@ def _with_conditions(namespace: Json, left: dict[Kind, list[Json]], now: str) ->
         message = f"Some content in the namespace has finalizers remaining: {', '.join(finalizers)}"
         troubles["NamespaceFinalizersRemaining"] = "SomeFinalizersRemain", message
     for type_, (reason, message) in (CONDITIONS | troubles).items():
-        condition = {"type": type_, "status": str(type_ in troubles), "reason": reason, "message": message}
+        condition = Condition(type=type_, status=str(type_ in troubles), reason=reason, message=message)
         namespace = with_condition(namespace, condition, now)
     return namespace

@@ -1,22 +1,29 @@
 """Remove the pods that no kubelet will: on a missing or out-of-service node, or finished and too many."""
 
+import attrs
+
 from controlplane.controllers.framework.client import Client
 from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects.kinds import NODE, POD
-from controlplane.objects.meta import Json, dig, key_of, replace_in, with_condition
-from controlplane.objects.pods import TERMINAL_PHASES, ready
-from controlplane.objects.times import timestamp
+from controlplane.objects.meta import Json, dig, key_of, name_of, replace_in, terminating
+from controlplane.objects.pods import TERMINAL_PHASES, as_disruption_target, ready, terminal
 from controlplane.turns import each_in_turns
 
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 PERIOD_S = 20.0  # the least time between two passes over the same pods
-SURPLUS = "/"  # A key is this, a node's name, or the key of a pod that is being deleted.
-NODE_GONE = {
-    "type": "DisruptionTarget",
-    "status": "True",
-    "reason": "DeletionByPodGC",
-    "message": "PodGC: node no longer exists",
-}
+NODE_GONE = "DeletionByPodGC", "PodGC: node no longer exists"
+
+
+@attrs.frozen
+class _MissingNode:
+    """The key for removing the pods of a node that does not exist."""
+
+    name: str
+
+
+@attrs.frozen
+class _Surplus:
+    """The key for removing the finished pods that are over the threshold."""
 
 
 class PodGc:
@@ -31,9 +38,9 @@ class PodGc:
         self._pods.listeners.append(self._pod_changed)
 
     def _node_changed(self, old: Json | None, new: Json | None) -> None:
-        name = (new or old or {})["metadata"]["name"]
+        name = name_of(new or old or {})
         if not new:
-            self._context.wake(name)
+            self._context.wake(_MissingNode(name))
             return
         self._missing_since.pop(name, None)
         if _out_of_service(new):
@@ -46,20 +53,20 @@ class PodGc:
         if not new:
             return
         if (node := new["spec"].get("nodeName")) and node not in self._nodes.objects:
-            self._context.wake(node)
+            self._context.wake(_MissingNode(node))
         if "deletionTimestamp" in new["metadata"]:
             if self._abandoned(new):
                 self._context.wake(key_of(new))
         elif dig(new, "status", "phase") in TERMINAL_PHASES:
             self._finished[key_of(new)] = new
             if self._surplus() > 0:
-                self._context.wake(SURPLUS, PERIOD_S)
+                self._context.wake(_Surplus(), PERIOD_S)
 
-    async def sync(self, key: str, client: Client) -> None:
-        if key == SURPLUS:
+    async def sync(self, key: str | _MissingNode | _Surplus, client: Client) -> None:
+        if isinstance(key, _Surplus):
             await self._trim(client)
-        elif "/" not in key:
-            await self._sweep(key, client)
+        elif isinstance(key, _MissingNode):
+            await self._sweep(key.name, client)
         elif (pod := self._pods.objects.get(key)) and self._abandoned(pod):
             await self._remove(pod, client)
 
@@ -67,7 +74,7 @@ class PodGc:
         """Whether it is being deleted, with no kubelet to see that through."""
         name = pod["spec"].get("nodeName")
         node = self._nodes.objects.get(name)
-        return "deletionTimestamp" in pod["metadata"] and (_out_of_service(node) if node else not name)
+        return terminating(pod) and (_out_of_service(node) if node else not name)
 
     def _surplus(self) -> int:
         threshold = self._config.terminated_pod_threshold
@@ -83,25 +90,21 @@ class PodGc:
         if node in self._nodes.objects or not pods:
             self._missing_since.pop(node, None)
             return
-        now = self._context.now()
-        if now < (
-            due := self._missing_since.setdefault(node, now) + self._config.missing_node_grace_period_s
-        ):
-            self._context.wake_at(node, due)
+        since = self._missing_since.setdefault(node, self._context.now())
+        if not self._context.has_come(since + self._config.missing_node_grace_period_s, _MissingNode(node)):
             return
         if await client.get(NODE, node):  # The cache lags. Start again, in case it never shows the node.
-            self._context.wake(node, PERIOD_S)
+            self._context.wake(_MissingNode(node), PERIOD_S)
         else:
             for pod in pods:
-                await self._remove(pod, client, NODE_GONE)
+                await self._remove(pod, client, node_gone=True)
         self._missing_since.pop(node, None)
 
-    async def _remove(self, pod: Json, client: Client, condition: Json | None = None) -> None:
-        if dig(pod, "status", "phase") not in TERMINAL_PHASES:
+    async def _remove(self, pod: Json, client: Client, *, node_gone: bool = False) -> None:
+        if not terminal(pod):
             failed = replace_in(pod, "status", phase="Failed")
-            if condition:
-                condition = {**condition, "observedGeneration": pod["metadata"].get("generation")}
-                failed = with_condition(failed, condition, timestamp(self._context.now()))
+            if node_gone:
+                failed = as_disruption_target(failed, *NODE_GONE, self._context.timestamp())
             await client.update(POD, failed, "status")
         if pod["metadata"].get("deletionGracePeriodSeconds") != 0:
             await client.delete(POD, pod, gracePeriodSeconds=0)
@@ -113,9 +116,8 @@ def _out_of_service(node: Json) -> bool:
 
 
 def _removed(pod: Json) -> bool:
-    """Whether only its finalizers keep it."""
-    finished = dig(pod, "status", "phase") in TERMINAL_PHASES
-    return finished and pod["metadata"].get("deletionGracePeriodSeconds") == 0
+    """Whether the pod has been deleted for good, and only its finalizers keep it."""
+    return terminal(pod) and pod["metadata"].get("deletionGracePeriodSeconds") == 0
 
 
 def _rank(pod: Json) -> tuple[bool, str, str]:

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
 
 import trio
 
 from controlplane.actors.set_aside import SetAside
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import EMPTY, Json, controller_of, key_of
+from controlplane.objects.meta import EMPTY, Json, controller_of, key_of, uid_of
 from controlplane.store.informer import Handler, Informer
 from controlplane.store.protocol import Store
 
@@ -20,7 +21,7 @@ class Index:
         self._groups: dict[Hashable, dict[str, Json]] = {}
 
     def __getitem__(self, term: Hashable) -> Mapping[str, Json]:
-        """By key, in order of arrival. It is live: copy it before a loop that awaits."""
+        """The term's objects by key, in order of arrival. It changes, so copy it before a loop awaits."""
         return self._groups.get(term, EMPTY)
 
     def move(self, old: Json | None, new: Json | None) -> None:
@@ -38,9 +39,10 @@ class Index:
 
 
 class Controlled:
-    """The objects of a cache that one kind controls, so that no controller pays for another's.
+    """The part of a cache whose controlling owner is of one kind, such as the pods of Jobs.
 
-    Its indexes hold only those. Its listeners hear of a change if the old or the new version is one.
+    Its indexes hold only those objects, and its listeners hear only of changes to or from one of them.
+    That way the Job controller does no work when a ReplicaSet's pod changes.
     """
 
     def __init__(self, objects: Mapping[str, Json], owner_kind: str | None) -> None:
@@ -58,7 +60,7 @@ class Controlled:
 
 
 class Cache:
-    """One kind. Listeners are called as an informer's handler is, once the indexes are up to date.
+    """The objects of one kind. Each listener is given a change's old and new object, after the indexes.
 
     An index costs nothing until it is first used, so name those that you need in `__init__`.
     """
@@ -87,7 +89,7 @@ class Cache:
         return index
 
     def controlled_by(self, owner_kind: Kind | None) -> Controlled:
-        """None gives the objects that have no controller."""
+        """The objects that owners of a kind control. With None, those that have no controller."""
         name = owner_kind.name if owner_kind else None
         return self._controlled.setdefault(name, Controlled(self.objects, name))
 
@@ -97,7 +99,7 @@ class Cache:
 
     @functools.cached_property
     def by_controller(self) -> Index:
-        """By the controlling owner's UID."""
+        """The objects, by the UID of their controlling owner."""
         return self.index(lambda obj: (owner["uid"],) if (owner := controller_of(obj)) else ())
 
     @functools.cached_property
@@ -113,11 +115,21 @@ class Cache:
 
     @functools.cached_property
     def by_node(self) -> Index:
-        """For pods. Unbound ones are under the empty name."""
+        """The pods, by the name of their node. Unbound ones are under the empty name."""
         return self.index(lambda pod: (pod["spec"].get("nodeName", ""),))
 
+    def state_by_uid(self) -> dict[str, Any]:
+        """A new dict for what a controller remembers of each object. An entry goes when its object does."""
+        state: dict[str, Any] = {}
+        self.listeners.append(lambda old, new: self._forget(state, old))
+        return state
+
+    def _forget(self, state: dict[str, Any], old: Json | None) -> None:
+        if old and not self.current(old):
+            state.pop(uid_of(old), None)
+
     def current(self, obj: Json) -> Json | None:
-        """The latest that is known of this very object, not of a namesake."""
+        """The cached version of an object, or None if it has gone or another object has taken its name."""
         found = self.objects.get(key_of(obj))
         return found if found and found["metadata"]["uid"] == obj["metadata"]["uid"] else None
 
@@ -143,7 +155,7 @@ class Cache:
         for controlled in (joined,) if left is joined else (left, joined):
             if controlled:
                 indexes, listeners = indexes + controlled.indexes, listeners + controlled.listeners
-        # Controllers write back what they read, so they get no placeholders.
+        # A controller writes back what it reads, so it must not be shown a placeholder for an object.
         self._set_aside.notify(indexes + listeners, old, new, placeholders=False)
 
     def _wake(self) -> None:
@@ -177,7 +189,7 @@ class Caches:
         return self._caches.get(kind.resource)
 
     def stop(self, kind: Kind) -> None:
-        """For a custom kind that is no longer served."""
+        """Stop the cache of a custom kind that is no longer served."""
         if cache := self._caches.pop(kind.resource, None):
             cache.stop()
 

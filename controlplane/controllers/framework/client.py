@@ -11,7 +11,7 @@ import trio
 from controlplane.controllers.framework.caches import Cache, Caches
 from controlplane.objects.errors import AlreadyExists, ApiError, Conflict, NotFound, Unknown
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, key_of, replace_in, version_of
+from controlplane.objects.meta import Json, key_of, name_of, replace_in, uid_of, version_of
 from controlplane.objects.names import generated_name
 from controlplane.store.protocol import Store
 
@@ -22,10 +22,11 @@ T = TypeVar("T")
 
 
 class Client:
-    """A key is not synced again until `settle` returns, so a sync always sees its own earlier writes.
+    """The store, as one sync uses it. It speaks no HTTP: its job is to remember that sync's writes.
 
-    That is all that keeps a lagging watch from causing too many creations or deletions. A write
-    with no answer is sent again until it has one, so every write must be safe to repeat.
+    A key is not synced again until `settle` has seen those writes in the caches. That is all that keeps
+    a lagging watch from causing too many creations or deletions. A write with no answer is sent again
+    until it has one, so every write must be safe to repeat.
     """
 
     def __init__(self, store: Store, caches: Caches, random: Random) -> None:
@@ -61,7 +62,7 @@ class Client:
                     raise
             except ApiError as error:
                 if generated:  # Name the prefix, as upstream does, so that the events of retries are one.
-                    error.message = error.message.replace(obj["metadata"]["name"], meta["generateName"])
+                    error.message = error.message.replace(name_of(obj), meta["generateName"])
                 raise
 
     async def update(self, kind: Kind, obj: Json, subresource: str = "") -> Json:
@@ -69,20 +70,20 @@ class Client:
         return await self._change(kind, obj, lambda: self._store.update(kind, obj, subresource))
 
     async def patch(self, kind: Kind, obj: Json, patch: Json, subresource: str = "") -> Json:
-        """A strategic merge patch of this very object, not of a namesake."""
-        patch = replace_in(patch, "metadata", uid=obj["metadata"]["uid"])
+        """Send a strategic merge patch. It names the UID, so it cannot hit a new object of that name."""
+        patch = replace_in(patch, "metadata", uid=uid_of(obj))
         return await self._change(kind, obj, lambda: self._store.patch(kind, key_of(obj), patch, subresource))
 
     async def set_status(self, kind: Kind, obj: Json, status: Json) -> Json:
         """Writes only if the status differs. A field that is zero or empty is the same as none."""
-        if _said(status) == _said(obj.get("status", {})):
+        if _without_zeros(status) == _without_zeros(obj.get("status", {})):
             return obj
         return await self.update(kind, {**obj, "status": status}, "status")
 
     async def delete(self, kind: Kind, obj: Json, **options: Any) -> None:
-        """Delete this very object, unless it is gone. `options` are those of DeleteOptions."""
+        """Delete the object with this UID, unless it is gone. `options` are those of DeleteOptions."""
         given = options.get("preconditions", {})
-        options["preconditions"] = {"uid": obj["metadata"]["uid"], **given}
+        options["preconditions"] = {"uid": uid_of(obj), **given}
         try:
             await _answered(lambda: self._store.delete(kind, key_of(obj), options))
         except NotFound:
@@ -113,7 +114,7 @@ class Client:
     async def _change(self, kind: Kind, obj: Json, write: Callable[[], Awaitable[Json]]) -> Json:
         try:
             return self._note(kind, await _answered(write))
-        except Conflict:  # Perhaps with an earlier copy of this write. Either way, the cache is behind.
+        except Conflict:  # The cache is behind, perhaps by an earlier copy of this write, so wait for it.
             await self._reread(kind, obj)
             raise
 
@@ -160,5 +161,5 @@ def _shows_deletion(cache: Cache, obj: Json) -> bool:
     return (known := cache.current(obj)) is None or "deletionTimestamp" in known["metadata"]
 
 
-def _said(status: Json) -> Json:
+def _without_zeros(status: Json) -> Json:
     return {field: value for field, value in status.items() if value}

@@ -1,17 +1,16 @@
 """The kinds that the store serves, for the controllers that work on all of them."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from controlplane.controllers.framework.client import Client
 from controlplane.objects import kinds
 from controlplane.objects.custom.kinds import kinds_of
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, make_key
+from controlplane.objects.meta import Json, OwnerReference, make_key
 
 
 class Served:
-    """Built-in kinds, and the custom ones that its holder has heard of."""
+    """The built-in kinds, and the custom ones that a controller has added as it heard of them."""
 
     def __init__(self) -> None:
         self._kinds = {(kind.group, kind.name): kind for kind in kinds.BUILT_IN}
@@ -34,28 +33,28 @@ class Served:
         """The API versions in which a kind is served."""
         return self._versions.get((kind.group, kind.name), frozenset())
 
-    def kind_of(self, reference: Mapping[str, Any]) -> Kind | None:
+    def kind_of(self, reference: OwnerReference) -> Kind | None:
         """The kind that an owner reference names, in whatever version, or None if it is not served."""
-        return self._kinds.get(address_of(reference))
+        return self._kinds.get(group_kind_of(reference))
 
 
 def kind_defined_by(definition: Json) -> Kind | None:
-    """The row through which controllers reach a definition's objects, once it has one."""
-    rows = kinds_of(definition)
-    return next((row for row in rows if row.served), rows[0]) if rows else None
+    """The version through which controllers reach a definition's objects, or None until it is established."""
+    versions = kinds_of(definition)
+    return next((kind for kind in versions if kind.served), versions[0]) if versions else None
 
 
 async def served_now(client: Client) -> list[Kind]:
-    """Every kind, by a fresh list: for work that must not miss one whose definition a cache lacks."""
+    """Every kind, from a fresh list of definitions, for work that must not miss a kind that is new."""
     definitions = await client.list_in(kinds.CUSTOM_RESOURCE_DEFINITION, "")
     return [*kinds.BUILT_IN, *filter(None, map(kind_defined_by, definitions))]
 
 
-def address_of(reference: Mapping[str, Any]) -> tuple[str, str]:
+def group_kind_of(reference: OwnerReference) -> tuple[str, str]:
     """The group and kind that an owner reference names."""
     return reference["apiVersion"].rpartition("/")[0], reference["kind"]
 
 
-def owner_key(kind: Kind, reference: Mapping[str, Any], namespace: str) -> str:
+def owner_key(kind: Kind, reference: OwnerReference, namespace: str) -> str:
     """The key of the owner that an object in this namespace refers to."""
     return make_key(namespace if kind.namespaced else "", reference["name"])

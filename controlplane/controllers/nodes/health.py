@@ -8,9 +8,9 @@ from controlplane.controllers.framework.client import Client
 from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects.annotations import is_stopped
 from controlplane.objects.kinds import NODE, POD
-from controlplane.objects.meta import Json, condition_of, with_condition
+from controlplane.objects.meta import Json, condition_of, name_of, with_condition
 from controlplane.objects.pods import ready
-from controlplane.objects.times import seconds_of, timestamp
+from controlplane.objects.times import seconds_of
 
 REPORTED = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
 SILENT = {"reason": "NodeStatusUnknown", "message": "Kubelet stopped posting node status."}
@@ -23,26 +23,26 @@ class NodeHealth:
         self._nodes, self._pods = context.caches[NODE], context.caches[POD]
         self._pods_by_node = self._pods.by_node
         self._silent_since: dict[str, float] = {}  # After a restart the wait begins again, as upstream.
-        self._fallen: set[str] = set()  # not ready, and their pods may not say so yet
+        self._unready: set[str] = set()  # the nodes that are not ready, but whose pods may still be
         self._nodes.listeners.append(self._node_changed)
 
     def _node_changed(self, old: Json | None, new: Json | None) -> None:
-        name = (new or old or {})["metadata"]["name"]
+        name = name_of(new or old or {})
         if new and is_stopped(new):
             self._silent_since.setdefault(name, self._context.now())
         else:
             self._silent_since.pop(name, None)
         if not new or ready(new):
-            self._fallen.discard(name)
+            self._unready.discard(name)
         elif ready(old) if old else name in self._silent_since:
-            self._fallen.add(name)
+            self._unready.add(name)
             if old:
                 self._context.record(new, "NodeNotReady", f"Node {name} status is now: NodeNotReady")
-        if name in self._silent_since or name in self._fallen or (new and not condition_of(new, "Ready")):
+        if name in self._silent_since or name in self._unready or (new and not condition_of(new, "Ready")):
             self._context.wake(name)
 
     async def sync(self, key: str, client: Client) -> None:
-        if key in self._fallen:
+        if key in self._unready:
             await self._mark_pods(key, client)
         config, node = self._context.config.controllers, self._nodes.objects.get(key)
         if node and not condition_of(node, "Ready"):
@@ -51,10 +51,8 @@ class NodeHealth:
             due = self._silent_since[key] + config.node_monitor_grace_period_s
         else:
             return
-        if (now := self._context.now()) < due:
-            self._context.wake_at(key, due)
-        else:
-            await client.set_status(NODE, node, _unknown(node, timestamp(now))["status"])
+        if self._context.has_come(due, key):
+            await client.set_status(NODE, node, _unknown(node, self._context.timestamp())["status"])
 
     async def _mark_pods(self, name: str, client: Client) -> None:
         # A kubelet that is back may have made its pods ready again, ahead of what the node's cache shows.
@@ -62,10 +60,10 @@ class NodeHealth:
         if pods and (node := await client.get(NODE, name)) and not ready(node):
             for pod in pods:
                 unready = {**condition_of(pod, "Ready"), "status": "False"}
-                marked = with_condition(pod, unready, timestamp(self._context.now()))
+                marked = with_condition(pod, unready, self._context.timestamp())
                 await client.update(POD, marked, "status")
                 self._context.record(pod, "NodeNotReady", "Node is not ready", warning=True)
-        self._fallen.discard(name)
+        self._unready.discard(name)
 
 
 def _unknown(node: Json, now: str) -> Json:

@@ -8,16 +8,12 @@ from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.nodes.taints import taints_of
 from controlplane.objects.errors import Conflict
 from controlplane.objects.kinds import NODE, POD
-from controlplane.objects.meta import Json, condition_of, key_of, with_condition
+from controlplane.objects.meta import Json, condition_of, key_of, name_of, terminating
 from controlplane.objects.placement.constraints import Taint, Toleration, first_tolerations
+from controlplane.objects.pods import as_disruption_target
 from controlplane.objects.times import parse_timestamp, timestamp
 
-DELETING = {
-    "type": "DisruptionTarget",
-    "status": "True",
-    "reason": "DeletionByTaintManager",
-    "message": "Taint manager: deleting due to NoExecute taint",
-}
+DELETING = "DeletionByTaintManager", "Taint manager: deleting due to NoExecute taint"
 
 
 class TaintEviction:
@@ -32,7 +28,7 @@ class TaintEviction:
         self._pods.listeners.append(self._pod_changed)
 
     def _node_changed(self, old: Json | None, new: Json | None) -> None:
-        name = (new or old or {})["metadata"]["name"]
+        name = name_of(new or old or {})
         if (taints := taints_of(new, "NoExecute")) == self._taints.get(name, []):
             return
         if self._nodes.listed:
@@ -53,7 +49,7 @@ class TaintEviction:
             self._due.pop(key_of(old), None)
 
     async def sync(self, key: str, client: Client) -> None:
-        if not (pod := self._pods.objects.get(key)) or "deletionTimestamp" in pod["metadata"]:
+        if not (pod := self._pods.objects.get(key)) or terminating(pod):
             return
         node, now = pod["spec"].get("nodeName", ""), self._context.now()
         taints = self._taints.get(node, [])
@@ -65,14 +61,12 @@ class TaintEviction:
         if stay_s > 0:
             began = _exposed_since(pod, taints, now) if node in self._inherited else now
             limit_s = self._context.config.controllers.max_toleration_time_s
-            if now < (due := self._due.setdefault(key, began + min(stay_s, limit_s))):
-                self._context.wake_at(key, due)
+            if not self._context.has_come(self._due.setdefault(key, began + min(stay_s, limit_s)), key):
                 return
         if taints_of(await client.get(NODE, node), "NoExecute") != taints:
             raise Conflict(f"the taints of node {node} have changed")
         self._context.record(pod, "TaintManagerEviction", f"Marking for deletion Pod {key}")
-        condition = {**DELETING, "observedGeneration": pod["metadata"].get("generation")}
-        await client.set_status(POD, pod, with_condition(pod, condition, timestamp(now))["status"])
+        await client.set_status(POD, pod, as_disruption_target(pod, *DELETING, timestamp(now))["status"])
         await client.delete(POD, pod)
 
 
@@ -90,7 +84,5 @@ def _tolerated_s(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -
 def _exposed_since(pod: Json, taints: list[Json], now: float) -> float:
     """When the pod first met one of these taints, as far as the objects record it."""
     added = min(parse_timestamp(taint["timeAdded"]) if "timeAdded" in taint else now for taint in taints)
-    bound = (
-        condition_of(pod, "PodScheduled").get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
-    )
-    return min(max(added, parse_timestamp(bound)), now)
+    bound = condition_of(pod, "PodScheduled").get("lastTransitionTime")
+    return min(max(added, parse_timestamp(bound or pod["metadata"]["creationTimestamp"])), now)

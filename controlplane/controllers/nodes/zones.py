@@ -9,7 +9,7 @@ from controlplane.controllers.framework.client import Client
 from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.nodes.taints import taints_of, with_taints
 from controlplane.objects.kinds import NODE
-from controlplane.objects.meta import EMPTY, Json, condition_of
+from controlplane.objects.meta import Json, condition_of, labels_of, name_of
 from controlplane.objects.placement.constraints import UNREADY_TAINTS
 
 UNCOUNTED = "node.kubernetes.io/exclude-disruption"
@@ -23,7 +23,7 @@ Zone = tuple[str, ...]
 
 
 @attrs.frozen
-class _Standing:
+class _NodeState:
     """All that matters here about one node."""
 
     zone: Zone
@@ -33,8 +33,8 @@ class _Standing:
     held: list[str]  # and of those that it has
 
     @classmethod
-    def of(cls, node: Json) -> "_Standing":
-        labels, status = node["metadata"].get("labels", EMPTY), condition_of(node, "Ready").get("status")
+    def of(cls, node: Json) -> "_NodeState":
+        labels, status = labels_of(node), condition_of(node, "Ready").get("status", "")
         zone = tuple(
             labels.get(f"failure-domain.beta.kubernetes.io/{part}")
             or labels.get(f"topology.kubernetes.io/{part}", "")
@@ -54,20 +54,20 @@ class NodeZones:
         self._nodes = context.caches[NODE]
         self._sizes = Counter[Zone]()
         self._unready = Counter[Zone]()
-        self._waiting: dict[Zone, dict[str, float]] = {}  # for a taint, and since when, oldest first
-        self._tainted: dict[str, _Standing] = {}
+        self._waiting: dict[Zone, dict[str, float]] = {}  # since when each node has needed a taint
+        self._tainted: dict[str, _NodeState] = {}
         self._last_tainted: dict[Zone, float] = {}
         self._nodes.listeners.append(self._node_changed)
 
     def _node_changed(self, old: Json | None, new: Json | None) -> None:
-        name = (new or old or {})["metadata"]["name"]
-        before, after = (_Standing.of(node) if node else None for node in (old, new))
+        name = name_of(new or old or {})
+        before, after = (_NodeState.of(node) if node else None for node in (old, new))
         if before == after:
             return
-        for standing, step in ((before, -1), (after, 1)):
-            if standing and standing.counted:
-                self._sizes[standing.zone] += step
-                self._unready[standing.zone] += 0 if standing.ready else step
+        for state, step in ((before, -1), (after, 1)):
+            if state and state.counted:
+                self._sizes[state.zone] += step
+                self._unready[state.zone] += 0 if state.ready else step
         self._tainted.pop(name, None)
         if before and (queue := self._waiting.get(before.zone)):
             queue.pop(name, None)
@@ -82,29 +82,27 @@ class NodeZones:
 
     async def sync(self, key: str, client: Client) -> None:
         # With no node ready, the control plane is the likelier cause, and pods have nowhere to go.
-        blackout = self._sizes.total() == self._unready.total() > 0
+        none_ready = self._sizes.total() == self._unready.total() > 0
         nodes = self._nodes.objects
         wrong = [
-            (nodes[n], each) for n, each in self._tainted.items() if blackout or each.held != each.wanted
+            (nodes[n], each) for n, each in self._tainted.items() if none_ready or each.held != each.wanted
         ]
-        for node, standing in wrong:
-            await self._taint(node, [] if blackout else standing.wanted, client)
-        for zone in () if blackout else list(self._waiting):
+        for node, state in wrong:
+            await self._taint(node, [] if none_ready else state.wanted, client)
+        for zone in () if none_ready else list(self._waiting):
             await self._taint_next(zone, client)
 
     async def _taint_next(self, zone: Zone, client: Client) -> None:
         if zone not in self._waiting or (interval_s := self._interval_s(zone)) == math.inf:
             return
         name, since = next(iter(self._waiting[zone].items()))
-        # Upstream acts one look after it saw the node fail, so nodes that fail together are judged together.
+        # Wait one monitor period, as upstream does, so that nodes that fail together are judged together.
         due = max(
             since + self._config.node_monitor_period_s, self._last_tainted.get(zone, -math.inf) + interval_s
         )
-        if (now := self._context.now()) < due:
-            self._context.wake_at(EVERY_ZONE, due)
-        else:
-            node = self._nodes.objects[name]
-            await self._taint(node, _Standing.of(node).wanted, client)
+        if self._context.has_come(due, EVERY_ZONE):
+            node, now = self._nodes.objects[name], self._context.now()
+            await self._taint(node, _NodeState.of(node).wanted, client)
             self._last_tainted[zone] = now
 
     def _interval_s(self, zone: Zone) -> float:

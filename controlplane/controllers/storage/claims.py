@@ -4,7 +4,18 @@ from controlplane.controllers.framework.client import Client
 from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
-from controlplane.objects.meta import Json, controller_of, dig, key_of, reference_to, replace, replace_in
+from controlplane.objects.meta import (
+    Json,
+    controller_of,
+    dig,
+    key_of,
+    name_of,
+    reference_to,
+    replace,
+    replace_in,
+    terminating,
+    uid_of,
+)
 from controlplane.objects.placement.storage import Mounts
 
 CLAIM = kinds.PERSISTENT_VOLUME_CLAIM
@@ -13,7 +24,7 @@ CLAIM_PROTECTION = "kubernetes.io/pvc-protection"
 
 
 class EphemeralClaims:
-    """By pod. The pod owns each claim, so the garbage collector removes it."""
+    """Makes the claims of a pod's ephemeral volumes. The pod owns them, so they go when it does."""
 
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
@@ -32,7 +43,7 @@ class EphemeralClaims:
 
     async def sync(self, key: str, client: Client) -> None:
         pod = self._pods.objects.get(key)
-        if not pod or "deletionTimestamp" in pod["metadata"]:
+        if not pod or terminating(pod):
             return
         for volume in filter(lambda volume: "ephemeral" in volume, pod["spec"].get("volumes", ())):
             wanted, failure = _claim_for(pod, volume), f"ephemeral volume {volume['name']}"
@@ -40,16 +51,16 @@ class EphemeralClaims:
                 try:
                     await client.create(CLAIM, wanted)
                 except ApiError as error:
-                    message = f"{failure}: create PVC {wanted['metadata']['name']}: {error.message}"
+                    message = f"{failure}: create PVC {name_of(wanted)}: {error.message}"
                     self._context.record(pod, "FailedBinding", message, warning=True)
                     raise
-            elif controller_of(claim).get("uid") != pod["metadata"]["uid"]:
+            elif controller_of(claim).get("uid") != uid_of(pod):
                 message = f"{failure}: PVC {key_of(claim)} was not created for pod {key} (pod is not owner)"
                 self._context.record(pod, "FailedBinding", message, warning=True)
 
 
 class ClaimProtection:
-    """By claim. A deleted claim stays until no pod on a node uses it."""
+    """Takes the finalizer off a deleted claim once no pod on a node uses it."""
 
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
@@ -64,16 +75,16 @@ class ClaimProtection:
 
     async def sync(self, key: str, client: Client) -> None:
         claim = self._claims.objects.get(key)
-        if claim and "deletionTimestamp" in claim["metadata"] and not self._users[key]:
+        if claim and terminating(claim) and not self._users[key]:
             released = with_finalizer(claim, CLAIM_PROTECTION, False)
             if released is not claim:
                 await client.update(CLAIM, released)
 
 
 def with_finalizer(obj: Json, name: str, wanted: bool = True) -> Json:
-    """The same object if there is nothing to do. A deleted object can gain no finalizer."""
+    """Add or remove a finalizer, or return the same object. One that is being deleted can gain none."""
     held = obj["metadata"].get("finalizers", [])
-    if wanted == (name in held) or (wanted and "deletionTimestamp" in obj["metadata"]):
+    if wanted == (name in held) or (wanted and terminating(obj)):
         return obj
     finalizers = [*held, name] if wanted else [each for each in held if each != name]
     return replace_in(obj, "metadata", finalizers=finalizers or None)

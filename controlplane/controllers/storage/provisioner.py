@@ -24,7 +24,7 @@ STANDARD = {
 
 
 class DefaultClass:
-    """It acts once in a cluster's life, and notes that on kube-system. So a deleted class stays deleted."""
+    """Makes the default class once, and notes that on kube-system, so that a deleted class stays deleted."""
 
     def __init__(self, context: ControllerContext) -> None:
         self._classes, self._namespaces = context.caches[kinds.STORAGE_CLASS], context.caches[kinds.NAMESPACE]
@@ -51,7 +51,7 @@ def refusal(claim: Claim, storage_class: Json) -> str:
 
 
 def volume_for(claim: Claim, storage_class: Json, node: Json | None) -> Json:
-    """Its name comes from the claim's UID, so a claim never gets two."""
+    """A new volume for the claim. Its name comes from the claim's UID, so a claim never gets two."""
     meta, wanted = claim.raw["metadata"], claim.raw["spec"]
     name, provisioner = f"pvc-{meta['uid']}", storage_class["provisioner"]
     driver: str = MIGRATED_PROVISIONERS.get(provisioner) or provisioner
@@ -78,7 +78,7 @@ def volume_for(claim: Claim, storage_class: Json, node: Json | None) -> Json:
 
 
 def _affinity(storage_class: Json, node: Json | None) -> Json | None:
-    """The selected node's zone. Failing that, wherever the class allows."""
+    """A volume can be used in the selected node's zone or, with no such zone, wherever its class allows."""
     if zone := dig(node or {}, "metadata", "labels", ZONE):
         allowed = [[{"key": ZONE, "values": [zone]}]]
     else:

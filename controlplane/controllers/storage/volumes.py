@@ -1,5 +1,6 @@
 """Bind claims to volumes, and reclaim the volumes of claims that have gone."""
 
+import attrs
 import trio
 
 from controlplane.controllers.framework.client import Client
@@ -7,7 +8,17 @@ from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.storage import provisioner
 from controlplane.controllers.storage.claims import CLAIM_PROTECTION, with_finalizer
 from controlplane.objects import kinds
-from controlplane.objects.meta import Json, dig, key_of, replace, replace_in
+from controlplane.objects.meta import (
+    Json,
+    dig,
+    key_of,
+    name_of,
+    replace,
+    replace_in,
+    split_key,
+    terminating,
+    uid_of,
+)
 from controlplane.objects.placement.storage import (
     BIND_COMPLETED,
     BOUND_BY_CONTROLLER,
@@ -27,8 +38,15 @@ LOST = "ClaimLost", "Bound claim has lost its PersistentVolume. Data on the volu
 MISBOUND = "ClaimMisbound", "Two claims are bound to the same volume, this one is bound incorrectly"
 
 
+@attrs.frozen
+class _Unbound:
+    """The key for waking all the claims of a class that have no volume."""
+
+    storage_class: str
+
+
 class Volumes:
-    """A claim's key has a slash, and a volume's has none. A volume is written first, and then its claim."""
+    """Syncs both volumes and claims. To bind them, it writes the volume first and then the claim."""
 
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
@@ -40,7 +58,7 @@ class Volumes:
         self._by_claim = volumes.index(lambda raw: [dig(raw, "spec", "claimRef", "name")])
         self._unclaimed = volumes.index(lambda raw: [] if "claimRef" in raw["spec"] else [class_of(raw)])
         self._by_volume = self._claims.index(
-            lambda raw: [raw["spec"].get("volumeName") or f"/{class_of(raw)}"]
+            lambda raw: [raw["spec"].get("volumeName") or _Unbound(class_of(raw))]
         )
         volumes.listeners.append(self._on_volume)
         self._claims.listeners.append(self._on_claim)
@@ -48,8 +66,8 @@ class Volumes:
 
     def _on_class(self, old: Json | None, new: Json | None) -> None:
         if new:
-            self._context.wake(f"/{key_of(new)}")
-            self._context.wake("/")  # It may be the new default.
+            self._context.wake(_Unbound(key_of(new)))
+            self._context.wake(_Unbound(""))  # The class may be the new default, for claims that name none.
 
     def _on_volume(self, old: Json | None, new: Json | None) -> None:
         name = key_of(new or old or {})
@@ -59,7 +77,7 @@ class Volumes:
             if volume.claim:
                 self._context.wake(volume.claim)
             elif volume.free and not waits_for_consumer(self._classes.objects.get(volume.storage_class)):
-                self._context.wake(f"/{volume.storage_class}")
+                self._context.wake(_Unbound(volume.storage_class))
         for key in self._by_volume[name]:
             self._context.wake(key)
 
@@ -68,12 +86,11 @@ class Volumes:
             self._context.wake(volume.name)
 
     def _naming(self, key: str) -> list[Volume]:
-        volumes = (self._volumes[name] for name in self._by_claim[key.partition("/")[2]])
+        volumes = (self._volumes[name] for name in self._by_claim[split_key(key)[1]])
         return [volume for volume in volumes if volume.claim == key]
 
-    async def sync(self, key: str, client: Client) -> None:
-        """A slash and a class's name stand for all of its claims that have no volume."""
-        if key.startswith("/"):
+    async def sync(self, key: str | _Unbound, client: Client) -> None:
+        if isinstance(key, _Unbound):
             await each_in_turns(self._by_volume[key], self._context.wake)
         elif volume := self._volumes.get(key):
             await self._sync_volume(volume, client)
@@ -88,7 +105,7 @@ class Volumes:
             return
         claim = self._claims.objects.get(volume.claim)
         if not _has_uid(claim, uid):
-            claim = await client.get(CLAIM, volume.claim)  # Never release on the word of a cache.
+            claim = await client.get(CLAIM, volume.claim)  # A cache may lag, and a release can lose data.
         named = dig(claim or {}, "spec", "volumeName")
         deletes = raw["spec"].get("persistentVolumeReclaimPolicy") == "Delete"
         annotations = raw["metadata"].get("annotations", {})
@@ -126,7 +143,7 @@ class Volumes:
             await _bind(volume, claim, client)
 
     async def _sync_unbound(self, claim: Claim, client: Client) -> None:
-        if "deletionTimestamp" in claim.raw["metadata"]:
+        if terminating(claim.raw):
             return
         storage_class = self._classes.objects.get(claim.storage_class)
         waits = waits_for_consumer(storage_class)
@@ -153,12 +170,8 @@ class Volumes:
     async def _bind_smallest(self, claim: Claim, client: Client) -> bool:
         def rank(name: str) -> tuple[int, int, str] | None:
             volume = self._volumes.get(name)
-            if (
-                volume
-                and volume.free
-                and volume.shape.serves(claim.shape)
-                and claim.selector.matches(volume.labels)
-            ):
+            fits = volume and volume.free and volume.shape.serves(claim.shape)
+            if volume and fits and claim.selector.matches(volume.labels):
                 return len(volume.shape.access_modes), volume.shape.size_nano, name
             return None
 
@@ -173,22 +186,17 @@ class Volumes:
 
     async def _provision(self, claim: Claim, storage_class: Json, client: Client) -> None:
         node = None
-        if claim.selected_node:
-            node = self._nodes.objects.get(claim.selected_node) or await client.get(
-                kinds.NODE, claim.selected_node
-            )
+        if name := claim.selected_node:
+            node = self._nodes.objects.get(name) or await client.get(kinds.NODE, name)
             if not node:  # Have the scheduler choose again.
                 await client.update(CLAIM, annotated(claim.raw, {SELECTED_NODE: None}))
                 return
         if why := provisioner.refusal(claim, storage_class):
             self._context.record(claim.raw, "ProvisioningFailed", why, warning=True)
-        elif (made := provisioner.volume_for(claim, storage_class, node))["metadata"][
-            "name"
-        ] not in self._volumes:
+        elif name_of(made := provisioner.volume_for(claim, storage_class, node)) not in self._volumes:
             volume = Volume.parse(await client.create(VOLUME, made))
-            self._context.record(
-                claim.raw, "ProvisioningSucceeded", f"Successfully provisioned volume {volume.name}"
-            )
+            message = f"Successfully provisioned volume {volume.name}"
+            self._context.record(claim.raw, "ProvisioningSucceeded", message)
             await _bind(volume, claim, client)
 
 
@@ -216,7 +224,7 @@ async def _set_phase(volume: Json, phase: str, client: Client) -> Json:
 
 
 def _has_uid(claim: Json | None, uid: str | None) -> bool:
-    return bool(claim and claim["metadata"]["uid"] == uid)
+    return bool(claim and uid_of(claim) == uid)
 
 
 def _mismatch(volume: Volume, claim: Claim) -> str:

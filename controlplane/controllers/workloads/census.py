@@ -16,21 +16,20 @@ from controlplane.objects.pods import ready, terminal
 from controlplane.objects.workloads.templates import selector_of
 from controlplane.turns import each_in_turns
 
-NOT_YET_AVAILABLE = (
-    "not yet available"  # The group of pods that time alone will change. They are read at every sync.
-)
+# The group of pods that wait out `minReadySeconds`. No change announces its end, so each sync reads them.
+NOT_YET_AVAILABLE = "not yet available"
 MOVING = "moving"  # The group of pods that are starting or stopping.
 
 Sort = Callable[[Json], tuple[Hashable, Collection[Hashable]]]  # what a pod is known by, and its groups
 
 
 class Census:
-    """Only a sync of its owner changes the groups, so they hold still while that sync awaits."""
+    """One owner's pods in groups. Only its sync changes them, so they hold still while that sync awaits."""
 
     def __init__(self, basis: object, keys: Collection[str]) -> None:
         self.basis = basis
         self.stale = dict.fromkeys(keys)  # the pods to read again
-        self.groups: dict[Hashable, dict[Any, Json]] = {}  # None is empty.
+        self.groups: dict[Hashable, dict[Any, Json]] = {}  # An empty group is removed.
         self._entries: dict[str, tuple[Hashable, Collection[Hashable]]] = {}
 
     def __getitem__(self, group: Hashable) -> Mapping[Any, Json]:
@@ -56,10 +55,13 @@ class Census:
 class CountedPods(Pods):
     def __init__(self, context: ControllerContext, owner_kind: Kind) -> None:
         super().__init__(context, owner_kind)
-        self._censuses: dict[str, Census] = {}  # by the owner's UID
+        self._censuses: dict[str, Census] = self.owners.state_by_uid()
 
     async def census(self, owner: Json, basis: object, sort: Sort, client: Client) -> Census:
-        """Releases and adopts as `claim` does. `basis` is all that `sort` reads besides the pod."""
+        """Bring the owner's census up to date, releasing and adopting pods as `claim` does.
+
+        `basis` is all that `sort` reads besides the pod. When it changes, every pod is sorted again.
+        """
         meta, selector = owner["metadata"], selector_of(owner)
         basis = basis, owner["spec"].get("selector")
         if (census := self._censuses.get(meta["uid"])) is None or census.basis != basis:
@@ -92,7 +94,7 @@ class CountedPods(Pods):
             census.stale[key_of(pod)] = None
 
     def delay_s(self, uid: str) -> float:
-        """So that a storm of changes does not cost a sync for each."""
+        """The more pods are changing, the longer a sync waits, so that it sees many changes at once."""
         if not (census := self._censuses.get(uid)):
             return super().delay_s(uid)
         return pace_s(len(census[MOVING]) + len(census[NOT_YET_AVAILABLE]))
@@ -101,8 +103,3 @@ class CountedPods(Pods):
         for pod in filter(None, (old, new)):
             self.recount(pod)
         super()._changed(old, new)
-
-    def _forget(self, old: Json | None, new: Json | None) -> None:
-        super()._forget(old, new)
-        if old and not self.owners.current(old):
-            self._censuses.pop(old["metadata"]["uid"], None)

@@ -8,21 +8,23 @@ from controlplane.controllers.framework.context import ControllerContext
 from controlplane.objects.errors import Conflict
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import (
-    EMPTY,
+    NO_OWNER,
     Json,
     controller_of,
     key_of,
     labels_of,
     make_key,
+    namespace_of,
     reference_to,
     terminating,
+    uid_of,
 )
 from controlplane.objects.selectors import Selector
 from controlplane.objects.workloads.templates import selector_of
 from controlplane.turns import each_in_turns
 
-# A sync may read all of an owner's children. So that a storm of changes to a large family costs a
-# bounded share of the core, it comes this long after a change, for each child past the first few.
+# A sync may read all of an owner's children. To bound the share of the CPU that a large owner takes,
+# its sync follows a change only after a delay: PACE_S for each child past the first UNPACED_MAX.
 PACE_S = 50e-6
 UNPACED_MAX = 200
 
@@ -48,18 +50,18 @@ class Children:
         self.owners = context.caches[owner_kind]
         self.cache = context.caches[kind]
         self.controlled = self.cache.controlled_by(owner_kind)
-        self._families = (
+        self._by_owner = (
             self.controlled.index(lambda child: (controller_of(child)["uid"],) if counts(child) else ())
             if counts
             else self.cache.by_controller
         )
         self._orphans = self.cache.orphans
-        self._seekers = self.owners.index(lambda owner: (_sought(owner),))
+        self._owners_by_term = self.owners.index(lambda owner: (_orphan_term(owner),))
         self.controlled.listeners.append(self._changed)
         self.cache.controlled_by(None).listeners.append(self._orphan_changed)
 
     def of(self, owner: Json) -> Mapping[str, Json]:
-        return self._families[owner["metadata"]["uid"]]
+        return self._by_owner[owner["metadata"]["uid"]]
 
     async def claim(self, owner: Json, client: Client) -> list[Json]:
         """The owner's children, once it has released those it no longer selects and adopted orphans."""
@@ -75,18 +77,18 @@ class Children:
         return kept + await self.adopt(owner, client)
 
     async def release(self, owner: Json, child: Json, client: Client) -> None:
-        await self._set_owner(child, {"$patch": "delete", "uid": owner["metadata"]["uid"]}, client)
+        await self._set_owner(child, {"$patch": "delete", "uid": uid_of(owner)}, client)
 
     async def adopt(self, owner: Json, client: Client) -> list[Json]:
         selector = selector_of(owner)
         orphans = await each_in_turns(
-            self._orphans[_sought(owner)].values(),
+            self._orphans[_orphan_term(owner)].values(),
             lambda orphan: orphan if self.may_adopt(owner, selector, orphan) else None,
         )
         if any(orphans):
-            # A deletion that orphans its children may be why these are free, and not be in the cache yet.
+            # These may be orphans because this owner was just deleted, which the cache may not show yet.
             fresh = await client.get(self.owners.kind, key_of(owner))
-            if not fresh or fresh["metadata"]["uid"] != owner["metadata"]["uid"] or terminating(fresh):
+            if not fresh or uid_of(fresh) != uid_of(owner) or terminating(fresh):
                 raise Conflict(f"{key_of(owner)} has just been deleted")
         return [await self._set_owner(each, reference_to(owner), client) for each in orphans if each]
 
@@ -94,15 +96,15 @@ class Children:
         return not terminating(orphan) and selector.matches(labels_of(orphan))
 
     def delay_s(self, uid: str) -> float:
-        """From a child's change to the sync of the owner with this UID."""
-        return pace_s(len(self._families[uid]))
+        """How long after a child's change the owner with this UID is synced."""
+        return pace_s(len(self._by_owner[uid]))
 
-    async def _set_owner(self, child: Json, reference: Json, client: Client) -> Json:
+    async def _set_owner(self, child: Json, reference: Mapping[str, object], client: Client) -> Json:
         patch = {"ownerReferences": [reference], "resourceVersion": child["metadata"]["resourceVersion"]}
         return await client.patch(self.cache.kind, child, {"metadata": patch})
 
     def _changed(self, old: Json | None, new: Json | None) -> None:
-        before, after = (controller_of(each) if each else EMPTY for each in (old, new))
+        before, after = (controller_of(each) if each else NO_OWNER for each in (old, new))
         namespace = (new or old or {})["metadata"]["namespace"]
         for reference in (after,) if before is after else (before, after):
             if reference.get("kind") == self.owners.kind.name:
@@ -113,7 +115,7 @@ class Children:
             return
         if not old or controller_of(old) or labels_of(old) != labels_of(new):
             for label in (None, *labels_of(new).items()):
-                for key in self._seekers[new["metadata"]["namespace"], label]:
+                for key in self._owners_by_term[new["metadata"]["namespace"], label]:
                     self._context.wake(key)
 
 
@@ -121,8 +123,8 @@ def selects(selector: Selector, namespace: str, child: Json) -> bool:
     return child["metadata"]["namespace"] == namespace and selector.matches(labels_of(child))
 
 
-def _sought(owner: Json) -> Hashable:
-    """The term of `Cache.orphans` under which is all that the owner could adopt."""
+def _orphan_term(owner: Json) -> Hashable:
+    """The term of the index `Cache.orphans` that holds every orphan which the owner could adopt."""
     exact = (each for each in selector_of(owner).requirements if each.operator == "In")
     label = next(((each.key, each.values[0]) for each in exact if len(each.values) == 1), None)
-    return owner["metadata"]["namespace"], label
+    return namespace_of(owner), label

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import attrs
 
-from controlplane.objects.meta import EMPTY, Json, by_age, dig, labels_of, terminating
+from controlplane.objects.meta import EMPTY, Json, by_age, dig, labels_of, name_of, terminating
 from controlplane.objects.placement.constraints import Taint, untolerated
 from controlplane.objects.placement.views import PodSpec
 from controlplane.objects.pods import active, ready, terminal
@@ -22,7 +22,7 @@ DESIRED = "desiredNumberScheduled"
 
 @attrs.define
 class _NodePlan:
-    """One node's share."""
+    """What one node adds to the DaemonSet's status, and which pods must start or stop on it."""
 
     counts: Counter[str] = attrs.Factory(Counter)  # by the field of the status
     hashes: Counter[str] = attrs.Factory(Counter)
@@ -59,11 +59,11 @@ class NodePlans:
             self._busy -= old.busy
             self._acting.pop(name, None)
             self._waiting.pop(name, None)
-        if all(available(pod) for pod in pods if ready(pod)):  # Otherwise time alone will change it.
+        if all(available(pod) for pod in pods if ready(pod)):  # A pod becomes available unannounced.
             self.stale.pop(name, None)
         if node:
             plan = self._plan_for(node, sorted(pods, key=by_age), available)
-        elif pods:  # Pod GC sees to those that are bound.
+        elif pods:  # The node has gone. Pod GC removes the pods that were bound to it, and we the rest.
             plan = _NodePlan(
                 stops=[pod for pod in pods if not (terminating(pod) or "nodeName" in pod["spec"])]
             )
@@ -131,7 +131,7 @@ class NodePlans:
 
     def _should_run(self, node: Json) -> tuple[bool, bool]:
         """Whether a pod should start there, and whether one may stay: a NoSchedule taint evicts nothing."""
-        name, rules = node["metadata"]["name"], self._rules
+        name, rules = name_of(node), self._rules
         taints = [Taint.parse(each) for each in dig(node, "spec", "taints", default=())]
         suits = self.spec.get("nodeName", name) == name and rules.node_affinity.allows(name, labels_of(node))
         allowed = suits and not untolerated(taints, rules.tolerations, "NoExecute")

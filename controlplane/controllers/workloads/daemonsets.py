@@ -14,7 +14,9 @@ from controlplane.objects.meta import (
     annotations_of,
     controller_of,
     dig,
+    key_of,
     labels_of,
+    name_of,
     replace_in,
     terminating,
 )
@@ -29,9 +31,8 @@ from controlplane.turns import each_in_turns
 class DaemonSets:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
-        self._plans: dict[str, NodePlans] = {}  # by UID
         self._sets = context.follow(DAEMON_SET)
-        self._sets.listeners.append(self._forget)
+        self._plans: dict[str, NodePlans] = self._sets.state_by_uid()
         self._pods = Pods(context, DAEMON_SET)
         self._pods.controlled.listeners.append(self._pod_changed)
         self._pods_by_node = self._pods.controlled.index(_owner_and_node)
@@ -67,9 +68,7 @@ class DaemonSets:
             new_pod(owner, template | {"spec": _pinned(plans.spec, node)}, revision_labels) for node in starts
         )
         await self._pods.create(owner, fresh, client, wanted=plans.counts[DESIRED])
-        used = {
-            each["metadata"]["name"] for each in history if labels_of(each).get(REVISION_HASH) in plans.hashes
-        }
+        used = {name_of(each) for each in history if labels_of(each).get(REVISION_HASH) in plans.hashes}
         await self._revisions.prune(owner, history, used, client)
 
     def _plans_of(self, owner: Json, revision_labels: Mapping[str, str]) -> NodePlans:
@@ -102,8 +101,9 @@ class DaemonSets:
     def _announcing_failures(self, owner: Json, pods: list[Json]) -> Iterator[Json]:
         for pod in pods:
             if phase_of(pod) == "Failed":
-                name = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
-                message = f"Found failed daemon pod {name} on node {_node_of(pod)}, will try to kill it"
+                message = (
+                    f"Found failed daemon pod {key_of(pod)} on node {_node_of(pod)}, will try to kill it"
+                )
                 self._context.record(owner, "FailedDaemonPod", message, warning=True)
             yield pod
 
@@ -114,15 +114,11 @@ class DaemonSets:
                     plans.stale[node] = None
 
     def _node_changed(self, old: Json | None, new: Json | None) -> None:
-        if not (old and new) or _traits(old) != _traits(new):
+        if not (old and new) or _labels_and_taints(old) != _labels_and_taints(new):
             for plans in self._plans.values():
                 plans.stale[dig(new or old, "metadata", "name")] = None
             for key in self._sets.objects:
                 self._context.wake(key, pace_s(len(self._nodes.objects)))
-
-    def _forget(self, old: Json | None, new: Json | None) -> None:
-        if old and not new:
-            self._plans.pop(old["metadata"]["uid"], None)
 
 
 def _owner_and_node(pod: Json) -> tuple[tuple[str, str], ...]:
@@ -130,12 +126,12 @@ def _owner_and_node(pod: Json) -> tuple[tuple[str, str], ...]:
     return ((owner["uid"], _node_of(pod)),) if owner.get("kind") == DAEMON_SET.name else ()
 
 
-def _traits(node: Json) -> object:
+def _labels_and_taints(node: Json) -> object:
     return labels_of(node), dig(node, "spec", "taints")
 
 
 def _pinned(spec: Json, node: str) -> Json:
-    """The scheduler places the pod, but has one node to choose from."""
+    """The spec with an affinity for one node. The scheduler still places the pod, but has no other choice."""
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     affinity = replace_in(
         spec.get("affinity", {}), "nodeAffinity", **{REQUIRED: {"nodeSelectorTerms": [term]}}

@@ -1,10 +1,10 @@
 """A Deployment's counts and conditions."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import operator
+from collections.abc import Sequence
 
 from controlplane.controllers.workloads.rollout import Limits, count_of, size_of
-from controlplane.objects.meta import EMPTY, Json, condition_of
+from controlplane.objects.meta import NO_CONDITION, Condition, Json, condition_of, name_of
 from controlplane.objects.schema.workload_defaults import INT32_MAX
 from controlplane.objects.times import seconds_of, timestamp
 
@@ -19,15 +19,15 @@ class Status:
         self._deployment = deployment
         self._now = now
         self._deadline_s: int = deployment["spec"]["progressDeadlineSeconds"]
-        conditions: list[Json] = deployment["status"].get("conditions", [])
-        self._conditions: dict[str, Json] = {each["type"]: each for each in conditions}
+        conditions: list[Condition] = deployment["status"].get("conditions", [])
+        self._conditions: dict[str, Condition] = {each["type"]: each for each in conditions}
         if self._deadline_s == INT32_MAX:  # That means no deadline, and no word of progress.
             self._conditions.pop(PROGRESSING, None)
         self.fields: Json = dict(deployment["status"])
 
     @property
-    def progressing(self) -> Mapping[str, Any]:
-        return self._conditions.get(PROGRESSING, EMPTY)
+    def progressing(self) -> Condition:
+        return self._conditions.get(PROGRESSING, NO_CONDITION)
 
     @property
     def complete(self) -> bool:
@@ -74,18 +74,13 @@ class Status:
     def judge(self, new: Json | None, old: Sequence[Json]) -> None:
         """After `count`: has the rollout ended, moved or stuck, and is a ReplicaSet failing?"""
         about = new or self._deployment
-        subject = f'{about["kind"]} "{about["metadata"]["name"]}"'
-        if (
-            self.progressing.get("reason") == DONE
-            and self.fields["replicas"] == self.fields["updatedReplicas"]
-        ):
+        subject = f'{about["kind"]} "{name_of(about)}"'
+        all_updated = self.fields["replicas"] == self.fields["updatedReplicas"]
+        if all_updated and self.progressing.get("reason") == DONE:
             pass  # Pods that fail after a rollout has ended do not reopen it.
         elif self.complete:
             self.note_progress("True", DONE, f"{subject} has successfully progressed.")
-        elif any(
-            now > then
-            for now, then in zip(_marks(self.fields), _marks(self._deployment["status"]), strict=True)
-        ):
+        elif any(map(operator.gt, _progress(self.fields), _progress(self._deployment["status"]))):
             self.note_progress("True", "ReplicaSetUpdated", f"{subject} is progressing.", again=True)
         elif self.stuck_at and self.stuck_at <= self._now:
             self.note_progress("False", TIMED_OUT, f"{subject} has timed out progressing.")
@@ -96,22 +91,17 @@ class Status:
             self._conditions.pop(FAILURE, None)
 
     def _set(self, type_: str, status: str, reason: str, message: str, again: bool = False) -> None:
-        """A condition that changes moves to the end."""
-        old, now = self._conditions.get(type_, EMPTY), timestamp(self._now)
+        """Set a condition. As upstream, one that changes moves to the end of the list."""
+        old, now = self._conditions.get(type_, NO_CONDITION), timestamp(self._now)
         if again or (old.get("status"), old.get("reason")) != (status, reason):
             since = old.get("lastTransitionTime", now) if old.get("status") == status else now
             self._conditions.pop(type_, None)
-            times = {"lastUpdateTime": now, "lastTransitionTime": since}
-            self._conditions[type_] = {
-                "type": type_,
-                "status": status,
-                **times,
-                "reason": reason,
-                "message": message,
-            }
+            times: Condition = {"lastUpdateTime": now, "lastTransitionTime": since}
+            new: Condition = {"type": type_, "status": status, **times, "reason": reason, "message": message}
+            self._conditions[type_] = new
 
 
-def _marks(status: Json) -> tuple[int, ...]:
+def _progress(status: Json) -> tuple[int, ...]:
     """A rise in any of these is progress."""
     updated, total = status.get("updatedReplicas", 0), status.get("replicas", 0)
     return updated, updated - total, status.get("readyReplicas", 0), status.get("availableReplicas", 0)

@@ -6,7 +6,14 @@ from controlplane.controllers.framework.client import Client, namespace_terminat
 from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.workloads.children import Children
 from controlplane.controllers.workloads.deployment_status import Status
-from controlplane.controllers.workloads.rollout import DESIRED, MOST, Limits, Resize, count_of, size_of
+from controlplane.controllers.workloads.rollout import (
+    DESIRED,
+    MAX_REPLICAS,
+    Limits,
+    Resize,
+    count_of,
+    size_of,
+)
 from controlplane.objects.annotations import LAST_APPLIED
 from controlplane.objects.errors import AlreadyExists, ApiError, Conflict
 from controlplane.objects.kinds import DEPLOYMENT, POD, REPLICA_SET
@@ -18,9 +25,12 @@ from controlplane.objects.meta import (
     key_of,
     labels_of,
     make_key,
+    name_of,
+    namespace_of,
     replace,
     replace_in,
     terminating,
+    uid_of,
 )
 from controlplane.objects.pods import terminal
 from controlplane.objects.workloads.children import HASH, REVISION, new_child, noted, template_hash
@@ -28,14 +38,7 @@ from controlplane.objects.workloads.children import HASH, REVISION, new_child, n
 HISTORY = "deployment.kubernetes.io/revision-history"
 HISTORY_CHARS_MAX = 2000
 NAME_CHARS_MAX = 253
-_NOT_COPIED = (
-    REVISION,
-    HISTORY,
-    DESIRED,
-    MOST,
-    LAST_APPLIED,
-    "deprecated.deployment.rollback.to",
-)
+_NOT_COPIED = (REVISION, HISTORY, DESIRED, MAX_REPLICAS, LAST_APPLIED, "deprecated.deployment.rollback.to")
 
 
 class Deployments:
@@ -56,7 +59,7 @@ class Deployments:
         elif deployment["spec"].get("paused") or step.replicas_changed:
             await step.rescale()
         else:
-            await step.roll(old_pods=any(self._running[each["metadata"]["uid"]] for each in step.old))
+            await step.roll(old_pods=any(self._running[uid_of(each)] for each in step.old))
         await step.report()
 
     def _pod_changed(self, old: Json | None, new: Json | None) -> None:
@@ -69,7 +72,7 @@ class Deployments:
 
 
 class _Step:
-    """One sync. `new` and `old` follow its writes."""
+    """One sync of a Deployment. `new` and `old` are its ReplicaSets, kept up to date as it writes them."""
 
     def __init__(
         self, context: ControllerContext, client: Client, deployment: Json, sets: list[Json]
@@ -80,7 +83,7 @@ class _Step:
         self._limits = Limits.of(deployment)
         self._template = _unhashed(deployment["spec"]["template"])
         sets = sorted(sets, key=lambda each: (by_age(each)[0], noted(each, REVISION) or 0, by_age(each)))
-        # Of twins, the revision must not choose: the chosen one gets the higher, and they would take turns.
+        # If two sets have the template, choose by age. Choosing raises a revision, so by that they alternate.
         self.new = min(filter(self._has_template, sets), key=by_age, default=None)
         self.old = [each for each in sets if each is not self.new]
         self.status = Status(deployment, context.now())
@@ -138,7 +141,7 @@ class _Step:
         return _unhashed(replica_set["spec"]["template"]) == self._template
 
     def _newest_annotations(self) -> dict[str, str]:
-        """Those of the Deployment, and a revision past every old set's."""
+        """The new set's annotations: the Deployment's own, and a revision higher than any old set's."""
         copied = {
             key: text for key, text in annotations_of(self._deployment).items() if key not in _NOT_COPIED
         }
@@ -152,7 +155,10 @@ class _Step:
         return copied | {REVISION: str(max(revision, own or 0))}
 
     def _size_annotations(self) -> dict[str, str]:
-        return {DESIRED: str(self._limits.replicas), MOST: str(self._limits.replicas + self._limits.surge)}
+        return {
+            DESIRED: str(self._limits.replicas),
+            MAX_REPLICAS: str(self._limits.replicas + self._limits.surge),
+        }
 
     async def _promote(self) -> None:
         if not self.new:
@@ -162,26 +168,25 @@ class _Step:
         if wanted != self.new:
             self.new = await self._client.update(REPLICA_SET, wanted)
         if not self.status.progressing:
-            message = f'Found new replica set "{self.new["metadata"]["name"]}"'
+            message = f'Found new replica set "{name_of(self.new)}"'
             self.status.note_progress("True", "FoundNewReplicaSet", message)
 
     async def _create(self) -> None:
         deployment, spec = self._deployment, self._deployment["spec"]
         collisions = count_of(deployment, "collisionCount")
         digest = template_hash(self._template, collisions)
-        name = f"{deployment['metadata']['name'][: NAME_CHARS_MAX - len(digest) - 1]}-{digest}"
+        name = f"{name_of(deployment)[: NAME_CHARS_MAX - len(digest) - 1]}-{digest}"
         labels = {**labels_of(self._template), HASH: digest}
         metadata = {
             "name": name,
             "labels": labels,
             "annotations": self._newest_annotations() | self._size_annotations(),
         }
+        match_labels = {**spec["selector"].get("matchLabels", {}), HASH: digest}
         body = {
             "replicas": self._limits.grown(0, self.old),
             "minReadySeconds": spec.get("minReadySeconds"),
-            "selector": replace_in(
-                spec, "selector", matchLabels={**spec["selector"].get("matchLabels", {}), HASH: digest}
-            )["selector"],
+            "selector": replace(spec["selector"], matchLabels=match_labels),
             "template": replace_in(self._template, "metadata", labels=labels),
         }
         try:
@@ -189,11 +194,10 @@ class _Step:
                 REPLICA_SET, new_child(REPLICA_SET, deployment, metadata, spec=body)
             )
         except AlreadyExists:
-            taken = await self._client.get(REPLICA_SET, make_key(deployment["metadata"]["namespace"], name))
+            taken = await self._client.get(REPLICA_SET, make_key(namespace_of(deployment), name))
             # One with this template is ours, or about to be, unless it has another controller.
             if taken and not (
-                self._has_template(taken)
-                and controller_of(taken).get("uid") in (None, deployment["metadata"]["uid"])
+                self._has_template(taken) and controller_of(taken).get("uid") in (None, uid_of(deployment))
             ):
                 self.status.fields["collisionCount"] = collisions + 1
                 await self.report()
@@ -220,7 +224,7 @@ class _Step:
 
     def _announce(self, replica_set: Json, before: int) -> None:
         if (size := size_of(replica_set)) != before:
-            what = f"{'up' if size > before else 'down'} replica set {replica_set['metadata']['name']}"
+            what = f"{'up' if size > before else 'down'} replica set {name_of(replica_set)}"
             self._context.record(
                 self._deployment, "ScalingReplicaSet", f"Scaled {what} from {before} to {size}"
             )

@@ -1,4 +1,4 @@
-"""A workload's pods: their states, and creating and deleting them with upstream's events."""
+"""A workload's pods: creating and deleting them with upstream's events."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ from controlplane.controllers.workloads.children import Children
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
 from controlplane.objects.kinds import POD
-from controlplane.objects.meta import EMPTY, Json, condition_of, dig, key_of
+from controlplane.objects.meta import EMPTY, Json, condition_of, dig, key_of, name_of, uid_of
 from controlplane.objects.pods import (
     phase_of,
     ready,
@@ -64,7 +64,7 @@ class Pods(Children):
         self.owners.listeners.append(self._forget)
 
     async def create(self, owner: Json, pods: Iterable[Json], client: Client, *, wanted: int | None) -> None:
-        """Stops early if the owner changes meanwhile, or is over its budget.
+        """Create the pods. It stops early if the owner changes meanwhile, or has made too many of late.
 
         `wanted` is how many pods the owner runs at once, or None if it has a backoff of its own.
         """
@@ -94,7 +94,7 @@ class Pods(Children):
         return await client.create(POD, pod)
 
     def success(self, owner: Json, pod: Json, verb: str) -> str:
-        return f"{verb.capitalize()}d pod: {pod['metadata']['name']}"
+        return f"{verb.capitalize()}d pod: {name_of(pod)}"
 
     def failure(self, owner: Json, pod: Json, error: ApiError) -> str:
         return f"Error creating: {error.message}"
@@ -107,7 +107,7 @@ class Pods(Children):
         if wanted is None:
             return True
         key, now, most = key_of(owner), trio.current_time(), ROUNDS_MAX * wanted + SPARE_PODS
-        spec = owner["metadata"]["uid"], owner["metadata"].get("generation", 0)
+        spec = uid_of(owner), owner["metadata"].get("generation", 0)
         if (budget := self._budgets.get(key)) is None or budget.spec != spec:
             budget = self._budgets[key] = _Budget(spec, 0, now)
         budget.spent, budget.at = max(budget.spent - (now - budget.at) * most / REFILL_S, 0), now

@@ -11,9 +11,8 @@ from controlplane.controllers.workloads.surplus import ACTIVE, Ranking, on_node
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, controller_of, key_of, labels_of, terminating
+from controlplane.objects.meta import Json, controller_of, key_of, labels_of, terminating, uid_of
 from controlplane.objects.pods import active, node_of, ready
-from controlplane.objects.times import timestamp
 from controlplane.objects.workloads.children import new_pod
 
 FAILURE = "ReplicaFailure"
@@ -26,8 +25,7 @@ class ReplicaSets:
         self._siblings = self._sets.by_controller
         self._by_node = context.caches[kinds.POD].by_node
         self._pods = CountedPods(context, kind)
-        self._rankings: dict[str, Ranking] = {}  # by UID, for the sets that have shrunk
-        self._sets.listeners.append(self._forget)
+        self._rankings: dict[str, Ranking] = self._sets.state_by_uid()  # for the sets that have shrunk
 
     async def sync(self, key: str, client: Client) -> None:
         if not (owner := self._sets.objects.get(key)):
@@ -47,12 +45,12 @@ class ReplicaSets:
             await self._report(owner, pods, client, failure)
             raise
         if not present:
-            self._rankings.pop(owner["metadata"]["uid"], None)
+            self._rankings.pop(uid_of(owner), None)
         await self._report(owner, pods, client, None)
 
     async def _census(self, owner: Json, client: Client) -> Census:
         labels, available = labels_of(owner["spec"]["template"]), Availability(self._context, owner)
-        concerned = {owner["metadata"]["uid"], *self._related(owner)}
+        concerned = {uid_of(owner), *self._related(owner)}
 
         def sort(pod: Json) -> tuple[str, list[Hashable]]:
             if not active(pod):
@@ -70,30 +68,23 @@ class ReplicaSets:
         return await self._pods.census(owner, (labels, owner["spec"].get("minReadySeconds")), sort, client)
 
     def _related(self, owner: Json) -> set[str]:
-        return {each["metadata"]["uid"] for each in self._siblings[controller_of(owner).get("uid")].values()}
+        return {uid_of(each) for each in self._siblings[controller_of(owner).get("uid")].values()}
 
     def _ranking(self, owner: Json) -> Ranking:
-        uid, related = owner["metadata"]["uid"], self._related(owner)
+        uid, related = uid_of(owner), self._related(owner)
         if (ranking := self._rankings.get(uid)) is None or ranking.related != related:
             ranking = Ranking(self._by_node, related)
             if self._sets.current(owner):
                 self._rankings[uid] = ranking
         return ranking
 
-    def _forget(self, old: Json | None, new: Json | None) -> None:
-        if old and not self._sets.current(old):
-            self._rankings.pop(old["metadata"]["uid"], None)
-
     async def _report(self, owner: Json, pods: Census, client: Client, failure: Json | None) -> None:
         conditions = owner["status"].get("conditions", [])
         if not failure:
             conditions = [each for each in conditions if each["type"] != FAILURE]
         elif all(each["type"] != FAILURE for each in conditions):
-            since = timestamp(self._context.now())
-            conditions = [
-                *conditions,
-                {"type": FAILURE, "status": "True", "lastTransitionTime": since, **failure},
-            ]
+            added = {"type": FAILURE, "status": "True", "lastTransitionTime": self._context.timestamp()}
+            conditions = [*conditions, added | failure]
         status = {
             "replicas": len(pods[ACTIVE]),
             "fullyLabeledReplicas": len(pods["labelled"]),

@@ -17,6 +17,7 @@ from controlplane.objects.meta import (
     dig,
     labels_of,
     make_key,
+    name_of,
 )
 from controlplane.objects.quantity import INT64_MAX
 from controlplane.objects.workloads.children import new_child, template_hash, template_of
@@ -46,7 +47,7 @@ class Revisions:
 
     async def prune(self, owner: Json, history: Sequence[Json], used: Container[str], client: Client) -> None:
         """`used` holds the names of the revisions that must stay."""
-        unused = [each for each in history[:-1] if each["metadata"]["name"] not in used]
+        unused = [each for each in history[:-1] if name_of(each) not in used]
         for each in unused[: max(len(unused) - owner["spec"]["revisionHistoryLimit"], 0)]:
             await client.delete(CONTROLLER_REVISION, each)
 

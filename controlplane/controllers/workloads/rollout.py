@@ -9,7 +9,7 @@ from controlplane.objects.workloads.children import noted
 from controlplane.objects.workloads.templates import portion
 
 DESIRED = "deployment.kubernetes.io/desired-replicas"
-MOST = "deployment.kubernetes.io/max-replicas"
+MAX_REPLICAS = "deployment.kubernetes.io/max-replicas"
 
 Resize = tuple[Json, int]
 
@@ -78,7 +78,7 @@ class Limits:
         used = sorted(sorted(used, key=by_age, reverse=left > 0), key=size_of, reverse=True)
         nearer, sizes = min if left > 0 else max, []
         for each in used:
-            allowed_before = noted(each, MOST) or running
+            allowed_before = noted(each, MAX_REPLICAS) or running
             share = (
                 int(size_of(each) * allowed / allowed_before + 0.5) - size_of(each) if allowed_before else 0
             )

@@ -19,6 +19,9 @@ from controlplane.objects.meta import (
     key_of,
     labels_of,
     make_key,
+    name_of,
+    namespace_of,
+    owners_of,
     reference_to,
     replace_in,
     terminating,
@@ -35,7 +38,7 @@ class StatefulSets:
     def __init__(self, context: ControllerContext) -> None:
         self._context = context
         self._sets = context.follow(STATEFUL_SET)
-        self._pods = _Members(context)
+        self._pods = _PodsWithClaims(context)
         self._revisions = Revisions(context, STATEFUL_SET, "controller.kubernetes.io/hash")
 
     async def sync(self, key: str, client: Client) -> None:
@@ -46,20 +49,20 @@ class StatefulSets:
             await self._report(owner, await self._census(owner, now, client), was, now, client)
             return
         history = await self._revisions.history(owner, client)
-        named = {each["metadata"]["name"]: each for each in history}
+        named = {name_of(each): each for each in history}
         current, update = named.get(dig(owner, "status", "currentRevision"), history[-1]), history[-1]
-        pods = await self._census(owner, _name(update), client)
-        await self._report(owner, pods, _name(current), _name(update), client)
-        for ordinal, pod in pods["claims astray"].items():
-            for claim in self._pods.handed_over(owner, ordinal, pod):
+        pods = await self._census(owner, name_of(update), client)
+        await self._report(owner, pods, name_of(current), name_of(update), client)
+        for ordinal, pod in pods["claims misowned"].items():
+            for claim in self._pods.claims_to_reown(owner, ordinal, pod):
                 await client.update(PERSISTENT_VOLUME_CLAIM, claim)
         await self._relabel(owner, pods, client)
         await self._step(owner, pods, current, update, client)
-        used = {_name(current), *(name for name in named if pods["uses", name])}
+        used = {name_of(current), *(name for name in named if pods["uses", name])}
         await self._revisions.prune(owner, history, used, client)
 
     async def _census(self, owner: Json, update: str, client: Client) -> Census:
-        """A pod is known by its ordinal, if it has one."""
+        """Group the set's pods. Within a group, a pod is found by its ordinal, if it has one."""
         ordinals, available = _ordinals(owner), Availability(self._context, owner)
 
         def sort(pod: Json) -> tuple[Hashable, list[Hashable]]:
@@ -80,15 +83,15 @@ class StatefulSets:
                 "updated": wanted and healthy and revision == update,
                 "surplus": not wanted,
                 "unhealthy surplus": not (wanted or healthy),
-                "mislabelled": wanted and not terminal(pod) and labels_of(pod).get(POD_NAME) != _name(pod),
-                "claims astray": any(self._pods.handed_over(owner, ordinal, pod)),
+                "mislabelled": wanted and not terminal(pod) and labels_of(pod).get(POD_NAME) != name_of(pod),
+                "claims misowned": any(self._pods.claims_to_reown(owner, ordinal, pod)),
             }
             return ordinal, [group for group, member in groups.items() if member]
 
         return await self._pods.census(owner, (owner["metadata"].get("generation"), update), sort, client)
 
     async def _relabel(self, owner: Json, census: Census, client: Client) -> None:
-        """Restore the labels that say which pod it is. In order, that stops at the first unhealthy pod."""
+        """Restore each pod's name and index labels. Under OrderedReady, stop at the first unhealthy pod."""
         if not (reached := sorted(census["mislabelled"])):
             return
         if owner["spec"]["podManagementPolicy"] != "Parallel":
@@ -107,7 +110,7 @@ class StatefulSets:
         first_new = first_updated
         if strategy["type"] == "RollingUpdate" and "rollingUpdate" not in strategy:
             # With no partition at all, a pod that the update has not reached comes back as it was.
-            first_new += len(census["has", _name(current)])
+            first_new += len(census["has", name_of(current)])
         pods, healthy = census["all"], census["healthy"]
         troubled: Iterator[int] = itertools.filterfalse(healthy.__contains__, ordinals)
         if ordered:
@@ -118,7 +121,7 @@ class StatefulSets:
         def missing() -> Iterator[Json]:
             for ordinal in troubled:
                 if (pod := pods.get(ordinal)) is None:
-                    yield _member(owner, ordinal, current if ordinal < first_new else update)
+                    yield _new_pod(owner, ordinal, current if ordinal < first_new else update)
                 elif terminal(pod) and not terminating(pod):
                     ended.append(pod)
                 elif phase_of(pod) == "Pending" and not terminating(pod):
@@ -126,7 +129,7 @@ class StatefulSets:
 
         await self._pods.create(owner, missing(), client, wanted=len(ordinals))
         await self._pods.delete(owner, ended, client)
-        for each in pending:  # Deleting the claim is how one frees a pod that it keeps pending.
+        for each in pending:  # A user may delete a claim that keeps its pod pending, to get a new one.
             await self._pods.make_claims(owner, each, client)
         if ordered and len(healthy) < len(ordinals):
             return
@@ -141,7 +144,7 @@ class StatefulSets:
         if strategy["type"] == "RollingUpdate":
             downward = range(ordinals.stop - 1, first_updated - 1, -1)
             pod = pods.get(next(itertools.filterfalse(census["updated"].__contains__, downward), None))
-            if pod and _revision_of(pod) != _name(update) and active(pod):
+            if pod and _revision_of(pod) != name_of(update) and active(pod):
                 await self._pods.delete(owner, [pod], client)
 
     async def _report(self, owner: Json, pods: Census, current: str, update: str, client: Client) -> None:
@@ -163,20 +166,20 @@ class StatefulSets:
         await client.set_status(STATEFUL_SET, owner, status)
 
 
-class _Members(CountedPods):
+class _PodsWithClaims(CountedPods):
     """A StatefulSet's pods come with their claims, and its events are worded differently."""
 
     def __init__(self, context: ControllerContext) -> None:
         super().__init__(context, STATEFUL_SET)
         self._claims = context.caches[PERSISTENT_VOLUME_CLAIM]
-        self._users = self.controlled.index(_claims_of_member)
+        self._users = self.controlled.index(_claim_keys)
         self._claims.listeners.append(self._claim_changed)
 
     def _claim_changed(self, old: Json | None, new: Json | None) -> None:
         for pod in self._users[key_of(new or old or {})].values():
             self.recount(pod)
             if not new:
-                self._context.wake(make_key(pod["metadata"]["namespace"], controller_of(pod)["name"]))
+                self._context.wake(make_key(namespace_of(pod), controller_of(pod)["name"]))
 
     def may_adopt(self, owner: Json, selector: Selector, orphan: Json) -> bool:
         return _ordinal(owner, orphan) is not None and super().may_adopt(owner, selector, orphan)
@@ -187,63 +190,53 @@ class _Members(CountedPods):
         return await super().make(owner, pod, client)
 
     async def make_claims(self, owner: Json, pod: Json, client: Client) -> list[str]:
-        """Those that the pod lacks. Returns the names of those that are on their way out."""
+        """Create the claims that the pod lacks. Returns the names of its claims that are being deleted."""
         leaving = []
         for template in owner["spec"].get("volumeClaimTemplates", ()):
-            name, namespace = _claim_name(template, _name(pod)), owner["metadata"]["namespace"]
+            name, namespace = _claim_name(template, name_of(pod)), namespace_of(owner)
             if (claim := self._claims.objects.get(make_key(namespace, name))) is None:
                 labels = {**labels_of(template), **owner["spec"]["selector"].get("matchLabels", EMPTY)}
                 claim = replace_in(template, "metadata", name=name, namespace=namespace, labels=labels)
                 await client.create(PERSISTENT_VOLUME_CLAIM, claim)
-                message = f"create Claim {name} Pod {_name(pod)} in StatefulSet {_name(owner)} success"
+                message = f"create Claim {name} Pod {name_of(pod)} in StatefulSet {name_of(owner)} success"
                 self._context.record(owner, "SuccessfulCreate", message)
-            elif terminating(claim) or any(each["kind"] == "Pod" for each in _owners(claim)):
+            elif terminating(claim) or any(each["kind"] == "Pod" for each in owners_of(claim)):
                 leaving.append(name)
         return leaving
 
-    def handed_over(self, owner: Json, ordinal: int, pod: Json) -> Iterator[Json]:
+    def claims_to_reown(self, owner: Json, ordinal: int, pod: Json) -> Iterator[Json]:
         """The pod's claims whose owners must change, as they should be.
 
         The retention policy works through owners: a claim goes when its set, or its surplus pod, does.
         """
         policy = owner["spec"]["persistentVolumeClaimRetentionPolicy"]
         for template in owner["spec"].get("volumeClaimTemplates", ()):
-            key = make_key(pod["metadata"]["namespace"], _claim_name(template, _name(pod)))
+            key = make_key(pod["metadata"]["namespace"], _claim_name(template, name_of(pod)))
             if (claim := self._claims.objects.get(key)) is None:
                 continue
-            ours = [(each["kind"], _name(each)) for each in (owner, pod)]
-            owners = [each for each in _owners(claim) if (each["kind"], each["name"]) not in ours]
+            ours = [(each["kind"], name_of(each)) for each in (owner, pod)]
+            owners = [each for each in owners_of(claim) if (each["kind"], each["name"]) not in ours]
             if any(each.get("controller") for each in owners):
                 pass
             elif policy["whenScaled"] == "Delete" and ordinal not in _ordinals(owner):
                 owners.append(reference_to(pod))
             elif policy["whenDeleted"] == "Delete":
                 owners.append(reference_to(owner))
-            if owners != _owners(claim):
+            if owners != owners_of(claim):
                 yield replace_in(claim, "metadata", ownerReferences=owners)
 
     def success(self, owner: Json, pod: Json, verb: str) -> str:
-        return f"{verb} Pod {_name(pod)} in StatefulSet {_name(owner)} successful"
+        return f"{verb} Pod {name_of(pod)} in StatefulSet {name_of(owner)} successful"
 
     def failure(self, owner: Json, pod: Json, error: ApiError) -> str:
-        return f"create Pod {_name(pod)} in StatefulSet {_name(owner)} failed error: {error.message}"
-
-
-def _name(obj: Json) -> str:
-    name: str = obj["metadata"].get("name", "")
-    return name
-
-
-def _owners(obj: Json) -> list[Json]:
-    owners: list[Json] = obj["metadata"].get("ownerReferences", [])
-    return owners
+        return f"create Pod {name_of(pod)} in StatefulSet {name_of(owner)} failed error: {error.message}"
 
 
 def _claim_name(template: Json, pod_name: str) -> str:
-    return f"{_name(template)}-{pod_name}"
+    return f"{name_of(template)}-{pod_name}"
 
 
-def _claims_of_member(pod: Json) -> list[str]:
+def _claim_keys(pod: Json) -> list[str]:
     names = (dig(each, "persistentVolumeClaim", "claimName") for each in pod["spec"].get("volumes", ()))
     return [make_key(pod["metadata"]["namespace"], name) for name in names if name]
 
@@ -254,8 +247,8 @@ def _ordinals(owner: Json) -> range:
 
 
 def _ordinal(owner: Json, pod: Json) -> int | None:
-    parent, _, digits = _name(pod).rpartition("-")
-    return int(digits) if parent == _name(owner) and re.fullmatch("0|[1-9][0-9]{0,9}", digits) else None
+    parent, _, digits = name_of(pod).rpartition("-")
+    return int(digits) if parent == name_of(owner) and re.fullmatch("0|[1-9][0-9]{0,9}", digits) else None
 
 
 def _revision_of(pod: Json) -> str:
@@ -263,15 +256,18 @@ def _revision_of(pod: Json) -> str:
 
 
 def _identity(owner: Json, ordinal: int) -> dict[str, str]:
-    return {POD_NAME: f"{_name(owner)}-{ordinal}", POD_INDEX: str(ordinal)}
+    return {POD_NAME: f"{name_of(owner)}-{ordinal}", POD_INDEX: str(ordinal)}
 
 
-def _member(owner: Json, ordinal: int, revision: Json) -> Json:
-    name, template = f"{_name(owner)}-{ordinal}", template_of(revision)
+def _new_pod(owner: Json, ordinal: int, revision: Json) -> Json:
+    name, template = f"{name_of(owner)}-{ordinal}", template_of(revision)
     if not isinstance(template.get("spec"), dict):
         raise Conflict(f"the revision {key_of(revision)} holds no template")
     claimed = {
-        _name(each): {"name": _name(each), "persistentVolumeClaim": {"claimName": _claim_name(each, name)}}
+        name_of(each): {
+            "name": name_of(each),
+            "persistentVolumeClaim": {"claimName": _claim_name(each, name)},
+        }
         for each in owner["spec"].get("volumeClaimTemplates", ())
     }
     volumes = [
@@ -281,5 +277,5 @@ def _member(owner: Json, ordinal: int, revision: Json) -> Json:
     template = replace_in(
         template, "spec", hostname=name, subdomain=owner["spec"].get("serviceName"), volumes=volumes
     )
-    labels = {**_identity(owner, ordinal), REVISION_HASH: _name(revision)}
+    labels = {**_identity(owner, ordinal), REVISION_HASH: name_of(revision)}
     return new_pod(owner, template, labels, name=name)

@@ -25,10 +25,10 @@ Rank = tuple[Any, ...]  # ends with the pod's key
 
 
 class Ranking:
-    """Upstream's order, kept between the steps of a rollout.
+    """The order in which upstream deletes a set's pods, kept in a heap between the steps of a rollout.
 
-    A pod moves forward only when it, or a related pod on its node, changes: then it is entered again.
-    Otherwise it can only fall back, which is noticed when it comes to the top.
+    A pod's turn comes sooner only when it, or a related pod on its node, changes. It is then pushed again.
+    Its turn can come later without a change, so the pod at the top is ranked again before it is chosen.
     """
 
     def __init__(self, by_node: Index, related: Container[str]) -> None:
@@ -39,7 +39,7 @@ class Ranking:
         self._entries: dict[str, Rank] = {}  # by key. Any other rank in the heap has been overtaken.
 
     async def first(self, count: int, census: Census, now: float) -> list[Json]:
-        """The census has the active pods in the group ACTIVE, and in that of `on_node`."""
+        """The pods to delete first. The census must group active pods under ACTIVE and under `on_node`."""
         pods = census[ACTIVE]
 
         @functools.cache
@@ -73,7 +73,7 @@ class Ranking:
                     enter(latest)
             if turn % turns.ITEMS == 0:
                 await trio.lowlevel.checkpoint()
-        await each_in_turns(chosen, enter)  # A deletion may fail.
+        await each_in_turns(chosen, enter)  # A deletion may fail, so the chosen pods stay in the heap.
         return [pods[each[-1]] for each in chosen]
 
 

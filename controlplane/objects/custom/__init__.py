@@ -1,1 +1,1 @@
-"""Custom resources: their definitions, and the rows, shapes and checks that a definition gives."""
+"""Custom resources: their definitions, and the kinds, shapes and checks that a definition gives."""

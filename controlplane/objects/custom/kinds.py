@@ -1,4 +1,4 @@
-"""The rows that a CustomResourceDefinition adds to the table of kinds: one for each of its versions."""
+"""The Kinds that a CustomResourceDefinition adds: one for each of its versions."""
 
 import functools
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def kinds_of(definition: Json) -> list[Kind]:
-    """The storage version's comes first, served or not. There are none until the names are accepted."""
+    """A Kind for each version, with the storage version first. There are none until it is established."""
     if not is_established(definition):
         return []
     spec, names = definition["spec"], definition["status"]["acceptedNames"]
@@ -61,7 +61,7 @@ def served_versions(definition: Json) -> frozenset[str]:
 
 @attrs.frozen
 class VersionConversion:
-    """Versions differ only in which fields they know, and in their defaults."""
+    """Converts with no webhook, so versions differ only in the fields they know and in their defaults."""
 
     _shown: str
     _storage: str

@@ -22,7 +22,7 @@ _METADATA = {"properties": {name: {PRESERVE: True} for name in schema.json_field
 
 @attrs.define
 class Shaping:
-    """One walk. Values of the wrong type are left for the checks to blame."""
+    """One walk that prunes and defaults an object. Validation reports values of the wrong type later."""
 
     defaults: bool = True
     unknown: list[str] = attrs.Factory(list)  # the paths of what was dropped

@@ -20,7 +20,7 @@ from controlplane.objects.meta import EMPTY, Json
 from controlplane.objects.validation.causes import Causes, duplicate, invalid, join, required, unsupported
 
 LIST_TYPE, LIST_KEYS = "x-kubernetes-list-type", "x-kubernetes-list-map-keys"
-ERRORS_MAX = 10_000  # that are looked at, to find those that an update is to blame for
+ERRORS_MAX = 10_000  # the most errors that are looked at, to find those that an update caused
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 _INTEGER_BITS = {"int32": 32, "int64": 64}
 _SHOULD = {

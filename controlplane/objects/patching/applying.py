@@ -37,7 +37,7 @@ def apply(kind: Kind, live: Json | None, sent: Json, manager: Manager, force: bo
     if live is None:
         return ownership.with_owners(sent, {manager: Holding(claimed, kind.api_version, time)})
 
-    others = ownership.owners_of(live) or _presumed_owners(kind, live, shape, time)
+    others = ownership.field_owners_of(live) or _presumed_owners(kind, live, shape, time)
     last = others.pop(manager, Holding({}, kind.api_version))
     owned = fieldsets.union([NEVER_OWNED, claimed, *(has.fields for has in others.values())])
     obj: Json = merging.prune(merging.merge(live, sent, shape), shape, last.fields, owned)

@@ -45,8 +45,8 @@ class Holding:
 Owners = dict[Manager, Holding]
 
 
-def owners_of(obj: Json) -> Owners:
-    """None at all if any entry is malformed."""
+def field_owners_of(obj: Json) -> Owners:
+    """Who owns which fields, by `managedFields`. If any entry is malformed, nobody owns any."""
     owners = {}
     for entry in obj["metadata"].get("managedFields", ()):
         operation, version = entry.get("operation"), entry.get("apiVersion")
@@ -92,9 +92,9 @@ def after_update(obj: Json, write: Attributes, name: str) -> Json:
     if not (sent or kept):
         return obj
     if write.subresource or sent == kept:
-        owners = owners_of(old)
+        owners = field_owners_of(old)
     else:  # A client that knows nothing of the field leaves it out, and so leaves it alone.
-        owners = {} if sent == RESET else owners_of(obj) or owners_of(old)
+        owners = {} if sent == RESET else field_owners_of(obj) or field_owners_of(old)
     if owners:
         changed, removed = changes(old, obj, shape_of(write.kind))
         owners = without(owners, (changed, removed))
@@ -110,7 +110,7 @@ def after_apply(obj: Json, old: Json) -> Json:
     """The old object, if defaults and rules undid all that an apply changed but its time."""
 
     def timeless(each: Json) -> Any:
-        return with_owners(each, {}), {who: has.fields for who, has in owners_of(each).items()}
+        return with_owners(each, {}), {who: has.fields for who, has in field_owners_of(each).items()}
 
     return old if timeless(obj) == timeless(old) else obj
 

@@ -112,7 +112,7 @@ class Shape:
         )
 
     def holds(self, wanted: "Shape") -> bool:
-        """All but the access modes."""
+        """Whether a volume like this suits the claim in all but its access modes."""
         same = self.volume_mode == wanted.volume_mode and self.attributes_class == wanted.attributes_class
         return same and self.size_nano >= wanted.size_nano
 

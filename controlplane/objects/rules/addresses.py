@@ -13,7 +13,7 @@ from controlplane.objects.validation.causes import IP, Causes, indexed, invalid,
 NETWORK = IPv4Network("10.96.0.0/12")
 API_SERVICE, API_ADDRESS = "default/kubernetes", str(NETWORK[1])
 NODE_PORTS = range(30000, 32768)
-# As upstream, the lowest of each are left for those who name their own.
+# As upstream, the lowest addresses and ports are left for Services that ask for one.
 _DRAWN_ADDRESSES = range(int(NETWORK[257]), int(NETWORK[-1]))
 _DRAWN_PORTS, _SPARED_PORTS = NODE_PORTS[86:], NODE_PORTS[:86]
 

@@ -20,7 +20,7 @@ class NodeRules(Rules):
     keeps_status_on_create = True
 
     def check(self, obj: Json, write: Attributes) -> Causes:
-        if changed(obj, write, "spec", "taints"):  # Kubernetes does blame `metadata`.
+        if changed(obj, write, "spec", "taints"):  # Kubernetes also names `metadata` here.
             yield from under("metadata.taints", placement.taints(obj["spec"].get("taints", [])))
         for field, name in (("podCIDRs", "podCIDR"), ("providerID", "providerID")):
             if write.old and dig(write.old, "spec", field) and changed(obj, write, "spec", field):

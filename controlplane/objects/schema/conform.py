@@ -23,7 +23,7 @@ from controlplane.objects.validation.causes import Checks, join
 
 FINDINGS_MAX = 100  # of each sort, for one object
 MILLI_NANO = 10**6
-NOTHING: Json = {}  # It is only read, and a plain dict reads faster than EMPTY.
+NOTHING: Json = {}  # Nothing writes to this, and a dict reads faster than EMPTY.
 DEFINITION_TYPE, SCHEMA_TYPE = "apiextensions.v1.CustomResourceDefinition", "apiextensions.v1.JSONSchemaProps"
 
 Path = tuple["Path", str | int] | None  # Linked, so that it costs little until an error spells it out.

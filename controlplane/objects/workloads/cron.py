@@ -41,7 +41,7 @@ class Every:
 
 @attrs.frozen
 class Calendar:
-    """A local time that the clocks skip never comes, and one that they repeat comes twice."""
+    """A five-field schedule. A local time that clocks skip never comes, and a repeated one comes twice."""
 
     zone: tzinfo
     minutes: frozenset[int]
