@@ -23,9 +23,10 @@ class Term(str):
 
 
 def labels(count):
-    index, obj = Index(lambda obj: map(Term, obj)), dict.fromkeys(map(str, range(count)))
-    index.move("key", None, obj)
-    return lambda: index.move("key", obj, obj)
+    index = Index(lambda obj: map(Term, obj["metadata"]["labels"]))
+    obj = {"metadata": {"name": "key", "labels": dict.fromkeys(map(str, range(count)))}}
+    index.move(None, obj)
+    return lambda: index.move(obj, obj)
 
 
 def enum(count):
