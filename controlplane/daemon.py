@@ -12,6 +12,8 @@ import attrs
 import structlog
 import trio
 
+from controlplane.admission.chain import admit_with
+from controlplane.admission.environment import Environment
 from controlplane.apiserver.credentials import load_or_create, write_kubeconfig
 from controlplane.apiserver.http.ports import listen, listener
 from controlplane.apiserver.server import serve_api, serve_metrics
@@ -67,6 +69,7 @@ class Daemon:
             metrics, database = Metrics(), self._load(journal)
             commits = Commits(database, journal, metrics)
             store = MemoryStore(pipeline := Pipeline(database, commits))
+            admit_with(pipeline, Environment(database, self.config, metrics))
             measure(database, metrics)
             definitions.resume(database, pipeline.own)
             for kind, obj in kinds.initial_objects():

@@ -12,6 +12,11 @@ from controlplane.meters import Counter, Histogram, TurnTimer, instrumented
 ACTORS = ("scheduler", "binder", "kubelet", "autoscaler", "controllers")
 BUCKETS_S = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 LONG_BUCKETS_S = (*BUCKETS_S, 60, 120, 300, 600, 1800)  # for what may wait on a new node
+ADMISSION_PLUGINS = (
+    "LimitRanger", "ServiceAccount", "PodSecurity", "Priority", "DefaultTolerationSeconds",
+    "DefaultStorageClass", "RuntimeClass", "DefaultIngressClass", "MutatingAdmissionWebhook",
+    "ValidatingAdmissionPolicy", "ValidatingAdmissionWebhook", "ResourceQuota",
+)  # fmt: skip
 RESOURCES = ("pods", "nodes", "events", "other")
 
 
@@ -129,6 +134,12 @@ class Metrics:
         )
         self.api_requests = self._labelled(
             Counter, "api_requests", "Answers of the API, by class of status.", code=("2xx", "4xx", "5xx")
+        )
+        self.api_refusals = self._labelled(
+            Counter,
+            "api_refusals",
+            "Requests and actors' writes that were refused, by the step that refused them.",
+            step=("authentication", "authorization", "validation", *ADMISSION_PLUGINS),
         )
         self.api_faults = self._labelled(
             Counter,

@@ -15,6 +15,8 @@ import trio
 import trio.testing
 from trio._core import _run
 
+from controlplane.admission.chain import admit_with
+from controlplane.admission.environment import Environment
 from controlplane.cluster import Cluster
 from controlplane.config.settings import Config
 from controlplane.metrics import Metrics
@@ -65,6 +67,7 @@ class Simulation:
         pipeline = pipeline or Pipeline(Database(now, Random(store_seed or seed), config.feature_gates))
         self.database, self.store, self.writer = pipeline.database, MemoryStore(pipeline), pipeline.writer()
         self.metrics = Metrics()
+        admit_with(pipeline, Environment(self.database, config, self.metrics))
 
     def create_initial_objects(self) -> None:
         for kind, obj in kinds.initial_objects():

@@ -42,6 +42,7 @@ class Call:
         key: str = "",
     ) -> Result:
         key = key or (self.key if self.name else "")
+        options = attrs.evolve(options, warn=self.warnings.append)
         write = Write(self.request.user, verb, self.kind, key, body, self.subresource, options, transform)
         return await self.store.pipeline.submit(write)
 

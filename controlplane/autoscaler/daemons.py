@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterable
 
 from controlplane.actors.context import Context
+from controlplane.admission.limit_ranges import with_defaults
+from controlplane.admission.runtime_classes import with_runtime_class
 from controlplane.autoscaler.view import AutoscalerView
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
@@ -10,7 +12,6 @@ from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Attributes
 from controlplane.objects.meta import Json, dig
 from controlplane.objects.placement.views import Pod
-from controlplane.objects.rules.pod_admission import amended
 from controlplane.objects.schema.conform import Findings, conform
 from controlplane.objects.workloads.daemonsets import daemon_pod_spec
 from controlplane.store.informer import Informer
@@ -57,6 +58,8 @@ class Daemons:
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": daemon_pod_spec(daemon_set)}
         write = Attributes(kinds.POD, None, "", context.now(), Gates(), self, context.random)
         try:
-            return context.views.pod(amended(conform(kinds.POD, pod, None, Findings()), write))
+            plain, findings = conform(kinds.POD, pod, None, Findings()), Findings()
+            pod = conform(kinds.POD, with_runtime_class(with_defaults(plain, write), write), plain, findings)
+            return None if findings.causes else context.views.pod(pod)
         except ApiError:
             return None

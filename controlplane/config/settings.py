@@ -6,7 +6,8 @@ from typing import Literal
 
 import attrs
 
-from controlplane.objects.errors import quote
+from controlplane.metrics import ADMISSION_PLUGINS
+from controlplane.objects.errors import nearest, quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind
 from controlplane.objects.nodes import DEFAULT_PODS
@@ -147,9 +148,22 @@ class Faults:
 
 
 @attrs.frozen
+class AdmissionConfig:
+    strict: bool = False  # whether a pod is refused, or waits, if something that it names is absent
+    disable: tuple[str, ...] = attrs.field(default=())
+
+    @disable.validator
+    def _known(self, _: object, names: tuple[str, ...]) -> None:
+        for name in names:
+            if name not in ADMISSION_PLUGINS:
+                raise ValueError(f"unknown admission plugin {quote(name)}{nearest(name, ADMISSION_PLUGINS)}")
+
+
+@attrs.frozen
 class Config:
     node_groups: tuple[NodeGroup, ...] = ()
     autoscaler: AutoscalerConfig = AutoscalerConfig()
     controllers: ControllersConfig = ControllersConfig()
     feature_gates: Gates = attrs.field(factory=Gates)
     faults: Faults = Faults()
+    admission: AdmissionConfig = AdmissionConfig()

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+import structlog
 
 from controlplane.config.reader import TYPE_NAMES
 from controlplane.manifests.reading import Manifest
@@ -151,4 +152,8 @@ def _refuse_unknown(paths: list[str]) -> None:
     raise BadRequest(", ".join(f"unknown field {quote(path)}" for path in paths[:10]))
 
 
-STRICT = Options(on_unknown=_refuse_unknown)
+def _log_warning(text: str) -> None:
+    structlog.get_logger().warning("write_warning", warning=text)
+
+
+STRICT = Options(on_unknown=_refuse_unknown, warn=_log_warning)

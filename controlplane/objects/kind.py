@@ -9,6 +9,7 @@ import attrs
 from controlplane.objects.errors import AlreadyExists, Cause, Conflict, Forbidden, Invalid, NotFound, quote
 from controlplane.objects.gates import Gates
 from controlplane.objects.meta import Json
+from controlplane.objects.users import API_SERVER, User
 
 STALE = "the object has been modified; please apply your changes to the latest version and try again"
 
@@ -35,6 +36,8 @@ class Attributes:
     gates: Gates
     reader: Reader
     random: Random
+    user: User = API_SERVER
+    warn: Callable[[str], None] = lambda text: None  # Tells the writer, in a `Warning` header or its like.
 
 
 class Rules:
@@ -50,9 +53,6 @@ class Rules:
     def check(self, obj: Json, write: Attributes) -> Iterable[Cause]:
         """Errors that depend on the kind, the old object or the gates."""
         return ()
-
-    def permit(self, obj: Json, write: Attributes) -> None:
-        """Raise Forbidden for a valid object that the cluster's policies do not allow."""
 
     def desired(self, obj: Json, kind: "Kind") -> object:
         """The part whose changes `metadata.generation` counts."""

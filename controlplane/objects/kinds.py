@@ -13,7 +13,6 @@ from controlplane.objects.rules import (
     addresses,
     cluster,
     pods,
-    runtime_classes,
     services,
     stored,
     volumes,
@@ -192,7 +191,7 @@ RUNTIME_CLASS = Kind(
     "RuntimeClass",
     "runtimeclasses",
     namespaced=False,
-    rules=runtime_classes.RuntimeClassRules(),
+    rules=stored.Fixed("handler"),
 )
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps", rules=stored.DataRules(), short_names=("cm",))
 SECRET = Kind("v1", "Secret", "secrets", rules=stored.DataRules("type"), fields=_paths("type"))
@@ -231,7 +230,7 @@ STORED_ONLY: tuple[Kind, ...] = (
     _row("v1", "PodTemplate", **_COUNTED),
     _row("v1", "ResourceQuota", "quota", rules=stored.Fixed("spec.scopes"), **_STATUS),
     _row("discovery.k8s.io/v1", "EndpointSlice", rules=stored.Fixed("addressType"), **_COUNTED),
-    _row(_NETWORKING, "Ingress", "ing", rules=stored.IngressRules(), **_STATUS, **_COUNTED),
+    _row(_NETWORKING, "Ingress", "ing", **_STATUS, **_COUNTED),
     _row(_NETWORKING, "IngressClass", rules=stored.Fixed("spec.controller"), **_CLUSTER, **_COUNTED),
     _row(_NETWORKING, "NetworkPolicy", "netpol", **_COUNTED),
     _row(_NETWORKING, "IPAddress", "ip", rules=stored.Fixed("spec.parentRef"), **_CLUSTER, **_ANY_NAME),

@@ -150,3 +150,20 @@ def reference_to(owner: Json) -> OwnerReference:
     """The reference that makes this object the controller of another."""
     named: OwnerReference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name_of(owner)}
     return {**named, "uid": uid_of(owner), "controller": True, "blockOwnerDeletion": True}
+
+
+def reference_to(owner: Json) -> Json:
+    meta = owner["metadata"]
+    head = {
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": meta["name"],
+        "uid": meta["uid"],
+    }
+    return head | {"controller": True, "blockOwnerDeletion": True}
+
+
+def name_or_prefix(obj: Json) -> str:
+    """What a refusal calls a new object, whose name may not have been generated yet."""
+    name: str = obj["metadata"].get("name") or obj["metadata"].get("generateName", "")
+    return name

@@ -38,7 +38,7 @@ from controlplane.objects.placement.constraints import UNREADY_TAINTS
 from controlplane.objects.placement.storage import BIND_COMPLETED
 from controlplane.objects.pods import active, ready
 from controlplane.objects.rules.cluster import NAME_LABEL
-from controlplane.objects.rules.pod_admission import WITH_SELECTORS, label_key_errors, with_label_keys
+from controlplane.objects.rules.new_pods import WITH_SELECTORS, label_key_errors, with_label_keys
 from controlplane.objects.rules.workloads import CONTROLLER_UID, TEMPLATE_GENERATION
 from controlplane.objects.schema.conform import Findings, conform
 from controlplane.objects.times import parse_timestamp

@@ -5,7 +5,11 @@ from random import Random
 
 import attrs
 
+from controlplane.admission.chain import admit_with
+from controlplane.admission.environment import Environment
 from controlplane.autoscaler.view import is_live
+from controlplane.config.settings import Config
+from controlplane.metrics import Metrics
 from controlplane.objects import kinds
 from controlplane.objects.errors import InputError, nearest, quote
 from controlplane.objects.gates import Gates
@@ -53,7 +57,9 @@ def explain_pod(snapshot: Snapshot, name: str, profiles: Sequence[Profile]) -> E
     """Raises InputError if the dump has no such pod."""
     views, frameworks = Views(), {profile.name: Framework(profile) for profile in profiles}
     pod = views.pod(_find(snapshot, name))
-    unknowns = Unknowns(snapshot, PlanPipeline(snapshot, Gates()), frameworks)
+    pipeline = PlanPipeline(snapshot, Gates())
+    admit_with(pipeline, Environment(pipeline.database, Config(), Metrics()))
+    unknowns = Unknowns(snapshot, pipeline, frameworks)
     result = Explanation(pod, unknown=unknowns.about(attrs.evolve(pod, node="")))
     if not (framework := frameworks.get(pod.spec.scheduler_name)):
         return result

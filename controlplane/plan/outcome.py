@@ -13,7 +13,7 @@ from controlplane.objects.meta import Json, condition_of, controller_of, dig, is
 from controlplane.objects.placement.resources import parse_resources
 from controlplane.objects.placement.views import Pod, Views
 from controlplane.objects.pods import active, ready, terminal
-from controlplane.objects.rules.pod_admission import GATED
+from controlplane.objects.rules.new_pods import GATED
 from controlplane.objects.selectors import label_selector
 from controlplane.plan.as_is import Snapshot
 from controlplane.plan.by_label import ByLabel

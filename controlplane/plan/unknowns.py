@@ -148,7 +148,7 @@ class Unknowns:
             return ""
         try:
             plain = replace_in(new_pod(owner, template), "spec", priorityClassName=None)
-            made = self._pipeline.own.create(kinds.POD, plain, Options(dry_run=True))
+            made = self._pipeline.writer().create(kinds.POD, plain, Options(dry_run=True))
         except ApiError:
             return ""
         given = pod_requests(made["spec"])

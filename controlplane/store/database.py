@@ -7,7 +7,7 @@ from controlplane.objects import kinds
 from controlplane.objects.custom.kinds import kinds_of
 from controlplane.objects.errors import NotFound
 from controlplane.objects.gates import Gates
-from controlplane.objects.kind import Attributes, Kind
+from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, key_of, split_key
 from controlplane.store.history import Budget
 from controlplane.store.protocol import Change
@@ -80,9 +80,6 @@ class Database:
         elif before:
             del self.kinds[resource]
             self.budget.leave(self.tables.pop(resource))
-
-    def attributes(self, kind: Kind, old: Json | None, subresource: str) -> Attributes:
-        return Attributes(kind, old, subresource, self.now(), self.gates, self, self.random)
 
     def new_uid(self) -> str:
         digits = self.random.randbytes(16).hex()

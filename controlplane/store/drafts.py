@@ -1,12 +1,14 @@
 """The stages of a write that change nothing: read the old object, transform, default and validate."""
 
+from collections.abc import Callable, Sequence
+
 import attrs
 import msgspec
 
 from controlplane.objects import kinds
-from controlplane.objects.errors import BadRequest, Unclassified
+from controlplane.objects.errors import BadRequest, Forbidden, Unclassified
 from controlplane.objects.kind import Attributes, Kind
-from controlplane.objects.meta import Json, key_of, make_key, replace, replace_in
+from controlplane.objects.meta import Json, key_of, make_key, name_or_prefix, replace, replace_in
 from controlplane.objects.names import generated_name
 from controlplane.objects.patching import ownership
 from controlplane.objects.patching.patches import apply_patch
@@ -16,6 +18,7 @@ from controlplane.objects.validation.causes import invalid
 from controlplane.store.database import Database
 from controlplane.store.writes import Write
 
+VALIDATION = "validation"
 ON_OBJECTS = ("create", "update", "patch", "apply")  # The other verbs leave all their work to the commit.
 CREATED_BY_UPDATE = frozenset({
     "clusterrolebindings.rbac.authorization.k8s.io", "clusterroles.rbac.authorization.k8s.io",
@@ -42,6 +45,8 @@ class Draft:
     obj: Json
     attributes: Attributes
     findings: Findings = attrs.field(init=False)
+    mutators: Sequence[tuple[str, Callable[["Draft"], None]]] = ()  # each with its plugin's name
+    step: str = VALIDATION  # the one that is running, so that a refusal can be counted against it
 
     @classmethod
     def of(cls, database: Database, write: Write) -> "Draft":
@@ -55,10 +60,41 @@ class Draft:
             obj = _versioned(kind, old, obj)
         elif old and write.verb in ON_OBJECTS and not write.user.internal and write.subresource != "scale":
             _require_same_uid(kind, old, obj)
-        attributes = database.attributes(kind, old, write.subresource)
+        about = database.now(), database.gates, database, database.random, write.user, write.options.warn
+        attributes = Attributes(kind, old, write.subresource, *about)
         draft = cls(database, write, kind, write.key, old, obj, attributes)
         draft.default(obj)
+        if not old:
+            draft._require_open_namespace()
         return draft
+
+    @property
+    def name(self) -> str:
+        """Until a new object's name has been generated, its prefix."""
+        return name_or_prefix(self.old or self.obj)
+
+    @property
+    def namespace(self) -> str:
+        namespace: str = (self.old or self.obj)["metadata"].get("namespace", "")
+        return namespace if self.kind.namespaced else ""
+
+    def warn(self, text: str) -> None:
+        self.write.options.warn(text)
+
+    def forbidden(self, why: str) -> Forbidden:
+        return self.kind.forbidden(self.name, why)
+
+    def amend(self, obj: Json) -> None:
+        """Take a plugin's change that may be invalid, as a default limit below the request is."""
+        if obj is not self.obj:
+            conform(self.kind, obj, self.obj, self.findings)
+            self.obj = obj
+
+    def mutate(self) -> None:
+        """Run the plugins that mutate without waiting. After a webhook's change, they run once more."""
+        for name, mutate in self.mutators:
+            self.step = name
+            mutate(self)
 
     def default(self, obj: Json) -> None:
         """Take this as the new object, in its stored form, less the parts that the write may not set."""
@@ -79,6 +115,7 @@ class Draft:
 
     def validate(self) -> None:
         """Fill in what the server decides, and check the whole. If nothing changes, `obj` becomes `old`."""
+        self.step = VALIDATION
         if self.write.verb in ON_OBJECTS:
             self.obj = self._changed(self.obj, self.old) if self.old else self._new(self.obj)
 
@@ -90,10 +127,10 @@ class Draft:
         stored = database.find(kind.resource, self.key)
         if len({each and each["metadata"]["resourceVersion"] for each in (stored, self.old)}) > 1:
             return True
+        if not self.old:
+            self._require_open_namespace()
         if self.write.verb not in ON_OBJECTS or not self.key:
             return False
-        if not self.old:
-            self._require_open_namespace(self.obj["metadata"].get("name", ""))
         return any(
             database.holder(kind.resource, each) not in (None, self.key) for each in self._newly_held()
         )
@@ -115,7 +152,6 @@ class Draft:
     def _new(self, obj: Json) -> Json:
         database, kind, meta = self.database, self.kind, obj["metadata"]
         name = meta.get("name") or self._generate_name(meta)
-        self._require_open_namespace(name)
         self.findings.add(lifecycle.name_errors(kind, name, meta.get("generateName", "")))
         obj = lifecycle.born(kind, obj, name, database.new_uid(), self.attributes.now)
         obj = self._judged(obj if self.write.verb == "apply" else ownership.after_create(obj))
@@ -149,13 +185,11 @@ class Draft:
         self.findings.add(rules.check(obj, attributes))
         if self.findings.causes:
             raise self.kind.invalid(obj["metadata"]["name"], self.findings.causes)
-        rules.permit(obj, attributes)
         return obj
 
-    def _require_open_namespace(self, name: str) -> None:
+    def _require_open_namespace(self) -> None:
         if self.kind.namespaced:
-            namespace = self.database.get(kinds.NAMESPACE, self.obj["metadata"].get("namespace", ""))
-            lifecycle.require_open(namespace, self.kind, name)
+            lifecycle.require_open(self.database.get(kinds.NAMESPACE, self.namespace), self.kind, self.name)
 
     def _generate_name(self, meta: Json) -> str:
         while prefix := meta.get("generateName"):

@@ -6,50 +6,66 @@ If the object moved during a wait, the write starts again from its new version.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
+import attrs
 import trio
 
 from controlplane import turns
-from controlplane.objects.kind import STALE
+from controlplane.objects.custom.definitions import DEFINITIONS
+from controlplane.objects.errors import ApiError, Invalid
+from controlplane.objects.kind import STALE, Kind
 from controlplane.objects.meta import Json, split_key
 from controlplane.objects.users import ADMIN, API_SERVER, User
+from controlplane.store.admitting import Plugin
 from controlplane.store.committing import Committer
 from controlplane.store.committing import Result as Result
 from controlplane.store.database import Database
-from controlplane.store.drafts import Draft as Draft
+from controlplane.store.drafts import VALIDATION, Draft
 from controlplane.store.group_commit import Commits
+from controlplane.store.protocol import Change
 from controlplane.store.writes import Verbs, Write
 
 TRIES_MAX = 100  # of one write whose object keeps moving
 
 
-class Step(Protocol):
-    """An admission step that may wait."""
+@attrs.frozen
+class _Chain:
+    """The plugins that handle one sort of write, and those of their stages that do anything."""
 
-    mutating: bool
+    plugins: Sequence[Plugin]
+    mutators: Sequence[tuple[str, Callable[[Draft], None]]]
+    validators: Sequence[Plugin]
+    waiters: Sequence[Plugin]
 
-    def matches(self, write: Write) -> bool: ...
+    @classmethod
+    def of(cls, plugins: Sequence[Plugin]) -> "_Chain":
+        def having(stage: str) -> list[Plugin]:
+            return [each for each in plugins if getattr(type(each), stage) is not getattr(Plugin, stage)]
 
-    async def admit(self, draft: Draft) -> Json:
-        """The object, which only a mutating step may have replaced. Raises an ApiError to refuse it."""
+        mutators = [(each.name, each.mutate) for each in having("mutate") if each not in having("waits")]
+        return cls(plugins, mutators, having("validate"), having("waits"))
 
 
 class Pipeline:
-    def __init__(
-        self, database: Database, commits: Commits | None = None, steps: Sequence[Step] = ()
-    ) -> None:
+    def __init__(self, database: Database, commits: Commits | None = None) -> None:
         self.database = database
         self.commits = commits
-        self.steps = steps
         # For the store's own writes. As upstream's, they are not admitted.
-        self.own = Writer(database, self.execute, API_SERVER)
+        self.own = Writer(database, self._unadmitted, API_SERVER)
         self._committer = Committer(database, self.own)
         self._writes = 0
+        self.use(())
+        database.listeners.append(self._changed)
+
+    def use(self, plugins: Sequence[Plugin], refused: Callable[[str], None] = lambda step: None) -> None:
+        """`refused` is told which step refused a write."""
+        self.plugins, self._refused = plugins, refused
+        self._read = {DEFINITIONS, *(resource for each in plugins for resource in each.reads)}
+        self._chains: dict[tuple[Kind, str, str], _Chain] = {}
 
     def writer(self, user: User = ADMIN) -> "Writer":
-        """For a caller that cannot wait. Its writes must match no step."""
-        return Writer(self.database, self._submit_now, user)
+        """For a caller that cannot wait. A plugin that would have waited warns that it did not."""
+        return Writer(self.database, self.execute, user)
 
     async def writable(self) -> None:
         """Hold a writer back while the journal is behind, and let other tasks run now and then."""
@@ -61,32 +77,74 @@ class Pipeline:
 
     async def submit(self, write: Write) -> Result:
         await self.writable()
-        if not self.steps or not (steps := [step for step in self.steps if step.matches(write)]):
+        chain = self._chain(write)
+        if not (chain.waiters and any(each.waits(write) for each in chain.waiters)):
             return self.execute(write)
         for _ in range(TRIES_MAX):
             draft = Draft.of(self.database, write)
-            for step in steps:
-                if step.mutating and (mutated := await step.admit(draft)) is not draft.obj:
-                    draft.default(mutated)
-            if draft.is_stale():
-                continue
-            draft.validate()
-            for step in steps:
-                if not step.mutating:
-                    await step.admit(draft)
-            if not draft.is_stale():
+            try:
+                admitted = await self._admit(draft)
+            except ApiError as error:
+                self._count(draft, error)
+                raise
+            if admitted:
                 return self._committer.commit(draft)
         raise write.kind.conflict(split_key(write.key)[1], STALE)
 
+    async def _admit(self, draft: Draft) -> bool:
+        """Says whether the draft still holds after the waits."""
+        draft.mutators = (chain := self._chain(draft.write)).mutators
+        for plugin in chain.plugins:
+            draft.step = plugin.name
+            await plugin.mutate_waiting(draft)
+        if draft.is_stale():
+            return False
+        draft.validate()
+        # The chain is looked up anew for each plugin, since a quota may have been made during a wait.
+        for plugin in self.plugins:
+            if plugin in (chain := self._chain(draft.write)).plugins:
+                draft.step = plugin.name
+                await plugin.validate_waiting(draft)
+                if plugin in chain.waiters and draft.is_stale():
+                    return False
+        return True
+
     def execute(self, write: Write) -> Result:
         """Every stage but those that wait."""
+        draft, chain = Draft.of(self.database, write), self._chain(write)
+        try:
+            draft.mutators = chain.mutators
+            draft.mutate()
+            for plugin in chain.waiters:
+                draft.step = plugin.name
+                plugin.mutate(draft)
+            draft.validate()
+            for plugin in chain.validators:
+                draft.step = plugin.name
+                plugin.validate(draft)
+        except ApiError as error:
+            self._count(draft, error)
+            raise
+        return self._committer.commit(draft)
+
+    def _unadmitted(self, write: Write) -> Result:
         draft = Draft.of(self.database, write)
         draft.validate()
         return self._committer.commit(draft)
 
-    def _submit_now(self, write: Write) -> Result:
-        assert not any(step.matches(write) for step in self.steps), f"a {write.verb} would skip a step"
-        return self.execute(write)
+    def _count(self, draft: Draft, error: ApiError) -> None:
+        if draft.step != VALIDATION or isinstance(error, Invalid):  # A conflict is no refusal.
+            self._refused(draft.step)
+
+    def _chain(self, write: Write) -> _Chain:
+        sort = write.kind, write.verb, write.subresource
+        if (chain := self._chains.get(sort)) is None:
+            chain = self._chains[sort] = _Chain.of([each for each in self.plugins if each.handles(*sort)])
+        return chain
+
+    def _changed(self, kind: Kind, change: Change) -> None:
+        if kind.resource in self._read:
+            self._chains.clear()
 
 
 class Writer(Verbs[Json]):

@@ -23,6 +23,7 @@ class Options:
     # Told the paths of unknown fields before they are dropped. It may raise to refuse the write.
     on_unknown: Callable[[list[str]], None] | None = None
     manager: str = "controlplane"  # who comes to own what the write changes, in an object that is tracked
+    warn: Callable[[str], None] = lambda text: None
     patch_type: str = STRATEGIC
     # Words the refusal of an object that cannot be read as its kind, where the request itself was readable.
     unreadable: Callable[[BadRequest], ApiError] | None = None

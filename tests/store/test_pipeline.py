@@ -12,6 +12,7 @@ from controlplane.objects.errors import AlreadyExists, Conflict, Forbidden, Inva
 from controlplane.objects.meta import replace_in
 from controlplane.objects.users import ADMIN
 from controlplane.store import pipeline
+from controlplane.store.admitting import Plugin
 from tests.support.objects import node, pod
 from tests.support.workloads import workload
 from tests.support.world import World
@@ -19,16 +20,29 @@ from tests.support.world import World
 MAP, WRITERS = kinds.CONFIG_MAP, 20
 
 
-class Slow:
+class Slow(Plugin):
     """Takes a second over each write of one kind, and notes who made it."""
+
+    name = "ValidatingAdmissionWebhook"
 
     def __init__(self, kind, mutating=False, change=lambda obj: obj):
         self.kind, self.mutating, self.change, self.seen = kind, mutating, change, []
 
-    def matches(self, write):
-        return self.kind in (None, write.kind)
+    def handles(self, kind, verb, subresource):
+        return self.kind in (None, kind)
 
-    async def admit(self, draft):
+    def waits(self, write):
+        return True
+
+    async def mutate_waiting(self, draft):
+        if self.mutating:
+            draft.default(await self._ask(draft))
+
+    async def validate_waiting(self, draft):
+        if not self.mutating:
+            await self._ask(draft)
+
+    async def _ask(self, draft):
         self.seen.append((draft.write.user.name, draft.write.verb, draft.kind.name))
         await trio.sleep(1)
         return self.change(draft.obj)
@@ -37,7 +51,7 @@ class Slow:
 def world_with(*steps):
     world = World()
     world.create(config_map("shared"))
-    world.store.pipeline.steps = steps
+    world.store.pipeline.use(steps)
     return world
 
 
@@ -163,7 +177,7 @@ async def test_a_write_gives_up_on_an_object_that_keeps_moving(autojump_clock):
 async def test_actors_write_as_upstreams_users(autojump_clock):
     world = World()
     world.create(node("a"), workload(kinds.DEPLOYMENT))
-    world.store.pipeline.steps = [step := Slow(None)]
+    world.store.pipeline.use([step := Slow(None)])
     async with world.running("scheduler", "binder", "kubelet", "controllers"):
         await trio.sleep(60)
     assert set(step.seen) >= {

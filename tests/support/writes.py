@@ -4,6 +4,10 @@ from random import Random
 
 import pytest
 
+from controlplane.admission.chain import admit_with
+from controlplane.admission.environment import Environment
+from controlplane.config.settings import Config
+from controlplane.metrics import Metrics
 from controlplane.objects import kinds
 from controlplane.objects.errors import Invalid
 from controlplane.objects.gates import Gates
@@ -23,6 +27,7 @@ class Writes:
         self.now = EPOCH
         self.database = Database(lambda: self.now, Random(0), Gates(**gates))
         self.pipeline = Pipeline(self.database)
+        admit_with(self.pipeline, Environment(self.database, Config(), Metrics()))
         self.writer = self.pipeline.writer()
         for kind, obj in kinds.initial_objects():
             self.writer.create(kind, obj)

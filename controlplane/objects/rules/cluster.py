@@ -10,7 +10,6 @@ from controlplane.objects.validation.causes import Causes, forbidden, invalid, r
 NAMESPACES = ("default", "kube-public", "kube-system", "kube-node-lease")
 PERMANENT_NAMESPACES = NAMESPACES[:3]
 NAME_LABEL = "kubernetes.io/metadata.name"
-PRIORITY_CLASSES = "priorityclasses.scheduling.k8s.io"
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 USER_PRIORITY_MAX = 1_000_000_000
 NOTE_BYTES_MAX = 1024
@@ -55,20 +54,7 @@ class NamespaceRules(Rules):
         return super().held(obj) or bool(dig(obj, "spec", "finalizers"))
 
 
-def default_priority_class(write: Attributes) -> Json | None:
-    defaults = [each for each in write.reader.each(PRIORITY_CLASSES) if each.get("globalDefault")]
-    return min(defaults, key=lambda each: each["value"]) if defaults else None
-
-
 class PriorityClassRules(Rules):
-    def admit(self, obj: Json, write: Attributes) -> Json:
-        name = obj["metadata"]["name"]
-        default = default_priority_class(write) if obj.get("globalDefault") else None
-        if default and (other := default["metadata"]["name"]) != name:
-            why = f"PriorityClass {other} is already marked as default. Only one default can exist"
-            raise write.kind.forbidden(name, why)
-        return obj
-
     def check(self, obj: Json, write: Attributes) -> Causes:
         name = obj["metadata"]["name"]
         if write.old:

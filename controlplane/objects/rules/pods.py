@@ -8,7 +8,7 @@ from controlplane.objects.annotations import EXIT_CODE, RUN_FOR, START_DELAY, ST
 from controlplane.objects.errors import BadRequest, Conflict, quote
 from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace_in, with_condition
-from controlplane.objects.rules import limit_ranges, pod_admission, pod_updates, runtime_classes
+from controlplane.objects.rules import new_pods, pod_updates
 from controlplane.objects.rules.changes import changed
 from controlplane.objects.times import parse_duration, timestamp
 from controlplane.objects.validation.causes import (
@@ -37,9 +37,9 @@ class PodRules(Rules):
 
     def admit(self, obj: Json, write: Attributes) -> Json:
         if write.old is None:
-            return pod_admission.admit_new(obj, write)
+            return new_pods.prepared(obj, write.now)
         if write.subresource != "status":
-            return pod_admission.admit_update(obj, write.old)
+            return obj
         if "qosClass" not in obj["status"]:
             obj = replace_in(obj, "status", qosClass=dig(write.old, "status", "qosClass"))
         if changed(obj, write, "metadata", "ownerReferences"):
@@ -56,11 +56,6 @@ class PodRules(Rules):
             yield from _status_errors(obj, write)
         elif changed(obj, write, "spec"):
             yield from pod_updates.spec_errors(obj["spec"], write.old["spec"])
-
-    def permit(self, obj: Json, write: Attributes) -> None:
-        if write.old is None:
-            limit_ranges.enforce(obj, write)
-            runtime_classes.enforce(obj, write)
 
     def grace_s(self, obj: Json, requested_s: int | None) -> int:
         if not obj["spec"].get("nodeName") or dig(obj, "status", "phase") in ("Succeeded", "Failed"):
@@ -98,9 +93,9 @@ def _cost_errors(annotations: Json) -> Causes:
 def _new_errors(spec: Json) -> Causes:
     if "ephemeralContainers" in spec:
         yield forbidden("spec.ephemeralContainers", "cannot be set on create")
-    for field in pod_admission.WITH_SELECTORS:
+    for field in new_pods.WITH_SELECTORS:
         if field in spec:
-            yield from pod_admission.label_key_errors(spec[field], f"spec.{field}")
+            yield from new_pods.label_key_errors(spec[field], f"spec.{field}")
     if "nodeName" in spec and "schedulingGates" in spec:
         yield forbidden("spec.nodeName", "cannot be set until all schedulingGates have been cleared")
     yield from pod_updates.image_errors(spec)

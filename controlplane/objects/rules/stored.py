@@ -1,15 +1,12 @@
 """The rules of kinds that are only stored: mostly, what an update may not change."""
 
 from controlplane.objects.kind import Attributes, Kind, Rules
-from controlplane.objects.meta import EMPTY, Json, replace, replace_in
-from controlplane.objects.placement.storage import default_class
+from controlplane.objects.meta import Json, replace, replace_in
 from controlplane.objects.rules.changes import changed, immutable
 from controlplane.objects.users import ADMIN
 from controlplane.objects.validation.causes import Causes, forbidden, invalid
 
 USER = {"username": ADMIN.name, "groups": list(ADMIN.groups)}  # the only one
-OLD_INGRESS_CLASS = "kubernetes.io/ingress.class"
-IS_DEFAULT_CLASS = "ingressclass.kubernetes.io/is-default-class"
 
 
 class Fixed(Rules):
@@ -40,16 +37,6 @@ class BindingRules(Rules):
     def check(self, obj: Json, write: Attributes) -> Causes:
         if write.old and changed(obj, write, "roleRef"):
             yield invalid("roleRef", obj["roleRef"], "cannot change roleRef")
-
-
-class IngressRules(Rules):
-    def admit(self, obj: Json, write: Attributes) -> Json:
-        """A new ingress that names no class gets the newest default one."""
-        annotations = obj["metadata"].get("annotations", EMPTY)
-        if write.old or "ingressClassName" in obj["spec"] or OLD_INGRESS_CLASS in annotations:
-            return obj
-        classes = write.reader.each("ingressclasses.networking.k8s.io")
-        return replace_in(obj, "spec", ingressClassName=default_class(classes, IS_DEFAULT_CLASS))
 
 
 class SigningRequestRules(Rules):

@@ -3,8 +3,6 @@
 from controlplane.objects import quantity, schema
 from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import Json, dig, replace, replace_in
-from controlplane.objects.placement.storage import with_default_class
-from controlplane.objects.rules import limit_ranges
 from controlplane.objects.rules.changes import changed, immutable
 from controlplane.objects.times import timestamp
 from controlplane.objects.validation.causes import Causes, forbidden, invalid
@@ -39,15 +37,6 @@ class VolumeRules(Rules):
 
 
 class ClaimRules(Rules):
-    def admit(self, obj: Json, write: Attributes) -> Json:
-        if write.old or "spec" not in obj:
-            return obj
-        return with_default_class(obj, write.reader.each("storageclasses.storage.k8s.io"))
-
-    def permit(self, obj: Json, write: Attributes) -> None:
-        if not write.subresource and "deletionTimestamp" not in obj["metadata"]:
-            limit_ranges.enforce(obj, write)
-
     def check(self, obj: Json, write: Attributes) -> Causes:
         if write.old is None or not changed(obj, write, "spec"):
             return

@@ -2,14 +2,36 @@
 
 from collections.abc import Iterator, Mapping
 
-from controlplane.objects import quantity
-from controlplane.objects.kind import Attributes
+from controlplane.admission.environment import BuiltIn
+from controlplane.objects import kinds, quantity
+from controlplane.objects.kind import Attributes, Kind
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.schema.defaults import containers_request
+from controlplane.store.admitting import Draft
+from controlplane.store.writes import Verb
 
 LIMIT_RANGES = "limitranges"
 ANNOTATION = "kubernetes.io/limit-ranger"
 _CONTAINERS = {"containers": "container", "initContainers": "init container"}
+
+
+class LimitRanger(BuiltIn):
+    name = "LimitRanger"
+    reads = (LIMIT_RANGES,)
+
+    def handles(self, kind: Kind, verb: Verb, subresource: str) -> bool:
+        bounded = kind in (kinds.POD, kinds.PERSISTENT_VOLUME_CLAIM) and not subresource and verb != "delete"
+        return bounded and bool(self.database.tables[LIMIT_RANGES].objects)
+
+    def mutate(self, draft: Draft) -> None:
+        if draft.kind is kinds.POD and not draft.old:
+            draft.amend(with_defaults(draft.obj, draft.attributes))
+
+    def validate(self, draft: Draft) -> None:
+        if not draft.old or (
+            draft.kind is not kinds.POD and "deletionTimestamp" not in draft.obj["metadata"]
+        ):
+            _enforce(draft.obj, draft.attributes)
 
 
 def with_defaults(pod: Json, write: Attributes) -> Json:
@@ -41,7 +63,7 @@ def _filled(pod: Json, item: Json) -> Json:
     return replace_in({**pod, "spec": spec}, "metadata", annotations=annotations)
 
 
-def enforce(obj: Json, write: Attributes) -> None:
+def _enforce(obj: Json, write: Attributes) -> None:
     """Raise Forbidden if a pod or a claim is out of bounds."""
     for limit_range in write.reader.each(LIMIT_RANGES, obj["metadata"]["namespace"]):
         breaches = {

@@ -2,25 +2,39 @@
 
 from collections.abc import Mapping
 
-from controlplane.objects import quantity
+from controlplane.admission.environment import BuiltIn
+from controlplane.objects import kinds, quantity
 from controlplane.objects.errors import quote
-from controlplane.objects.kind import Attributes, Rules
-from controlplane.objects.meta import EMPTY, Json, dig, replace_in
-from controlplane.objects.rules.changes import immutable
-from controlplane.objects.validation.causes import Causes
+from controlplane.objects.kind import Attributes, Kind
+from controlplane.objects.meta import EMPTY, Json, dig, name_or_prefix, replace_in
+from controlplane.store.admitting import Draft
+from controlplane.store.writes import Verb
 
 RUNTIME_CLASSES = "runtimeclasses.node.k8s.io"
 TOLERATIONS_MERGED_MAX = 300  # Merging compares each with every other.
 
 
-class RuntimeClassRules(Rules):
-    def check(self, obj: Json, write: Attributes) -> Causes:
-        return immutable(obj, write, "handler")
+class RuntimeClass(BuiltIn):
+    name = "RuntimeClass"
+
+    def handles(self, kind: Kind, verb: Verb, subresource: str) -> bool:
+        return kind is kinds.POD and verb in ("create", "apply") and not subresource
+
+    def mutate(self, draft: Draft) -> None:
+        if not draft.old and "runtimeClassName" in draft.obj["spec"]:
+            draft.amend(with_runtime_class(draft.obj, draft.attributes))
+
+    def validate(self, draft: Draft) -> None:
+        if not draft.old and "overhead" in (spec := draft.obj["spec"]):
+            class_ = self.database.find(RUNTIME_CLASSES, spec.get("runtimeClassName", ""))
+            if dig(class_ or EMPTY, "overhead") is None:
+                why = "Pod Overhead set without corresponding RuntimeClass defined Overhead"
+                raise draft.forbidden(f"pod rejected: {why}")
 
 
 def with_runtime_class(pod: Json, write: Attributes) -> Json:
     """A new pod with what its class adds. Raises Forbidden if they disagree, or the class is missing."""
-    spec, name = pod["spec"], pod["metadata"]["name"]
+    spec, name = pod["spec"], name_or_prefix(pod)
     if not (class_name := spec.get("runtimeClassName")):
         return pod
     if not (class_ := write.reader.find(RUNTIME_CLASSES, class_name)):
@@ -40,20 +54,11 @@ def with_runtime_class(pod: Json, write: Attributes) -> Json:
             raise write.kind.forbidden(
                 name, f"conflict: {theirs}; pod.spec.nodeSelector[{key}] = {selector[key][:300]}"
             )
-    tolerations = [*spec["tolerations"], *scheduling.get("tolerations", ())]
+    tolerations = [*spec.get("tolerations", ()), *scheduling.get("tolerations", ())]
     if len(tolerations) > TOLERATIONS_MERGED_MAX:
         why = f"with those of RuntimeClass {quote(class_name)}, it has {len(tolerations)} tolerations"
         raise write.kind.forbidden(name, f"{why}; the limit is {TOLERATIONS_MERGED_MAX}")
-    return replace_in(pod, "spec", nodeSelector=selector or None, tolerations=_broadest(tolerations))
-
-
-def enforce(pod: Json, write: Attributes) -> None:
-    """Only a class may give a pod overhead."""
-    if "overhead" in pod["spec"]:
-        class_ = write.reader.find(RUNTIME_CLASSES, pod["spec"].get("runtimeClassName", ""))
-        if dig(class_ or EMPTY, "overhead") is None:
-            why = "pod rejected: Pod Overhead set without corresponding RuntimeClass defined Overhead"
-            raise write.kind.forbidden(pod["metadata"]["name"], why)
+    return replace_in(pod, "spec", nodeSelector=selector or None, tolerations=_broadest(tolerations) or None)
 
 
 def _amounts(texts: Mapping[str, str]) -> dict[str, int]:

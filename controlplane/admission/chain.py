@@ -1,0 +1,28 @@
+"""The admission plugins, in upstream's order. Every one mutates before any validates."""
+
+from collections.abc import Sequence
+
+from controlplane.admission.default_classes import DefaultIngressClass, DefaultStorageClass
+from controlplane.admission.environment import BuiltIn, Environment
+from controlplane.admission.limit_ranges import LimitRanger
+from controlplane.admission.priorities import Priority
+from controlplane.admission.runtime_classes import RuntimeClass
+from controlplane.admission.tolerations import DefaultTolerationSeconds
+from controlplane.store.pipeline import Pipeline
+
+# `metrics.ADMISSION_PLUGINS` has their names, for the config and the metrics.
+PLUGINS: Sequence[type[BuiltIn]] = (
+    LimitRanger,
+    Priority,
+    DefaultTolerationSeconds,
+    DefaultStorageClass,
+    RuntimeClass,
+    DefaultIngressClass,
+)
+
+
+def admit_with(pipeline: Pipeline, environment: Environment) -> None:
+    """Have a pipeline run every plugin that the config does not disable."""
+    disabled = environment.config.admission.disable
+    plugins = [plugin(environment) for plugin in PLUGINS if plugin.name not in disabled]
+    pipeline.use(plugins, lambda step: environment.metrics.api_refusals[step].inc())

@@ -1,0 +1,69 @@
+"""A write as an AdmissionRequest, which is what a webhook is sent and a policy reads."""
+
+from controlplane.admission.matching import operation_of
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, replace, replace_in
+from controlplane.objects.workloads.templates import scale_of
+from controlplane.store.admitting import Draft
+
+# The API version and kind of what is sent to a subresource, where that is not the object itself.
+SENT_AS = {
+    "scale": ("autoscaling/v1", "Scale"),
+    "binding": ("v1", "Binding"),
+    "eviction": ("policy/v1", "Eviction"),
+}
+
+
+def request_of(draft: Draft, kind: Kind) -> Json:
+    """All but its `uid`, `object` and `oldObject`. `kind` is the version that matched."""
+    write, operation = draft.write, operation_of(draft)
+    options = replace(
+        write.body if operation == "DELETE" else {},
+        apiVersion="meta.k8s.io/v1",
+        kind=f"{operation.title()}Options",
+        dryRun=["All"] if write.options.dry_run else None,
+    )
+    return replace(
+        {"kind": _kind(kind, write.subresource), "resource": _resource(kind)},
+        subResource=write.subresource or None,
+        requestKind=_kind(draft.kind, write.subresource),
+        requestResource=_resource(draft.kind),
+        requestSubResource=write.subresource or None,
+        name=(draft.obj["metadata"].get("name") if write.verb == "create" else draft.name) or None,
+        namespace=(draft.name if kind.resource == "namespaces" else draft.namespace) or None,
+        operation=operation,
+        userInfo=write.user.info(),
+        dryRun=write.options.dry_run,
+        options=options,
+    )
+
+
+def objects_of(draft: Draft, kind: Kind) -> tuple[Json | None, Json | None]:
+    """The request's `object` and `oldObject`, in the version that matched."""
+    write, obj, old = draft.write, draft.obj, draft.old
+    if write.verb in ("bind", "evict"):
+        api_version, name = SENT_AS[write.subresource]
+        sent = obj if write.verb == "bind" else {"deleteOptions": obj}
+        head = {"apiVersion": api_version, "kind": name}
+        return replace_in(sent | head, "metadata", name=draft.name, namespace=draft.namespace), None
+    if write.subresource == "scale":
+        return scale_of(draft.kind, obj), old and scale_of(draft.kind, old)
+    shown_old = old and converted(draft, old, draft.kind, kind)
+    return None if write.verb == "delete" else converted(draft, obj, draft.kind, kind), shown_old
+
+
+def converted(draft: Draft, obj: Json, source: Kind, target: Kind) -> Json:
+    if source is target:
+        return obj
+    stored = draft.database.find(source.resource, draft.key)
+    return target.shown(source.conversion.store(obj, stored) if source.conversion else obj)
+
+
+def _kind(kind: Kind, subresource: str) -> Json:
+    api_version, name = SENT_AS.get(subresource, (kind.api_version, kind.name))
+    group, _, version = api_version.rpartition("/")
+    return {"group": group, "version": version, "kind": name}
+
+
+def _resource(kind: Kind) -> Json:
+    return {"group": kind.group, "version": kind.api_version.rpartition("/")[2], "resource": kind.plural}
