@@ -66,6 +66,8 @@ class Draft:
         draft.default(obj)
         if not old:
             draft._require_open_namespace()
+            if write.verb != "apply":  # This comes first, since nobody owns what admission adds.
+                draft.obj = ownership.after_create(draft.obj, attributes, write.options.manager)
         return draft
 
     @property
@@ -154,7 +156,7 @@ class Draft:
         name = meta.get("name") or self._generate_name(meta)
         self.findings.add(lifecycle.name_errors(kind, name, meta.get("generateName", "")))
         obj = lifecycle.born(kind, obj, name, database.new_uid(), self.attributes.now)
-        obj = self._judged(obj if self.write.verb == "apply" else ownership.after_create(obj))
+        obj = self._judged(obj)
         if meta.get("resourceVersion", "0") != "0" and not self.write.options.dry_run:
             raise Unclassified("resourceVersion should not be set on objects to be created")
         self.key = key_of(obj)

@@ -26,6 +26,12 @@ class Sharing:
                 spec[name] = self._first(part)
         return {**obj, "spec": spec}
 
+    def share_owners(self, obj: Json) -> None:
+        """For an object that is being loaded. Equal values take the place of some of its own."""
+        for entry in obj["metadata"].get("managedFields", ()):
+            if isinstance(entry, dict) and "fieldsV1" in entry:
+                entry["fieldsV1"] = self._first(entry["fieldsV1"])
+
     def _first(self, part: Any) -> Any:
         encoded = msgspec.json.encode(part)
         if encoded not in self._seen:

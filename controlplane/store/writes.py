@@ -22,7 +22,7 @@ class Options:
     dry_run: bool = False
     # Told the paths of unknown fields before they are dropped. It may raise to refuse the write.
     on_unknown: Callable[[list[str]], None] | None = None
-    manager: str = "controlplane"  # who comes to own what the write changes, in an object that is tracked
+    manager: str = ""  # who comes to own what the write changes. A create with none is not tracked.
     warn: Callable[[str], None] = lambda text: None
     patch_type: str = STRATEGIC
     # Words the refusal of an object that cannot be read as its kind, where the request itself was readable.

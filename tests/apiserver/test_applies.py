@@ -140,8 +140,15 @@ def test_items_that_repeat_a_key_survive_until_an_applier_sends_that_key(workloa
     assert container_of(workload)["env"] == twice[:1]
 
 
-def test_what_was_never_applied_is_not_tracked_and_loses_nothing_to_the_first_apply(subject):
+def test_a_creator_owns_every_field_whatever_it_copied(subject):
     subject.create(settings({"k": "1"}, managedFields=[entry_of("copied", {"f:data": {"f:k": {}}})]))
+    assert subject.managers() == ["unknown"]
+    assert 'conflict with "unknown" using v1' in subject.apply(settings({"k": "2"}))[1]["message"]
+
+
+def test_what_is_not_tracked_stays_so_and_loses_nothing_to_the_first_apply(subject):
+    subject.create(settings({"k": "1"}))
+    subject.edit({"metadata": {"managedFields": [{}]}})
     subject.edit({"data": {"l": "1"}})
     assert subject.managers() == []
     assert 'conflict with "before-first-apply" using v1' in subject.apply(settings({"k": "2"}))[1]["message"]

@@ -1,9 +1,14 @@
 """Random applies by two managers, with some plain updates between, get the answers that Kubernetes gives."""
 
 import random
+from pathlib import Path
 
 import pytest
 
+from controlplane.manifests.reading import read_manifests
+from controlplane.objects import kinds
+from controlplane.objects.meta import replace_in
+from controlplane.objects.patching import fieldsets
 from tests.support.daemon import MERGE
 
 pytestmark = pytest.mark.programs
@@ -128,3 +133,36 @@ def outcome(server, path, target, body, patch_type):
 def test_answers_and_objects_match(api, real, plural, seed):
     for request in requests(Dice(seed), plural, f"random-{seed}"):
         assert outcome(api, *request) == outcome(real, *request), request
+
+
+def test_a_create_owns_the_fields_that_it_owns_upstream(api, real):
+    folder, differing, count = Path(__file__).parents[1] / "support/manifests", {}, 0
+    for manifest in read_manifests([str(folder / "shop.yaml"), str(folder / "platform.yaml")]):
+        obj = manifest.obj
+        if obj["kind"] == "Namespace":  # Upstream counts its name label, which it adds as a default.
+            continue
+        kind = next(
+            each
+            for each in (*kinds.BUILT_IN, *kinds.CONVERTED)
+            if (each.api_version, each.name) == (obj["apiVersion"], obj["kind"])
+        )
+        obj = replace_in(obj, "metadata", namespace="default" if kind.namespaced else None)
+        root = (
+            f"/{'apis' if kind.group else 'api'}/{obj['apiVersion']}{'/namespaces/default' * kind.namespaced}"
+        )
+        target = f"{root}/{kind.plural}?fieldManager=m&dryRun=All"
+        ours, theirs = (owned(server.must("POST", target, obj)) for server in (api, real))
+        count += bool(theirs)
+        differing |= {(obj["kind"], path): path in ours for path in ours ^ theirs}
+    assert count > 40
+    # Upstream's creator also owns these, which it never sent: they come of Go's types and conversions.
+    assert differing == {
+        ("CSINode", '.spec.drivers[name="disk.example.com"].topologyKeys'): False,
+        ("DaemonSet", ".metadata.annotations"): False,
+        ("DaemonSet", ".metadata.annotations.deprecated.daemonset.template.generation"): False,
+    }
+
+
+def owned(obj):
+    entries = obj["metadata"].get("managedFields", ())
+    return {path for entry in entries for path in fieldsets.paths(entry["fieldsV1"])}

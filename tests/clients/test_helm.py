@@ -63,3 +63,10 @@ def test_a_release_is_installed_upgraded_and_uninstalled(cluster, helm):
     assert helm("uninstall web") == 'release "web" uninstalled\n'
     wait_for(lambda: not cluster.items(PODS), "the pods to go")
     assert cluster.kubectl("get", "deployment,replicaset,secret", "-oname").stdout == ""
+
+
+def test_a_release_that_was_installed_with_plain_writes_upgrades_to_applies(cluster, helm):
+    helm("install web ./web --server-side=false --set image.tag=1,podAnnotations.note=a")  # as Helm 3 does
+    helm("upgrade web ./web --server-side=true --wait --set image.tag=2")
+    assert running(cluster) == ["nginx:2"]
+    assert "annotations" not in cluster.items(DEPLOYMENTS)[0]["spec"]["template"]["metadata"]

@@ -1,29 +1,36 @@
 """`metadata.managedFields`: who owns which fields, and how a plain update changes that.
 
-Only an object that has the field is tracked, and only an apply starts it. Any other write costs one look.
+As upstream, tracking starts with a create or an apply, and an update leaves an untracked object so. Unlike
+upstream, what an actor creates is not tracked, and nor is the status that it writes, until someone applies.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import attrs
+import msgspec
 
-from controlplane.objects.kind import Attributes
-from controlplane.objects.meta import Json, replace_in
+from controlplane.objects.kind import Attributes, Kind
+from controlplane.objects.meta import Json, replace, replace_in
 from controlplane.objects.patching import fieldsets
 from controlplane.objects.patching.fieldsets import FieldSet
-from controlplane.objects.patching.parts import Shape, differences, shape_of
+from controlplane.objects.patching.parts import Shape, differences, shape_of, zero_of
 from controlplane.objects.times import timestamp
 
 APPLY, UPDATE = "Apply", "Update"
 RESET: list[Json] = [{}]  # An update that sends this as managedFields ends the tracking.
 UPDATERS_MAX = 10  # Past this many, the oldest are merged into one.
-ANCIENT = "ancient-changes"
-_IDENTIFYING = "name namespace uid resourceVersion generation creationTimestamp selfLink managedFields"
+ANCIENT, OWN_MANAGER = "ancient-changes", "controlplane"
+REMEMBERED_MAX, REMEMBERED_BYTES_MAX = 256, 8192  # of new objects whose fields are known, and of each
+_IDENTIFYING = frozenset((
+    "name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "selfLink",
+    "managedFields",
+))  # fmt: skip
 NEVER_OWNED: FieldSet = {
     "f:apiVersion": {},
     "f:kind": {},
-    "f:metadata": fieldsets.member({f"f:{name}": {} for name in _IDENTIFYING.split()}),
+    "f:metadata": fieldsets.member({f"f:{name}": {} for name in sorted(_IDENTIFYING)}),
 }
 
 
@@ -79,9 +86,30 @@ def without(owners: Owners, lost: Iterable[FieldSet]) -> Owners:
     return {who: attrs.evolve(has, fields=fieldsets.minus(has.fields, gone)) for who, has in owners.items()}
 
 
-def after_create(obj: Json) -> Json:
-    """The creator wrote every field, whatever a copied `managedFields` says."""
-    return with_owners(obj, {}) if "managedFields" in obj["metadata"] else obj
+def after_create(obj: Json, write: Attributes, name: str) -> Json:
+    """The creator wrote every field, whatever a copied `managedFields` says. With no name, nobody did."""
+    meta = obj["metadata"]
+    if not name:
+        return with_owners(obj, {}) if "managedFields" in meta else obj
+    ownable = {**obj, "metadata": {field: meta[field] for field in meta if field not in _IDENTIFYING}}
+    if "status" in write.kind.subresources:
+        ownable.pop("status", None)
+    # The walk would cost more than all the rest of a create, and a client's objects are often alike.
+    if len(encoded := msgspec.json.encode(ownable)) <= REMEMBERED_BYTES_MAX:
+        entries = _remembered_entries(write.kind, encoded, name, timestamp(write.now))
+    else:
+        entries = _entries(write.kind, ownable, name, timestamp(write.now))
+    return {**obj, "metadata": replace(meta, managedFields=entries or None)}
+
+
+@functools.lru_cache(maxsize=REMEMBERED_MAX)
+def _remembered_entries(kind: Kind, encoded: bytes, name: str, time: str) -> list[Json]:
+    return _entries(kind, msgspec.json.decode(encoded), name, time)
+
+
+def _entries(kind: Kind, obj: Json, name: str, time: str) -> list[Json]:
+    fields, _ = changes(zero_of(kind), obj, shape_of(kind))
+    return [_entry(Manager(name, UPDATE), Holding(fields, kind.api_version, time))] if fields else []
 
 
 def after_update(obj: Json, write: Attributes, name: str) -> Json:
@@ -91,6 +119,12 @@ def after_update(obj: Json, write: Attributes, name: str) -> Json:
     sent, kept = obj["metadata"].get("managedFields"), old["metadata"].get("managedFields")
     if not (sent or kept):
         return obj
+    # A kubelet writes a pod's status several times, and only an applier could come to conflict with it.
+    actors_status = (
+        write.user.internal and write.subresource == "status" and obj["metadata"] is old["metadata"]
+    )
+    if actors_status and all(entry.get("operation") != APPLY for entry in kept):
+        return obj
     if write.subresource or sent == kept:
         owners = field_owners_of(old)
     else:  # A client that knows nothing of the field leaves it out, and so leaves it alone.
@@ -99,7 +133,7 @@ def after_update(obj: Json, write: Attributes, name: str) -> Json:
         changed, removed = changes(old, obj, shape_of(write.kind))
         owners = without(owners, (changed, removed))
         if changed:
-            manager = Manager(name, UPDATE, write.kind.api_version, write.subresource)
+            manager = Manager(name or OWN_MANAGER, UPDATE, write.kind.api_version, write.subresource)
             fields = fieldsets.union([owners[manager].fields, changed]) if manager in owners else changed
             owners[manager] = Holding(fields, manager.api_version, timestamp(write.now))
             _bound_updaters(owners)

@@ -58,6 +58,23 @@ def shape_of(kind: Kind) -> Shape:
     return _struct(schema.root_type(kind.api_version, kind.name) or "")
 
 
+def zero_of(kind: Kind) -> Json:
+    """What Go holds before a create. The creator owns the fields in these structs, not the structs."""
+    return {"metadata": {}} if kind.custom else _zero(schema.root_type(kind.api_version, kind.name) or "")
+
+
+@functools.cache
+def _zero(type_name: str) -> Json:
+    zero: Json = {}
+    for name, field in schema.json_fields(type_name).items():
+        by_value = field.shape == "one" and not field.pointer
+        if by_value and schema.is_struct(field.type):
+            zero[name] = _zero(field.type)
+        elif field.always:
+            zero[name] = scalars.ZEROS.get(field.type) if by_value else None
+    return zero
+
+
 def stated(value: Any, shape: Shape) -> FieldSet:
     """The fields that one claims by applying a value. A declared field with parts is not itself claimed."""
     claimed = {}
