@@ -6,6 +6,7 @@ from controlplane.admission.default_classes import DefaultIngressClass, DefaultS
 from controlplane.admission.environment import BuiltIn, Environment
 from controlplane.admission.limit_ranges import LimitRanger
 from controlplane.admission.priorities import Priority
+from controlplane.admission.quota.plugin import ResourceQuota
 from controlplane.admission.runtime_classes import RuntimeClass
 from controlplane.admission.tolerations import DefaultTolerationSeconds
 from controlplane.store.pipeline import Pipeline
@@ -18,6 +19,7 @@ PLUGINS: Sequence[type[BuiltIn]] = (
     DefaultStorageClass,
     RuntimeClass,
     DefaultIngressClass,
+    ResourceQuota,
 )
 
 
@@ -26,3 +28,4 @@ def admit_with(pipeline: Pipeline, environment: Environment) -> None:
     disabled = environment.config.admission.disable
     plugins = [plugin(environment) for plugin in PLUGINS if plugin.name not in disabled]
     pipeline.use(plugins, lambda step: environment.metrics.api_refusals[step].inc())
+    pipeline.follow_up()

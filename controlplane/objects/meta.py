@@ -152,17 +152,6 @@ def reference_to(owner: Json) -> OwnerReference:
     return {**named, "uid": uid_of(owner), "controller": True, "blockOwnerDeletion": True}
 
 
-def reference_to(owner: Json) -> Json:
-    meta = owner["metadata"]
-    head = {
-        "apiVersion": owner["apiVersion"],
-        "kind": owner["kind"],
-        "name": meta["name"],
-        "uid": meta["uid"],
-    }
-    return head | {"controller": True, "blockOwnerDeletion": True}
-
-
 def name_or_prefix(obj: Json) -> str:
     """What a refusal calls a new object, whose name may not have been generated yet."""
     name: str = obj["metadata"].get("name") or obj["metadata"].get("generateName", "")

@@ -13,6 +13,7 @@ from controlplane.store.history import Budget
 from controlplane.store.protocol import Change
 from controlplane.store.sharing import Sharing
 from controlplane.store.table import Table
+from controlplane.store.writes import Verbs
 
 
 class Database:
@@ -26,6 +27,8 @@ class Database:
             resource: Table(version, kind.rules.holds, self.budget) for resource, kind in self.kinds.items()
         }
         self.listeners: list[Callable[[Kind, Change], None]] = []
+        # Writes that listeners want made once the write in hand is done: one for each key.
+        self.follow_ups: dict[Hashable, Callable[[Verbs[Json]], None]] = {}
         self.now = now
         self.random = random
         self.sharing = Sharing()

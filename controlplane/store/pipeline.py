@@ -88,7 +88,7 @@ class Pipeline:
                 self._count(draft, error)
                 raise
             if admitted:
-                return self._committer.commit(draft)
+                return self._commit(draft)
         raise write.kind.conflict(split_key(write.key)[1], STALE)
 
     async def _admit(self, draft: Draft) -> bool:
@@ -125,7 +125,17 @@ class Pipeline:
         except ApiError as error:
             self._count(draft, error)
             raise
-        return self._committer.commit(draft)
+        return self._commit(draft)
+
+    def follow_up(self) -> None:
+        while follow_ups := self.database.follow_ups:
+            follow_ups.pop(next(iter(follow_ups)))(self.own)
+
+    def _commit(self, draft: Draft) -> Result:
+        result = self._committer.commit(draft)
+        if self.database.follow_ups:
+            self.follow_up()
+        return result
 
     def _unadmitted(self, write: Write) -> Result:
         draft = Draft.of(self.database, write)

@@ -1,0 +1,1 @@
+"""ResourceQuota: what objects use, which quotas count them, and the plugin that enforces it."""
