@@ -16,6 +16,7 @@ from controlplane.autoscaler.provider import Provider, SimulatedProvider
 from controlplane.binder import Binder
 from controlplane.config.settings import Config
 from controlplane.controllers.actor import Controllers
+from controlplane.controllers.catalog import CONTROLLERS, Catalog
 from controlplane.kubelet.actor import Kubelet
 from controlplane.kubelet.runtime import Runtime
 from controlplane.kubelet.simulated import SimulatedRuntime
@@ -48,6 +49,7 @@ class Cluster:
         actors: Collection[str] = ACTORS,
         restart: bool = True,
         profiles: Sequence[Profile] = (),
+        controllers: Catalog = CONTROLLERS,
         observer: Observer | None = None,
         provider: Provider | None = None,
         runtime: Runtime | None = None,
@@ -81,7 +83,7 @@ class Cluster:
             "binder": lambda context: Binder(context, links, config.faults.bind_delay_s),
             "kubelet": lambda context: Kubelet(context, runtime),
             "autoscaler": lambda context: Autoscaler(context, config, provider, profiles, questions),
-            "controllers": lambda context: Controllers(context, config),
+            "controllers": lambda context: Controllers(context, config, controllers),
         }
         self._builders = {name: build for name, build in wired.items() if name in actors}
 

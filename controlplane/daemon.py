@@ -14,11 +14,13 @@ import trio
 
 from controlplane.admission.chain import admit_with
 from controlplane.admission.environment import Environment
-from controlplane.apiserver.credentials import load_or_create, write_kubeconfig
+from controlplane.apiserver.credentials import Credentials, load_or_create, write_kubeconfig
 from controlplane.apiserver.http.ports import listen, listener
 from controlplane.apiserver.server import serve_api, serve_metrics
 from controlplane.cluster import Cluster
 from controlplane.config.settings import Config
+from controlplane.controllers.catalog import CONTROLLERS
+from controlplane.controllers.identity.catalog import identity_controllers
 from controlplane.live.page import Page, page_token
 from controlplane.manifests.apply import apply_manifests
 from controlplane.manifests.reading import Manifest
@@ -90,7 +92,7 @@ class Daemon:
                 for kind in database.kinds.values():
                     if kind.ttl_s is not None:
                         nursery.start_soon(expire, store, kind, kind.ttl_s, name=f"expire {kind.resource}")
-                cluster = self._cluster(nursery, store, metrics)
+                cluster = self._cluster(nursery, store, metrics, credentials)
                 health = cluster.supervisor
                 nursery.start_soon(
                     serve_api, listener(api), store, credentials, health, metrics, self.config.faults
@@ -104,11 +106,23 @@ class Daemon:
                 await nursery.start(cluster.run)
                 task_status.started(attrs.evolve(addresses, page_token=page_token(credentials.token)))
 
-    def _cluster(self, nursery: trio.Nursery, store: MemoryStore, metrics: Metrics) -> Cluster:
+    def _cluster(
+        self, nursery: trio.Nursery, store: MemoryStore, metrics: Metrics, credentials: Credentials
+    ) -> Cluster:
+        identity = identity_controllers(
+            credentials.ca_pem, credentials.signing_key, credentials.client_authority
+        )
         every = self.config.faults.bind_elsewhere_every
         rival, seed = Rival(store, every) if every else None, secrets.randbits(128)
         cluster = Cluster(
-            store, self.config, metrics, seed=seed, actors=self.actors, profiles=self.profiles, observer=rival
+            store,
+            self.config,
+            metrics,
+            seed=seed,
+            actors=self.actors,
+            profiles=self.profiles,
+            controllers={**CONTROLLERS, **identity},
+            observer=rival,
         )
         if rival:
             nursery.start_soon(rival.run, cluster.context("rival").recorder, name="rival")

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from controlplane.access.authenticator import Authenticator
 from controlplane.apiserver.http.messages import Request
 from controlplane.objects.errors import BadRequest, Cause, Invalid, printable, quote
 from controlplane.objects.kind import Kind
@@ -28,6 +29,7 @@ class Call:
     name: str  # empty for the collection
     subresource: str
     warnings: list[str] = attrs.Factory(list)
+    authenticator: Authenticator = attrs.field(init=False, repr=False)  # set before a handler is called
 
     @property
     def key(self) -> str:

@@ -56,6 +56,7 @@ def describe(request: Request, path: list[str], kinds: Iterable[Kind]) -> Reply:
     match path:
         case []:
             fixed = ["api", "apis", "healthz", "livez", "metrics", "openapi/v3", "readyz", "version"]
+            fixed += [".well-known/openid-configuration", "openid/v1/jwks"]
             return json_reply({"paths": sorted(f"/{each}" for each in (*fixed, *served))})
         case ["version"]:
             return json_reply(VERSION)

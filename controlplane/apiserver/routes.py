@@ -2,14 +2,22 @@
 
 from urllib.parse import parse_qsl, unquote
 
+from controlplane.access.authenticator import Authenticator
 from controlplane.apiserver import discovery
 from controlplane.apiserver.call import Call
-from controlplane.apiserver.handlers import reviews, watches
+from controlplane.apiserver.handlers import identities, reviews, watches
 from controlplane.apiserver.http.messages import Reply, Request, refusal_reply
 from controlplane.apiserver.http.refusals import no_such_method, no_such_path
 from controlplane.apiserver.verbs import Handler, handler_of
 from controlplane.objects import kinds
-from controlplane.objects.errors import ApiError, BadRequest, Invalid, Unclassified, without_values
+from controlplane.objects.errors import (
+    CONFIDENTIAL,
+    ApiError,
+    BadRequest,
+    Invalid,
+    Unclassified,
+    without_values,
+)
 from controlplane.store.memory import MemoryStore
 
 PARAMETERS_MAX = 100
@@ -27,13 +35,18 @@ def split_target(target: bytes) -> tuple[list[str], dict[str, str]]:
         raise BadRequest(f"the query has more than {PARAMETERS_MAX} parameters") from None
 
 
-async def route(store: MemoryStore, request: Request, path: list[str], query: dict[str, str]) -> Reply:
+async def route(
+    store: MemoryStore, authenticator: Authenticator, request: Request, path: list[str], query: dict[str, str]
+) -> Reply:
     """Answer a request to the API, once all that the answer may reflect is on disk. A refusal waits too."""
     call = None
     try:
         if found := resolve(store, request, path, query):
             call, handler = found
+            call.authenticator = authenticator
             reply = await handler(call)
+        elif path in (identities.OPENID_CONFIGURATION, identities.OPENID_KEYS):
+            reply = identities.describe_issuer(authenticator, request, path)
         else:
             reply = discovery.describe(
                 request, path, (*store.database.served.values(), *reviews.KINDS.values())
@@ -42,7 +55,7 @@ async def route(store: MemoryStore, request: Request, path: list[str], query: di
                 raise no_such_method()
     except ApiError as error:
         reply = refusal_reply(
-            _discreet(error) if call and call.kind is kinds.SECRET and request.body else error
+            _discreet(error) if call and call.kind.name in CONFIDENTIAL and request.body else error
         )
     if call and call.warnings:
         reply.headers = [*reply.headers, *call.warning_headers()]

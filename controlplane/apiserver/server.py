@@ -9,6 +9,9 @@ import attrs
 import trio
 from prometheus_client import Metric, ProcessCollector, generate_latest
 
+from controlplane.access.authenticator import Authenticator
+from controlplane.access.impersonation import Part, impersonate
+from controlplane.access.tokens import AccountTokens
 from controlplane.apiserver.credentials import Credentials
 from controlplane.apiserver.faults import with_faults
 from controlplane.apiserver.http.connections import Service, serve_http
@@ -17,8 +20,8 @@ from controlplane.apiserver.http.refusals import Unauthorized, no_such_method, n
 from controlplane.apiserver.routes import route, split_target
 from controlplane.config.settings import Faults
 from controlplane.metrics import Metrics
-from controlplane.objects.errors import ApiError
-from controlplane.objects.users import ADMIN
+from controlplane.objects.errors import ApiError, Forbidden, quote
+from controlplane.objects.users import MASTERS, User
 from controlplane.store.memory import MemoryStore
 
 API_CONNECTIONS_MAX = 10_000
@@ -46,7 +49,10 @@ async def serve_api(
     metrics: Metrics,
     faults: Faults,
 ) -> NoReturn:
-    sound = ApiService(store, credentials.token.encode(), MetricsService(metrics, health))
+    database = store.database
+    accounts = AccountTokens(credentials.signing_key, database, database.now)
+    authenticator = Authenticator(credentials.token.encode(), accounts, database.now)
+    sound = ApiService(store, authenticator, MetricsService(metrics, health))
     service = with_faults(sound, faults, store, metrics)
     await serve_http(listener, Metered(service, metrics), credentials.tls, API_CONNECTIONS_MAX)
 
@@ -60,8 +66,7 @@ async def serve_metrics(
 
 
 def bears(request: Request, token: bytes) -> bool:
-    scheme, _, sent = request.headers.get(b"authorization", b"").partition(b" ")
-    return hmac.compare_digest(sent.strip(), token) and scheme.lower() == b"bearer"
+    return hmac.compare_digest(request.bearer_token(), token)
 
 
 @attrs.frozen
@@ -101,23 +106,29 @@ class MetricsService:
 @attrs.frozen
 class ApiService:
     _store: MemoryStore
-    _token: bytes = attrs.field(repr=False)
+    _authenticator: Authenticator
     _monitoring: MetricsService
 
     def screen(self, request: Request) -> None:
-        if bears(request, self._token):
-            request.user = ADMIN
-            return
-        public = request.method == "GET" and request.target.partition(b"?")[0] in PUBLIC_PATHS
-        if request.headers.get(b"authorization") or not public:
-            raise Unauthorized("Unauthorized")
+        if user := self._authenticator.user_of(request.certificate, request.bearer_token()):
+            request.user = user
+        else:
+            public = request.method == "GET" and request.target.partition(b"?")[0] in PUBLIC_PATHS
+            if request.headers.get(b"authorization") or request.certificate or not public:
+                raise Unauthorized("Unauthorized")
+        if request.impersonation:
+            request.user = impersonate(request.user, request.impersonation, self._require_impersonation)
+
+    def _require_impersonation(self, user: User, part: Part) -> None:
+        if MASTERS not in user.groups:
+            raise Forbidden(f"User {quote(user.name)} cannot impersonate resource {quote(part.resource)}")
 
     async def respond(self, request: Request) -> Reply:
         path, query = split_target(request.target)
         if len(path) == 1 and path[0] in (*PROBES, "metrics"):
             self._monitoring.screen(request)
             return await self._monitoring.respond(request)
-        return await route(self._store, request, path, query)
+        return await route(self._store, self._authenticator, request, path, query)
 
 
 @attrs.frozen

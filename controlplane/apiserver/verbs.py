@@ -6,7 +6,16 @@ import attrs
 
 from controlplane.apiserver.bodies import APPLY, is_apply
 from controlplane.apiserver.call import Call
-from controlplane.apiserver.handlers import applies, deletes, reads, reviews, scales, watches, writes
+from controlplane.apiserver.handlers import (
+    applies,
+    deletes,
+    identities,
+    reads,
+    reviews,
+    scales,
+    watches,
+    writes,
+)
 from controlplane.apiserver.http.messages import Reply
 from controlplane.apiserver.http.refusals import (
     MethodNotAllowed,
@@ -67,9 +76,10 @@ SUBRESOURCES: Mapping[str, Subresource] = {
         {"GET": scales.get, "PUT": scales.update, "PATCH": _patch_scale}, "Scale", "autoscaling/v1"
     ),
     "status": Subresource({"GET": reads.get, "PUT": writes.update, "PATCH": _patch}),
+    "token": Subresource({"POST": identities.request_token}, "TokenRequest", "authentication.k8s.io/v1"),
 }
 NEED_A_REAL_NODE = ("log", "exec", "attach", "portforward", "proxy")
-NOT_SERVED = ("pods/ephemeralcontainers", "pods/resize", "serviceaccounts/token")
+NOT_SERVED = ("pods/ephemeralcontainers", "pods/resize")
 
 
 def verbs_of(kind: Kind) -> list[str]:

@@ -4,11 +4,10 @@ import contextlib
 
 from controlplane.controllers.framework.client import Client
 from controlplane.controllers.framework.context import ControllerContext
+from controlplane.objects.accounts import DEFAULT_ACCOUNT
 from controlplane.objects.errors import AlreadyExists, Forbidden
 from controlplane.objects.kinds import NAMESPACE, SERVICE_ACCOUNT
 from controlplane.objects.meta import Json, make_key, namespace_of, terminating
-
-NAME = "default"
 
 
 class DefaultAccounts:
@@ -25,6 +24,8 @@ class DefaultAccounts:
     async def sync(self, key: str, client: Client) -> None:
         namespace = self._namespaces.objects.get(key)
         is_open = namespace and not terminating(namespace)
-        if is_open and make_key(key, NAME) not in self._accounts.objects:
+        if is_open and make_key(key, DEFAULT_ACCOUNT) not in self._accounts.objects:
             with contextlib.suppress(AlreadyExists, Forbidden):  # Either way, a cache is behind.
-                await client.create(SERVICE_ACCOUNT, {"metadata": {"name": NAME, "namespace": key}})
+                await client.create(
+                    SERVICE_ACCOUNT, {"metadata": {"name": DEFAULT_ACCOUNT, "namespace": key}}
+                )

@@ -22,9 +22,10 @@ from controlplane.controllers.workloads.daemonsets import DaemonSets
 from controlplane.controllers.workloads.deployments import Deployments
 from controlplane.controllers.workloads.replicasets import ReplicaSets, replication_controllers
 from controlplane.controllers.workloads.statefulsets import StatefulSets
-from controlplane.objects.users import User, system_account
+from controlplane.objects.users import CONTROLLER_MANAGER, User, system_account
 
-CONTROLLERS: Mapping[str, Callable[[ControllerContext], Controller]] = {
+Catalog = Mapping[str, Callable[[ControllerContext], Controller]]
+CONTROLLERS: Catalog = {
     "replicaset-controller": ReplicaSets,
     "replication-controller": replication_controllers,
     "deployment-controller": Deployments,
@@ -56,10 +57,14 @@ ACCOUNTS = {
     "ephemeral_volume": "ephemeral-volume-controller",
     "garbage-collector-controller": "generic-garbage-collector",
     "serviceaccount-controller": "service-account-controller",
+    "root-ca-certificate-publisher-controller": "root-ca-cert-publisher",
+    "certificatesigningrequest-signing-controller": "certificate-controller",
     "pod-garbage-collector-controller": "pod-garbage-collector",
     **dict.fromkeys(("node-taints", "node-zones", "taint-eviction-controller"), "node-controller"),
 }
 
 
 def user_of(controller: str) -> User:
+    if controller == "serviceaccount-token-controller":  # Upstream's runs before any account has a token.
+        return CONTROLLER_MANAGER
     return system_account(ACCOUNTS.get(controller, controller))

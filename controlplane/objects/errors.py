@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import attrs
 
 QUOTE_CHARS_MAX = 300
+CONFIDENTIAL = ("Secret", "TokenReview")  # No message quotes the values of these kinds.
 
 
 def quote(value: object) -> str:

@@ -195,7 +195,9 @@ RUNTIME_CLASS = Kind(
 )
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps", rules=stored.DataRules(), short_names=("cm",))
 SECRET = Kind("v1", "Secret", "secrets", rules=stored.DataRules("type"), fields=_paths("type"))
-SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts", short_names=("sa",))
+SERVICE_ACCOUNT = Kind(
+    "v1", "ServiceAccount", "serviceaccounts", short_names=("sa",), subresources=("token",)
+)
 HORIZONTAL_POD_AUTOSCALER = Kind(
     "autoscaling/v2",
     "HorizontalPodAutoscaler",
@@ -221,7 +223,17 @@ def _row(api_version: str, name: str, short_name: str = "", **more: Any) -> Kind
     return Kind(api_version, name, plural, short_names=(short_name,) if short_name else (), **more)
 
 
-# No actor reads or writes these.
+CERTIFICATE_SIGNING_REQUEST = _row(
+    "certificates.k8s.io/v1",
+    "CertificateSigningRequest",
+    "csr",
+    fields=_paths("spec.signerName"),
+    rules=stored.SigningRequestRules(),
+    subresources=("approval", "status"),
+    **_CLUSTER,
+    **_ANY_NAME,
+)
+# No actor reads or writes these, but for the controllers that hand out credentials.
 STORED_ONLY: tuple[Kind, ...] = (
     CONFIG_MAP,
     SECRET,
@@ -244,16 +256,7 @@ STORED_ONLY: tuple[Kind, ...] = (
     _row(_ADMISSION, "ValidatingAdmissionPolicy", **_EXTENSION, **_STATUS, **_COUNTED),
     _row(_ADMISSION, "ValidatingAdmissionPolicyBinding", **_EXTENSION, **_COUNTED),
     _row("apiregistration.k8s.io/v1", "APIService", **_EXTENSION, **_STATUS, **_ANY_NAME),
-    _row(
-        "certificates.k8s.io/v1",
-        "CertificateSigningRequest",
-        "csr",
-        fields=_paths("spec.signerName"),
-        rules=stored.SigningRequestRules(),
-        subresources=("approval", "status"),
-        **_CLUSTER,
-        **_ANY_NAME,
-    ),
+    CERTIFICATE_SIGNING_REQUEST,
     _row(_FLOW_CONTROL, "FlowSchema", **_CLUSTER, **_STATUS, **_COUNTED),
     _row(_FLOW_CONTROL, "PriorityLevelConfiguration", **_CLUSTER, **_STATUS, **_COUNTED),
     _row(_RESOURCE, "DeviceClass", **_CLUSTER, **_COUNTED),

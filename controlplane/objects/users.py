@@ -9,6 +9,7 @@ from controlplane.objects.meta import EMPTY, Json
 AUTHENTICATED, UNAUTHENTICATED = "system:authenticated", "system:unauthenticated"
 MASTERS = "system:masters"
 ACCOUNT_PREFIX = "system:serviceaccount:"
+CREDENTIAL_ID = "authentication.kubernetes.io/credential-id"  # an extra that names a token or a certificate
 
 
 @attrs.frozen
@@ -42,4 +43,5 @@ def kubelet_of(node: str) -> User:
 ANONYMOUS = User("system:anonymous", (UNAUTHENTICATED,))
 ADMIN = User("admin", (MASTERS, AUTHENTICATED))  # the holder of the data folder's token
 API_SERVER = User("system:apiserver", (MASTERS, AUTHENTICATED), internal=True)
+CONTROLLER_MANAGER = User("system:kube-controller-manager", internal=True)
 SCHEDULER = User("system:kube-scheduler", internal=True)

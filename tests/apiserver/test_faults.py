@@ -9,7 +9,6 @@ import trio
 
 from controlplane.apiserver.faults import with_faults
 from controlplane.apiserver.http.messages import Request, refusal_reply
-from controlplane.apiserver.server import ApiService, MetricsService
 from controlplane.config.loading import config_from
 from controlplane.config.settings import API_FAULTS
 from controlplane.objects.documents import numbered_documents
@@ -18,7 +17,7 @@ from controlplane.objects.kind import Kind
 from tests.support.daemon import MERGE, NODES, PODS, wait_for
 from tests.support.objects import node, pod
 from tests.support.programs import ROOT
-from tests.support.wire import HEALTHY
+from tests.support.wire import api_service
 from tests.support.world import World
 
 WATCH = f"{PODS}?watch=true"
@@ -32,7 +31,7 @@ class Api:
     def __init__(self, *rules, seed=0):
         self.world = world = World(load(json.dumps({"faults": {"api": rules, "apiSeed": seed}})))
         world.create(pod("a"))
-        service = ApiService(world.store, b"", MetricsService(world.metrics, HEALTHY))
+        service = api_service(world)
         self._service = with_faults(service, world.config.faults, world.store, world.metrics)
 
     async def ask(self, method, path, body=None):

@@ -14,6 +14,7 @@ from controlplane.objects.users import ADMIN
 from controlplane.store import pipeline
 from controlplane.store.admitting import Plugin
 from tests.support.objects import node, pod
+from tests.support.wire import authenticator_of
 from tests.support.workloads import workload
 from tests.support.world import World
 
@@ -79,7 +80,7 @@ async def outcomes(*calls):
 async def patch_over_http(world, target, media_type, body):
     headers = {b"content-type": f"application/{media_type}".encode()}
     request = Request("PATCH", target.encode(), headers, bytearray(body.encode()), user=ADMIN)
-    return (await route(world.store, request, *split_target(request.target))).code
+    return (await route(world.store, authenticator_of(world), request, *split_target(request.target))).code
 
 
 @pytest.mark.parametrize("mutating", [True, False])

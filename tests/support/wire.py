@@ -2,12 +2,17 @@
 
 import contextlib
 import json
+import os
 import socket
+from pathlib import Path
 from types import SimpleNamespace
 
 import trio
 import trio.testing
 
+from controlplane.access.authenticator import Authenticator
+from controlplane.access.signing import SigningKey
+from controlplane.access.tokens import AccountTokens
 from controlplane.apiserver.http.connections import Connection
 from controlplane.apiserver.http.link import Link
 from controlplane.apiserver.server import ApiService, MetricsService
@@ -111,12 +116,23 @@ class Client:
         self.buffer += data
 
 
+def authenticator_of(world):
+    """It knows `TOKEN`, and can sign no other."""
+    database = world.store.database
+    accounts = AccountTokens(SigningKey(Path(os.devnull, "key")), database, database.now)
+    return Authenticator(TOKEN.encode(), accounts, database.now)
+
+
+def api_service(world, health=HEALTHY):
+    return ApiService(world.store, authenticator_of(world), MetricsService(world.metrics, health))
+
+
 @contextlib.asynccontextmanager
 async def connected(world, health=HEALTHY):
     """A client of the world's API, over a socket pair and without TLS."""
     ours, theirs = socket.socketpair()
     client = Client(trio.SocketStream(trio.socket.from_stdlib_socket(ours)))
-    service = ApiService(world.store, TOKEN.encode(), MetricsService(world.metrics, health))
+    service = api_service(world, health)
 
     async def attend():
         try:

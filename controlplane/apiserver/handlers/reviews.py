@@ -3,16 +3,15 @@
 The one user may do anything. For any other, the answer is what the stored roles and bindings would allow.
 """
 
-import hmac
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from controlplane.apiserver.bodies import read_object
 from controlplane.apiserver.call import Call
+from controlplane.apiserver.handlers import identities
 from controlplane.apiserver.http.messages import Reply, json_reply
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, make_key, replace
-from controlplane.objects.rules.stored import USER
 from controlplane.objects.schema.conform import Findings, conform
 from controlplane.objects.schema.stored_defaults import RBAC_GROUP
 from controlplane.objects.users import ACCOUNT_PREFIX, MASTERS
@@ -30,23 +29,6 @@ async def review(call: Call) -> Reply:
     if findings.unknown:
         call.object_to_fields("unknown", findings.unknown)
     return json_reply(replace(sent, status=_ANSWERS[call.kind.name](call, sent.get("spec", {}))), 201)
-
-
-def _asker(call: Call) -> Json:
-    """The one user, unless kubectl's `--as` names another."""
-    if not (name := call.request.header(b"impersonate-user")):
-        return USER
-    groups = [group] if (group := call.request.header(b"impersonate-group")) else []
-    if name.startswith(ACCOUNT_PREFIX) and not groups:
-        groups = ["system:serviceaccounts", f"system:serviceaccounts:{name.split(':')[2]}"]
-    return {"username": name, "groups": [*groups, "system:authenticated"]}
-
-
-def _token(call: Call, spec: Json) -> Json:
-    own = call.request.headers.get(b"authorization", b"").partition(b" ")[2].strip()  # It has been checked.
-    if own and hmac.compare_digest(spec.get("token", "").encode(), own):
-        return {"authenticated": True, "user": USER}
-    return {"user": {}, "error": "invalid bearer token"}
 
 
 def _rules(call: Call, user: Json, namespace: str) -> Iterator[Json]:
@@ -100,7 +82,7 @@ def _subjects_access(call: Call, spec: Json) -> Json:
 
 
 def _own_rules(call: Call, spec: Json) -> Json:
-    rules = list(_rules(call, _asker(call), spec.get("namespace", "")))
+    rules = list(_rules(call, call.request.user.info(), spec.get("namespace", "")))
     return {
         "resourceRules": [rule for rule in rules if "resources" in rule],
         "nonResourceRules": [rule for rule in rules if "nonResourceURLs" in rule],
@@ -109,10 +91,10 @@ def _own_rules(call: Call, spec: Json) -> Json:
 
 
 _ANSWERS: Mapping[str, Callable[[Call, Json], Any]] = {
-    "SelfSubjectReview": lambda call, spec: {"userInfo": _asker(call)},
-    "TokenReview": _token,
+    "SelfSubjectReview": identities.review_self,
+    "TokenReview": identities.review_token,
     "LocalSubjectAccessReview": _subjects_access,
-    "SelfSubjectAccessReview": lambda call, spec: _access(call, spec, _asker(call)),
+    "SelfSubjectAccessReview": lambda call, spec: _access(call, spec, call.request.user.info()),
     "SelfSubjectRulesReview": _own_rules,
     "SubjectAccessReview": _subjects_access,
 }

@@ -95,7 +95,7 @@ class Connection:
         self._link = link
         self._service = service
         self._idle = idle
-        self._parser = RequestParser(service.screen)
+        self._parser = RequestParser(service.screen, link.certificate)
         self._scope = trio.CancelScope()
         self._early = b""  # what arrived while a reply was being produced
 

@@ -47,6 +47,10 @@ class Link:
                 if patience.cancelled_caught:
                     raise TimeoutError from None
 
+    def certificate(self) -> bytes:
+        """The client's, as DER, once something has been received. It is empty unless TLS has verified one."""
+        return (isinstance(self._socket, ssl.SSLSocket) and self._socket.getpeercert(binary_form=True)) or b""
+
     def close(self) -> None:
         trio.lowlevel.notify_closing(self._socket)
         self._socket.close()

@@ -23,19 +23,25 @@ Send = Callable[[bytes], Awaitable[None]]  # always yields
 Producer = Callable[[Send], Awaitable[None]]
 
 
-@attrs.define
+@attrs.define(repr=False)  # Its headers and its body may hold tokens.
 class Request:
     method: str = ""
     target: bytes = b""  # the path and the query, as sent
-    headers: dict[bytes, bytes] = attrs.Factory(dict)  # by lower-case name
+    headers: dict[bytes, bytes] = attrs.Factory(dict)  # the first of each, by lower-case name
     body: bytearray = attrs.Factory(bytearray)
     keep_alive: bool = False
     takes_chunks: bool = True
     user: User = ANONYMOUS  # until a service has screened it
     refusal: ApiError | None = None  # Once it is set, the body is no longer kept.
+    certificate: bytes = b""  # the client's, as DER
+    impersonation: list[tuple[bytes, bytes]] = attrs.Factory(list)  # every `Impersonate-` header, in order
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
+
+    def bearer_token(self) -> bytes:
+        scheme, _, token = self.headers.get(b"authorization", b"").partition(b" ")
+        return token.strip() if scheme.lower() == b"bearer" else b""
 
 
 @attrs.define
@@ -62,12 +68,15 @@ class RequestParser:
     """Feed it bytes and take requests from `ready`. Feed nothing after one that is not `keep_alive`.
 
     `screen` sees each request before its body, and may refuse it by raising an ApiError.
+    `certificate` gives the client's, and is asked once.
     """
 
-    def __init__(self, screen: Callable[[Request], None]) -> None:
+    def __init__(self, screen: Callable[[Request], None], certificate: Callable[[], bytes]) -> None:
         self.ready: deque[Request] = deque()
         self.owes_continue = False  # The client waits for a `100 Continue`.
         self._screen = screen
+        self._read_certificate = certificate
+        self._certificate: bytes | None = None
         self._parser = httptools.HttpRequestParser(self)
         self._request = Request()
         self._in_body = False
@@ -78,6 +87,8 @@ class RequestParser:
         return not (self._request.target or self._fed_bytes)
 
     def feed(self, data: bytes) -> None:
+        if self._certificate is None:
+            self._certificate = self._read_certificate()
         self._fed_bytes += len(data)
         try:
             while data:
@@ -122,7 +133,9 @@ class RequestParser:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._in_body:  # Trailers are ignored.
-            self._request.headers.setdefault(name.lower(), value)
+            self._request.headers.setdefault(name := name.lower(), value)
+            if name.startswith(b"impersonate-"):
+                self._request.impersonation.append((name, value))
 
     def on_headers_complete(self) -> None:
         if self._in_body:  # This is the head that `_parse` made.
@@ -132,6 +145,7 @@ class RequestParser:
         request.takes_chunks = self._parser.get_http_version() == "1.1"
         request.keep_alive = request.takes_chunks and self._parser.should_keep_alive()
         self.owes_continue = request.headers.get(b"expect", b"").lower() == b"100-continue"
+        request.certificate = self._certificate or b""
         try:
             self._screen(request)
         except ApiError as error:

@@ -13,7 +13,14 @@ import attrs
 
 from controlplane.objects import schema
 from controlplane.objects.custom.pruning import Schema, Shaping
-from controlplane.objects.errors import QUOTE_CHARS_MAX, BadRequest, Cause, quote, without_values
+from controlplane.objects.errors import (
+    CONFIDENTIAL,
+    QUOTE_CHARS_MAX,
+    BadRequest,
+    Cause,
+    quote,
+    without_values,
+)
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json
 from controlplane.objects.schema import Field, scalars
@@ -75,7 +82,7 @@ def _walked(walk: Walker, api_version: str, kind_name: str, obj: Any, old: Any, 
         new: Json = walk(obj, old, None, findings)
     except _Unreadable as error:
         version = api_version.rpartition("/")[2]
-        why = without_values(error.why) if kind_name == "Secret" else error.why
+        why = without_values(error.why) if kind_name in CONFIDENTIAL else error.why
         raise BadRequest(
             f'{kind_name} in version "{version}" cannot be handled as a {kind_name}: {error.place}{why}'
         ).quoting_no_values() from None

@@ -1,0 +1,77 @@
+"""The user whom a request's `Impersonate-` headers name."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from controlplane.objects import names
+from controlplane.objects.errors import BadRequest
+from controlplane.objects.users import (
+    ACCOUNT_PREFIX,
+    ANONYMOUS,
+    AUTHENTICATED,
+    UNAUTHENTICATED,
+    User,
+    service_account,
+)
+
+_EXTRA, _API_GROUP = "impersonate-extra-", "authentication.k8s.io"
+
+
+class Part(NamedTuple):
+    """One part of an identity, as a role names it under the verb `impersonate`."""
+
+    resource: str
+    name: str
+    group: str = ""
+    namespace: str = ""
+    subresource: str = ""
+
+
+def impersonate(
+    asker: User, headers: Sequence[tuple[bytes, bytes]], require: Callable[[User, Part], None]
+) -> User:
+    """The headers have lower-case names. `require` raises unless the asker may take on a part."""
+    sent: dict[str, list[str]] = {}
+    for header, value in headers:
+        sent.setdefault(header.decode(errors="replace"), []).append(value.strip().decode(errors="replace"))
+    name, uid = (sent.get(f"impersonate-{field}", [""])[0] for field in ("user", "uid"))
+    groups = tuple(sent.get("impersonate-group", ()))
+    extra: dict[str, tuple[str, ...]] = {}
+    for field, values in sent.items():
+        if field.startswith(_EXTRA):
+            key = unquote(field.removeprefix(_EXTRA))
+            extra[key] = (*extra.get(key, ()), *values)
+    if not name:
+        if groups or uid or extra:
+            raise BadRequest("requested groups, a uid or extras without impersonating a user")
+        return asker
+    for part in _parts(User(name, groups, uid=uid, extra=extra)):
+        require(asker, part)
+    if not groups and (account := _account_named(name)):
+        groups = service_account(*account).groups
+    implied = UNAUTHENTICATED if name == ANONYMOUS.name else AUTHENTICATED
+    if implied not in groups and UNAUTHENTICATED not in groups:
+        groups += (implied,)
+    return User(name, groups, uid=uid, extra=extra)
+
+
+def _parts(wanted: User) -> Iterator[Part]:
+    if account := _account_named(wanted.name):
+        yield Part("serviceaccounts", account[1], namespace=account[0])
+    else:
+        yield Part("users", wanted.name)
+    yield from (Part("groups", group) for group in wanted.groups)
+    for key, values in wanted.extra.items():
+        yield from (Part("userextras", value, _API_GROUP, subresource=key) for value in values)
+    if wanted.uid:
+        yield Part("uids", wanted.uid, _API_GROUP)
+
+
+def _account_named(user: str) -> tuple[str, str] | None:
+    """The namespace and name of the service account that has this user name, if one could."""
+    namespace, _, name = user.removeprefix(ACCOUNT_PREFIX).partition(":")
+    well_formed = user.startswith(ACCOUNT_PREFIX) and not (
+        names.dns_label(namespace) or names.dns_subdomain(name)
+    )
+    return (namespace, name) if well_formed else None

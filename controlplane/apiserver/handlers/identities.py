@@ -1,0 +1,149 @@
+"""Requests about identity, which are answered and never stored: tokens, their reviews and their issuer."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from controlplane.access import tokens
+from controlplane.access.authenticator import Authenticator
+from controlplane.access.signing import ALGORITHM
+from controlplane.apiserver.bodies import read_object
+from controlplane.apiserver.call import Call
+from controlplane.apiserver.handlers.writes import write_options
+from controlplane.apiserver.http.messages import Reply, Request, json_reply
+from controlplane.apiserver.http.refusals import no_such_method
+from controlplane.objects import kinds
+from controlplane.objects.accounts import TOKEN_LIFETIME_S
+from controlplane.objects.errors import BadRequest, Conflict, quote
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, make_key, replace
+from controlplane.objects.schema.conform import Findings, conform
+from controlplane.objects.times import timestamp
+from controlplane.objects.validation.causes import Causes, invalid
+
+TOKEN_REQUEST = Kind("authentication.k8s.io/v1", "TokenRequest", "tokenrequests")
+LIFETIME_S, LIFETIME_MIN_S, LIFETIME_MAX_S = 3600, 600, 2**32
+# As upstream, a token like that of a pod's own volume holds for a year, for clients that never read it again.
+EXTENDED_S = 365 * 24 * 3600
+OPENID_CONFIGURATION, OPENID_KEYS = [".well-known", "openid-configuration"], ["openid", "v1", "jwks"]
+
+
+def review_self(call: Call, spec: Json) -> Json:
+    return {"userInfo": call.request.user.info()}
+
+
+def review_token(call: Call, spec: Json) -> Json:
+    if not (token := spec.get("token")):
+        raise BadRequest("token is required for TokenReview in authentication")
+    try:
+        user, audiences = call.authenticator.review(
+            token.encode(), spec.get("audiences", tokens.API_AUDIENCES)
+        )
+    except tokens.BadToken as error:
+        return {
+            "user": {},
+            "error": f"[invalid bearer token, {error}]" if error.args else "invalid bearer token",
+        }
+    return {"authenticated": True, "user": user.info(), "audiences": audiences}
+
+
+async def request_token(call: Call) -> Reply:
+    write_options(call, "CreateOptions")  # It only checks the query: upstream gives a token on a dry run too.
+    database, findings = call.store.database, Findings()
+    body = read_object(call, TOKEN_REQUEST.api_version, TOKEN_REQUEST.name)
+    sent = conform(TOKEN_REQUEST, body, None, findings)
+    if findings.unknown:
+        call.object_to_fields("unknown", findings.unknown)
+    account = database.get(call.kind, call.key)["metadata"]
+    spec = {"expirationSeconds": LIFETIME_S, **sent["spec"]}
+    spec["audiences"] = spec.get("audiences") or list(tokens.API_AUDIENCES)
+    if causes := list(_request_errors(sent["metadata"], account, spec["expirationSeconds"])):
+        raise TOKEN_REQUEST.invalid(call.name, causes)
+    _require_uid(TOKEN_REQUEST, "the token request", sent["metadata"], account)
+
+    named = {
+        "serviceaccount": account,
+        **(_bound(call, spec["boundObjectRef"]) if "boundObjectRef" in spec else {}),
+    }
+    now, lifetime_s = int(database.now()), spec["expirationSeconds"]
+    if (
+        "pod" in named
+        and lifetime_s == TOKEN_LIFETIME_S
+        and set(spec["audiences"]) <= set(tokens.API_AUDIENCES)
+    ):
+        claims = tokens.requested_claims(
+            named, spec["audiences"], now, EXTENDED_S, warnafter=now + lifetime_s
+        )
+    else:
+        claims = tokens.requested_claims(named, spec["audiences"], now, lifetime_s)
+    metadata = {field: account[field] for field in ("name", "namespace", "uid")}
+    status = {
+        "token": call.authenticator.accounts.key.sign(claims),
+        "expirationTimestamp": timestamp(now + lifetime_s),
+    }
+    metadata["creationTimestamp"] = timestamp(now)
+    return json_reply(replace(sent, metadata=metadata, spec=spec, status=status), 201)
+
+
+def _request_errors(sent: Json, account: Json, lifetime_s: int) -> Causes:
+    for field in ("name", "namespace"):
+        if sent.get(field, account[field]) != account[field]:
+            yield invalid(
+                f"metadata.{field}", sent[field], f"must match the service account {field} if specified"
+            )
+    if lifetime_s < LIFETIME_MIN_S:
+        yield invalid("spec.expirationSeconds", lifetime_s, "may not specify a duration less than 10 minutes")
+    if lifetime_s > LIFETIME_MAX_S:
+        yield invalid(
+            "spec.expirationSeconds", lifetime_s, "may not specify a duration larger than 2^32 seconds"
+        )
+
+
+def _bound(call: Call, reference: Json) -> Mapping[str, Json]:
+    """The metadata of the object that the token is to end with, and of a pod's node, by claim."""
+    database, name = call.store.database, reference.get("name", "")
+    group, _, version = reference.get("apiVersion", "").rpartition("/")
+    kind = tokens.NAMED.get(claim := reference.get("kind", "").lower())
+    if group or not kind or kind is call.kind or kind.name != reference["kind"]:
+        type_ = f"{group}/{version}, Kind={reference.get('kind', '')}"
+        raise BadRequest(f"cannot bind token to object of type {quote(type_)[1:-1]}")
+    obj = database.get(kind, make_key(call.namespace if kind.namespaced else "", name))
+    named = {claim: obj["metadata"]}
+    if kind is kinds.POD:
+        if obj["spec"].get("serviceAccountName") != call.name:
+            why = "to pod running with different serviceaccount name."
+            raise BadRequest(f"cannot bind token for serviceaccount {quote(call.name)} {why}")
+        if node_name := obj["spec"].get("nodeName"):
+            node = database.find(kinds.NODE.resource, node_name)
+            named["node"] = node["metadata"] if node else {"name": node_name}
+    _require_uid(kind, "the bound object reference", reference, obj["metadata"])
+    return named
+
+
+def _require_uid(kind: Kind, where: str, sent: Json, meta: Json) -> None:
+    if sent.get("uid", meta["uid"]) != meta["uid"]:
+        raise Conflict(
+            f"Operation cannot be fulfilled on {kind.name} {quote(meta['name'])}: the UID in {where} "
+            f"({quote(sent['uid'])[1:-1]}) does not match the UID in record. "
+            "The object might have been deleted and then recreated",
+            name=meta["name"],
+            kind=kind.name,
+        )
+
+
+def describe_issuer(authenticator: Authenticator, request: Request, path: list[str]) -> Reply:
+    """The two documents by which another service can verify our tokens."""
+    if request.method not in ("GET", "HEAD"):
+        raise no_such_method()
+    if path == OPENID_KEYS:
+        reply = json_reply({"keys": [authenticator.accounts.key.public_jwk()]})
+        return attrs.evolve(reply, content_type="application/jwk-set+json")
+    return json_reply(
+        {
+            "issuer": tokens.ISSUER,
+            "jwks_uri": "/".join((f"https://{request.header(b'host')}", *OPENID_KEYS)),
+            "response_types_supported": ["id_token"],
+            "subject_types_supported": ["public"],
+            "id_token_signing_alg_values_supported": [ALGORITHM],
+        }
+    )

@@ -1,0 +1,17 @@
+"""These controllers, by the name that their events carry."""
+
+from controlplane.access.certificates import ClientAuthority
+from controlplane.access.signing import SigningKey
+from controlplane.controllers.catalog import Catalog
+from controlplane.controllers.identity.root_ca import RootCaPublisher
+from controlplane.controllers.identity.signers import Signers
+from controlplane.controllers.identity.token_secrets import TokenSecrets
+
+
+def identity_controllers(ca_pem: bytes, key: SigningKey, authority: ClientAuthority) -> Catalog:
+    """`ca_pem` is the authority of the server's own certificate."""
+    return {
+        "root-ca-certificate-publisher-controller": lambda context: RootCaPublisher(context, ca_pem),
+        "serviceaccount-token-controller": lambda context: TokenSecrets(context, key, ca_pem),
+        "certificatesigningrequest-signing-controller": lambda context: Signers(context, authority),
+    }
