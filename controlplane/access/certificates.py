@@ -120,7 +120,7 @@ def groups_in(subject: x509.Name) -> list[str]:
 
 
 def holder_of(der: bytes) -> tuple[User | None, float]:
-    """The user, if any, whom a certificate that TLS has verified names, and the Unix time at which it ends."""
+    """The user, if any, whom a certificate names, and the Unix time at which it ends."""
     certificate = x509.load_der_x509_certificate(der)
     subject, expires = certificate.subject, certificate.not_valid_after_utc.timestamp()
     uids = values_in(subject, UID_ATTRIBUTE)

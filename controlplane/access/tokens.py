@@ -8,7 +8,7 @@ import base64
 import functools
 import hmac
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import attrs
 
@@ -47,7 +47,7 @@ class _Verified:
 
     user: User
     namespace: str
-    audiences: Sequence[str]
+    audiences: Collection[str]
     needs: Mapping[str, Json]  # by claim, the name and uid of each object that it ends with
     valid: tuple[int, int] | None  # from and until, in Unix time; None for the token of a Secret
 
@@ -162,7 +162,9 @@ def _read_requested(claims: Json) -> _Verified:
     if "pod" in needs:  # A pod's token tells of its node, but does not end with it.
         needs.pop("node", None)
     user = _account(private["namespace"], private["serviceaccount"], extra)
-    return _Verified(user, private["namespace"], list(claims["aud"]), needs, (claims["nbf"], claims["exp"]))
+    return _Verified(
+        user, private["namespace"], dict.fromkeys(claims["aud"]), needs, (claims["nbf"], claims["exp"])
+    )
 
 
 def _read_in_secret(claims: Json) -> _Verified:
