@@ -36,6 +36,7 @@ class Cluster:
     """With `restart` off, any exception in an actor ends `run`. `wrap` may build each actor in its own way.
 
     Whoever gives a `recorder` runs it, and so can let it outlast the actors.
+    With `checks_needs` off, the kubelet does not look for the Secrets and ConfigMaps that a pod names.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Cluster:
         now: Callable[[], float] = time.time,
         actors: Collection[str] = ACTORS,
         restart: bool = True,
+        checks_needs: bool = True,
         profiles: Sequence[Profile] = (),
         controllers: Catalog = CONTROLLERS,
         observer: Observer | None = None,
@@ -81,7 +83,7 @@ class Cluster:
         wired: dict[str, Builder] = {
             "scheduler": lambda context: Scheduler(context, links, profiles),
             "binder": lambda context: Binder(context, links, config.faults.bind_delay_s),
-            "kubelet": lambda context: Kubelet(context, runtime),
+            "kubelet": lambda context: Kubelet(context, runtime, config.admission if checks_needs else None),
             "autoscaler": lambda context: Autoscaler(context, config, provider, profiles, questions),
             "controllers": lambda context: Controllers(context, config, controllers),
         }

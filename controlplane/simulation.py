@@ -79,6 +79,7 @@ class Simulation:
     def new_cluster(self, metrics: Metrics, store: Store | None = None, **options: Any) -> Cluster:
         """`options` are those of `Cluster`. Unless they say otherwise, an actor's crash ends the run."""
         options = {"seed": self.seed, "now": self.database.now, "restart": False, **options}
+        options.setdefault("checks_needs", not self.database.is_dump)
         return Cluster(store or self.store, self.config, metrics, **options)
 
     @contextlib.asynccontextmanager

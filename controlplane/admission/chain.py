@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from controlplane.admission.accounts import ServiceAccount
 from controlplane.admission.default_classes import DefaultIngressClass, DefaultStorageClass
 from controlplane.admission.environment import BuiltIn, Environment
 from controlplane.admission.limit_ranges import LimitRanger
@@ -14,6 +15,7 @@ from controlplane.store.pipeline import Pipeline
 # `metrics.ADMISSION_PLUGINS` has their names, for the config and the metrics.
 PLUGINS: Sequence[type[BuiltIn]] = (
     LimitRanger,
+    ServiceAccount,
     Priority,
     DefaultTolerationSeconds,
     DefaultStorageClass,

@@ -64,6 +64,7 @@ class TermActors:
             now=now,
             actors=actors,
             profiles=profiles,
+            checks_needs=False,  # Its role does not let it read Secrets.
             provider=SimulatedProvider(simulated, config.node_groups, now, random),
             recorder=recorder,
             wrap=self._wrap,

@@ -9,10 +9,12 @@ import trio
 from controlplane import turns
 from controlplane.actors.context import Context
 from controlplane.actors.workqueue import WorkQueue
+from controlplane.config.settings import AdmissionConfig
 from controlplane.kubelet import nodes
 from controlplane.kubelet.addresses import host_ip
 from controlplane.kubelet.cache import NO_SANDBOX, PodCache
 from controlplane.kubelet.lifecycle import PodActions, pod_actions
+from controlplane.kubelet.needs import Needs, names_any
 from controlplane.kubelet.restore import sandbox_of, was_admitted
 from controlplane.kubelet.runtime import Runtime, Sandbox
 from controlplane.kubelet.status import CRASH_LOOP, container_statuses, pod_label, pod_status, rejected_status
@@ -34,8 +36,11 @@ RELIST_WAIT_S = 0.05
 
 
 class Kubelet:
-    def __init__(self, context: Context, runtime: Runtime) -> None:
+    def __init__(self, context: Context, runtime: Runtime, admission: AdmissionConfig | None = None) -> None:
+        """Without `admission`, it does not look for the Secrets and ConfigMaps that a pod names."""
         self._context = context
+        self._admission = admission
+        self._needs: Needs | None = None
         self._runtime = runtime
         self._cache = PodCache()
         self._reading_wanted = Doorbell()
@@ -50,6 +55,8 @@ class Kubelet:
         began, sandboxes = self._cache.tick(), await self._runtime.sandboxes()
         await self._store_reading(began, sandboxes)
         async with trio.open_nursery() as nursery:
+            if self._admission:
+                self._needs = Needs(self._context, self._admission.strict, nursery, self._pod_queue.add)
             await self._context.follow(nursery, self._nodes, self._pods)
             task_status.started()
             await self._resume_all()
@@ -195,6 +202,8 @@ class Kubelet:
         if sandbox is NO_SANDBOX:
             sandbox = Sandbox(now)
         actions = pod_actions(pod.raw, sandbox, now)
+        if actions.starts and self._needs and names_any(pod.raw["spec"]):
+            await self._needs.check(pod.raw, actions)
         opens = not (sandbox.ip or actions.ending)
         if opens or actions.rescripts or actions.stops or actions.starts:
             await self._command(worker, actions, opens)
@@ -279,6 +288,8 @@ class Kubelet:
             await self._runtime.remove(pod.uid)
             self._reading_wanted.ring()
         self._release(worker)
+        if self._needs:
+            self._needs.forget(pod.uid)
         if worker.gone:
             del self._workers[pod.uid], host.workers[pod.uid]
             self._drop_if_unused(pod.node)

@@ -19,6 +19,7 @@ class PodActions:
     initialized: bool = False
     ending: bool = False  # Nothing will start again.
     overdue: bool = False  # It has passed activeDeadlineSeconds.
+    unmounted: bool = False  # Nothing can start, as one of its volumes lacks its source.
     rescripts: list[Member] = attrs.Factory(list)
     stops: list[Member] = attrs.Factory(list)
     kill_at: float = math.inf  # when the containers in `stops` are killed if they still run

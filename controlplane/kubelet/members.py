@@ -33,6 +33,7 @@ class Member:
     script: Script
     start_delay_s: float
     container: Container | None  # None until it first starts
+    config_error: str = ""  # what its environment lacks, if that keeps it from starting
 
     @property
     def running(self) -> bool:

@@ -57,7 +57,7 @@ def pod_status(pod: Json, actions: PodActions, sandbox: Sandbox, host_ip: str, n
     # A list that starts with the right address stays, with any second family that it has.
     if old.get("hostIP") != host_ip:
         status.update(hostIP=host_ip, hostIPs=[{"ip": host_ip}])
-    if pod_ip and old.get("podIP") != pod_ip:
+    if pod_ip and not actions.unmounted and old.get("podIP") != pod_ip:
         status.update(podIP=pod_ip, podIPs=[{"ip": pod_ip}])
     if actions.overdue and actions.phase == "Failed":
         status.update(OVERDUE)
@@ -81,6 +81,8 @@ def _container_status(pod: Json, actions: PodActions, member: Member) -> Json:
     if container is None:
         if actions.phase in TERMINAL_PHASES and actions.initialized:
             state = {"terminated": NEVER_RAN}
+        elif member.config_error:
+            state = {"waiting": {"reason": "CreateContainerConfigError", "message": member.config_error}}
         else:
             has_init = actions.members[0].role is not Role.MAIN
             state = {"waiting": {"reason": "PodInitializing" if has_init else "ContainerCreating"}}
@@ -154,8 +156,9 @@ def _condition_states(
     ]:
         message = f"containers with unready status: [{' '.join(unready)}]"
         containers_ready = "False", "ContainersNotReady", message
+    no_sandbox = actions.unmounted or actions.phase in TERMINAL_PHASES
     return {
-        "PodReadyToStartContainers": ("False", "", "") if actions.phase in TERMINAL_PHASES else TRUE,
+        "PodReadyToStartContainers": ("False", "", "") if no_sandbox else TRUE,
         "Initialized": initialized,
         "Ready": _gates(pod, conditions) if containers_ready is TRUE else containers_ready,
         "ContainersReady": containers_ready,

@@ -25,6 +25,7 @@ FIRST = (
     "RuntimeClass",
     "StorageClass",
     "LimitRange",
+    "ServiceAccount",
 )
 EXPORTED = (
     "uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink",
@@ -132,7 +133,7 @@ def _merge(
             rule = (field.type, field.merge_key, field.strategy) if field else ("", "", "")
             merged[name] = _merge(before.get(name), part, live.get(name), *rule)
         return merged
-    if merge_key and (items := _by_key(wanted, merge_key)):
+    if merge_key and ((items := _by_key(wanted, merge_key)) or wanted == []):
         earlier, present = _by_key(before, merge_key), _by_key(live, merge_key)
         theirs = [item for key, item in present.items() if key not in earlier and key not in items]
         ours = [_merge(earlier.get(k), e, present.get(k), type_name, "", strategy) for k, e in items.items()]

@@ -11,6 +11,7 @@ import msgspec
 
 from controlplane.manifests.reading import objects_in
 from controlplane.objects import kinds, schema
+from controlplane.objects.accounts import TOKEN_VOLUME_PREFIX
 from controlplane.objects.errors import ApiError, Cause, InputError, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, controller_of, dig, key_of, replace, replace_in
@@ -38,7 +39,6 @@ STORED = tuple(
 POD_AUTOSCALER = kinds.HORIZONTAL_POD_AUTOSCALER
 QUOTA = next(kind for kind in kinds.BUILT_IN if kind.name == "ResourceQuota")
 KINDS = (*STORED, POD_AUTOSCALER, QUOTA)
-TOKEN_VOLUME = "kube-api-access-"
 
 _BY_NAME = {(kind.group, kind.name): kind for kind in KINDS}
 _VITAL = ("spec", "spec.containers", "spec.selector", "spec.template", "spec.capacity", "resources[storage]")
@@ -127,7 +127,11 @@ def without_token(pod: Json) -> Json:
     def kept(items: Any) -> Any:
         if not isinstance(items, list):
             return items
-        return [e for e in items if not (isinstance(e, dict) and str(e.get("name")).startswith(TOKEN_VOLUME))]
+        return [
+            e
+            for e in items
+            if not (isinstance(e, dict) and str(e.get("name")).startswith(TOKEN_VOLUME_PREFIX))
+        ]
 
     spec = pod.get("spec")
     if not isinstance(spec, dict) or (volumes := kept(spec.get("volumes"))) == spec.get("volumes"):

@@ -106,7 +106,9 @@ class _OutcomeBuilder:
     def __init__(self, run: PlanRun) -> None:
         self._run, self._snapshot, self._database = run, run.snapshot, run.database
         self._table, self._views = run.core.cache.table, Views()
-        self._unknowns = Unknowns(self._snapshot, run.pipeline, run.core.frameworks)
+        self._unknowns = Unknowns(
+            self._snapshot, run.pipeline, run.core.frameworks, run.config.admission.strict
+        )
         self._dumped = {pod["metadata"]["uid"]: pod for pod in self._snapshot.objects[kinds.POD].values()}
         self._now = {pod["metadata"]["uid"]: pod for pod in self._database.each(kinds.POD.resource)}
         self._nodes = {key_of(node): node for node in self._database.each(kinds.NODE.resource)}

@@ -40,6 +40,7 @@ class PlanPipeline(Pipeline):
 
     def __init__(self, snapshot: Snapshot, gates: Gates) -> None:
         super().__init__(Database(lambda: now(snapshot.now), Random("plan"), gates))
+        self.database.is_dump = True
         self.unscheduled: dict[str, str] = {}  # why, by the UID of a pod that no scheduler will see
         self.refused: dict[str, tuple[Json, ApiError]] = {}  # by owner's UID, if its last create failed
         for kind in STORED:

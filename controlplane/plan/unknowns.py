@@ -22,6 +22,7 @@ from controlplane.objects.placement.resources import parse_resources, peak_of, p
 from controlplane.objects.placement.storage import Claim
 from controlplane.objects.placement.views import Pod
 from controlplane.objects.pods import active, terminal
+from controlplane.objects.references import needed_by_pod
 from controlplane.objects.rules.cluster import NAME_LABEL
 from controlplane.objects.selectors import NOTHING
 from controlplane.objects.workloads.children import REVISION_HASH, new_pod, template_of
@@ -48,7 +49,10 @@ def missing_owner(reference: OwnerReference) -> str:
 
 
 class Unknowns:
-    def __init__(self, snapshot: Snapshot, pipeline: PlanPipeline, schedulers: Collection[str]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, pipeline: PlanPipeline, schedulers: Collection[str], strict: bool = False
+    ) -> None:
+        self._strict = strict
         self._snapshot, self._database, self._schedulers = snapshot, pipeline.database, schedulers
         self._pipeline = pipeline
         self._of_workload = functools.cache(self._about_workload)
@@ -80,6 +84,8 @@ class Unknowns:
             if owner := controller_of(pod.raw):
                 yield self._of_workload(kind_of(owner), make_key(pod.namespace, owner["name"]))
             yield self._of_namespace(pod.namespace)
+            for each in needed_by_pod(spec) if self._strict else ():
+                yield f"admission.strict needs its {each.kind.name} {each.name}, which a plan does not read"
         else:
             yield snapshot.dump.unknown_constraints.get((kinds.POD, pod.key), "")
 

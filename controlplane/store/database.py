@@ -20,6 +20,7 @@ class Database:
     def __init__(self, now: Callable[[], float], random: Random, gates: Gates, version: int = 1) -> None:
         self.version = version
         self.gates = gates
+        self.is_dump = False  # If so, it lacks whole kinds, such as Secrets, that its cluster has.
         self.kinds = {kind.resource: kind for kind in kinds.BUILT_IN}  # the row that each table stores
         self.served = {(kind.api_version, kind.plural): kind for kind in (*kinds.BUILT_IN, *kinds.CONVERTED)}
         self.budget = Budget()

@@ -199,7 +199,8 @@ def open_node(
         for each in spec.get("topologySpreadConstraints", ())
         if each["whenUnsatisfiable"] == "DoNotSchedule"
     ]
-    if spec.get("volumes") or spec.get("schedulingGates") or len(attracting) > 1 or len(spreads) > 1:
+    stores = any("projected" not in volume for volume in spec.get("volumes", ()))  # A token needs no disk.
+    if stores or spec.get("schedulingGates") or len(attracting) > 1 or len(spreads) > 1:
         return ""
     selected = {name: node for name, node in nodes.items() if _selects(spec, node)}
 

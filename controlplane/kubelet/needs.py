@@ -1,0 +1,119 @@
+"""The Secrets, ConfigMaps and accounts that a container needs before it can start.
+
+Whatever would have made one, such as a chart's Job, may itself be simulated. So its absence only gives a
+Warning event, unless the config is strict. Then the container waits, as in Kubernetes.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+
+import trio
+
+from controlplane.actors.context import Context
+from controlplane.kubelet.lifecycle import PodActions
+from controlplane.objects import kinds, references
+from controlplane.objects.accounts import DEFAULT_ACCOUNT, TOKEN_VOLUME
+from controlplane.objects.errors import NotFound, quote
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import Json, key_of, make_key
+from controlplane.objects.references import Reference
+from controlplane.store.informer import Informer
+
+STARTED_ANYWAY = " (it starts anyway, as it is simulated; with admission.strict it would wait)"
+
+
+def names_any(spec: Json) -> bool:
+    """A quick look, which most pods pass. It may say yes of a pod that names nothing."""
+    if spec.get("serviceAccountName", DEFAULT_ACCOUNT) != DEFAULT_ACCOUNT:
+        return True
+    if (volumes := spec.get("volumes")) and volumes != [TOKEN_VOLUME]:
+        return True
+    for container in spec.get("containers", ()):
+        if "env" in container or "envFrom" in container:
+            return True
+    return "initContainers" in spec
+
+
+class Needs:
+    """`wake` is given the UID of a waiting pod, once something that it lacked has changed."""
+
+    def __init__(
+        self, context: Context, strict: bool, nursery: trio.Nursery, wake: Callable[[str], None]
+    ) -> None:
+        self._context = context
+        self._strict = strict
+        self._nursery = nursery
+        self._wake = wake
+        self._waiting: dict[Kind, dict[str, dict[str, None]]] = {}  # the UIDs of pods, by what they read
+        self._read: dict[str, set[tuple[Kind, str]]] = {}  # the reverse
+
+    async def check(self, pod: Json, actions: PodActions) -> None:
+        """Warn of what the containers in `actions.starts` lack. If strict, take those out of it."""
+        spec = pod["spec"]
+        self.forget(pod["metadata"]["uid"])
+        for volume in () if any(each.container for each in actions.members) else spec.get("volumes", ()):
+            if why := await self._lack(pod, references.needed_by_volume(volume, spec), in_volume=True):
+                self._warn(
+                    pod, "FailedMount", f"MountVolume.SetUp failed for volume {quote(volume['name'])} : {why}"
+                )
+                actions.unmounted = self._strict
+        if actions.unmounted:
+            actions.starts = []
+        containers = {
+            each["name"]: each for each in (*spec.get("initContainers", ()), *spec.get("containers", ()))
+        }
+        for member in list(actions.starts):
+            if why := await self._lack(
+                pod, references.needed_by_container(containers[member.name]), in_volume=False
+            ):
+                self._warn(pod, "Failed", f"Error: {why}")
+                if self._strict:
+                    member.config_error = why
+                    actions.starts.remove(member)
+
+    def forget(self, uid: str) -> None:
+        for kind, key in self._read.pop(uid, ()):
+            del self._waiting[kind][key][uid]
+            if not self._waiting[kind][key]:
+                del self._waiting[kind][key]
+
+    async def _lack(self, pod: Json, needed: Iterator[Reference], *, in_volume: bool) -> str:
+        """The first thing that is absent, in upstream's words."""
+        for each in needed:
+            key, noun = make_key(pod["metadata"]["namespace"], each.name), each.kind.name.lower()
+            if self._strict:  # Before the read, so that no change can fall between the two.
+                self._wake_on_change(pod["metadata"]["uid"], each.kind, key)
+            try:
+                obj = await self._context.store.get(each.kind, key)
+            except NotFound as error:
+                is_account = each.kind is kinds.SERVICE_ACCOUNT
+                return (
+                    f"failed to fetch token: {error.message}"
+                    if is_account
+                    else f"{noun} {quote(each.name)} not found"
+                )
+            for name in each.keys:
+                if name in obj.get("data", ()) or (in_volume and name in obj.get("binaryData", ())):
+                    continue
+                if not in_volume:
+                    return f"couldn't find key {name} in {each.kind.name} {key}"
+                if each.kind is kinds.SECRET:
+                    return f"references non-existent secret key: {name}"
+                return f"configmap references non-existent config key: {name}"
+        return ""
+
+    def _wake_on_change(self, uid: str, kind: Kind, key: str) -> None:
+        if kind not in self._waiting:
+            self._waiting[kind] = {}
+            informer = Informer(kind, functools.partial(self._changed, kind))
+            self._nursery.start_soon(informer.run, self._context.store, name=f"watch of {kind.resource}")
+        self._waiting[kind].setdefault(key, {})[uid] = None
+        self._read.setdefault(uid, set()).add((kind, key))
+
+    def _changed(self, kind: Kind, old: Json | None, new: Json | None) -> None:
+        for uid in self._waiting[kind].get(key_of(new), ()) if new else ():
+            self._wake(uid)
+
+    def _warn(self, pod: Json, reason: str, message: str) -> None:
+        message = message if self._strict else message + STARTED_ANYWAY
+        self._context.recorder.record(pod, "kubelet", reason, message, warning=True)
