@@ -9,13 +9,14 @@ from cryptography import x509
 from controlplane.access.authenticator import Authenticator
 from controlplane.access.certificates import UID_ATTRIBUTE, ClientAuthority
 from controlplane.objects.errors import UserError
-from tests.support.daemon import wait_for
+from tests.support.daemon import MERGE, wait_for
 from tests.support.identities import (
     CLIENT_SIGNER,
     REQUESTS,
     answer,
     approve,
     certificate_for,
+    decided,
     signing_request,
     token_for,
     who,
@@ -99,6 +100,28 @@ def test_no_other_request_is_signed(api):
     wait_for(lambda: api.items("/api/v1/events?fieldSelector=involvedObject.name=serving,reason=NotSigned"))
     for name in ("pending", "denied", "theirs", "serving"):
         assert "certificate" not in api.must("GET", f"{REQUESTS}/{name}")["status"]
+
+
+def test_a_request_carries_whoever_made_it_and_not_whom_it_claims(api):
+    request, _ = signing_request("mine", "CN=a", username="other", uid="1", extra={"a": ["b"]})
+    spec = api.must("POST", REQUESTS, request, impersonate_user="ann", impersonate_group="system:masters")[
+        "spec"
+    ]
+    assert (spec["username"], spec["groups"]) == ("ann", ["system:masters", "system:authenticated"])
+    assert not spec.keys() & {"uid", "extra"}
+
+
+def test_only_approval_approves_and_it_sets_no_certificate(api, tmp_path):
+    stored = api.must("POST", REQUESTS, signing_request("apart", "CN=a", signer="example.com/signer")[0])
+    approved = decided(stored)
+    assert api.must("PUT", f"{REQUESTS}/apart/status", approved)["status"] == {}
+    approved["status"]["certificate"] = base64.b64encode(signed_in(tmp_path, 10**9)[0]).decode()
+    status = api.must("PUT", f"{REQUESTS}/apart/approval", approved)["status"]
+    assert list(status) == ["conditions"] and status["conditions"][0]["lastUpdateTime"]
+    emptied = api.must(
+        "PATCH", f"{REQUESTS}/apart/status", {"status": {"conditions": None}}, content_type=MERGE
+    )
+    assert emptied["status"] == status
 
 
 def test_a_foreign_certificate_is_ignored_until_there_is_an_authority_and_then_refused(serve, tmp_path):

@@ -4,7 +4,7 @@ import copy
 import json
 import zlib
 
-from controlplane.config.settings import Config, NodeGroup
+from controlplane.config.settings import AdmissionConfig, Config, NodeGroup
 from controlplane.manifests.reading import Manifest
 from controlplane.plan import outcome
 from controlplane.plan.as_is import Snapshot
@@ -165,9 +165,10 @@ def snapshot(objects):
     return Snapshot(read_dump(Item(obj, f"dump: {i}", {}) for i, obj in enumerate(copy.deepcopy(objects))))
 
 
-def planned(objects, *manifests, without=None, groups=(), profiles=()):
+def planned(objects, *manifests, without=None, groups=(), profiles=(), strict=False):
+    config = Config(tuple(groups), admission=AdmissionConfig(strict))
     written = [Manifest(copy.deepcopy(each), f"manifest {i}") for i, each in enumerate(manifests)]
-    return outcome.plan(snapshot(objects), Question(written, without, Config(tuple(groups)), profiles))
+    return outcome.plan(snapshot(objects), Question(written, without, config, profiles))
 
 
 def plan(objects, *manifests, **question):

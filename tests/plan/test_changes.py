@@ -259,6 +259,12 @@ def test_a_quota_is_unknown_only_once_it_is_passed():
         }
 
 
+@pytest.mark.parametrize(("strict", "expected"), [(False, "placed"), (True, "unknown")])
+def test_a_dump_does_not_show_whether_an_account_or_a_secret_is_absent(strict, expected):
+    spec = d.pod_spec(serviceAccountName="bot", volumes=[{"name": "v", "secret": {"secretName": "s"}}])
+    assert counts(plan([d.node("a")], d.manifest("Deployment", "x", spec), strict=strict)) == {expected: 1}
+
+
 def test_a_pod_that_a_limit_range_forbids_is_pending():
     limits = d.stored(
         "v1", "LimitRange", "small", spec={"limits": [{"type": "Container", "min": {"cpu": "2"}}]}

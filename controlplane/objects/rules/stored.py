@@ -3,10 +3,10 @@
 from controlplane.objects.kind import Attributes, Kind, Rules
 from controlplane.objects.meta import Json, replace, replace_in
 from controlplane.objects.rules.changes import changed, immutable
-from controlplane.objects.users import ADMIN
+from controlplane.objects.times import timestamp
 from controlplane.objects.validation.causes import Causes, forbidden, invalid
 
-USER = {"username": ADMIN.name, "groups": list(ADMIN.groups)}  # the only one
+VERDICTS = ("Approved", "Denied")  # the conditions of a signing request that only `approval` may set
 
 
 class Fixed(Rules):
@@ -39,8 +39,27 @@ class BindingRules(Rules):
             yield invalid("roleRef", obj["roleRef"], "cannot change roleRef")
 
 
+def _dated(condition: Json, before: Json, now: str) -> Json:
+    since = before.get("lastTransitionTime") if before.get("status") == condition["status"] else None
+    return {"lastUpdateTime": now, "lastTransitionTime": since or now, **condition}
+
+
 class SigningRequestRules(Rules):
     def admit(self, obj: Json, write: Attributes) -> Json:
-        if write.old:
-            return replace(obj, spec=write.old["spec"])
-        return replace_in(obj, "spec", **USER, uid=None, extra=None)
+        """The server says who asked. `approval` sets only conditions, and `status` all but a verdict."""
+        if not (old := write.old):
+            return replace_in(
+                obj, "spec", **{"groups": None, "uid": None, "extra": None, **write.user.info()}
+            )
+        obj = replace(obj, spec=old["spec"])
+        if not write.subresource:
+            return obj
+        before, conditions = old.get("status", {}), obj["status"].get("conditions", [])
+        had = {each["type"]: each for each in before.get("conditions", ())}
+        if write.subresource == "status":
+            verdicts = [had[type_] for type_ in VERDICTS if type_ in had]
+            if verdicts != [each for each in conditions if each["type"] in VERDICTS]:
+                conditions = verdicts + [each for each in conditions if each["type"] not in VERDICTS]
+        dated = [_dated(each, had.get(each["type"], {}), timestamp(write.now)) for each in conditions]
+        status = obj["status"] if write.subresource == "status" else before
+        return replace(obj, status=replace(status, conditions=dated or None))

@@ -170,6 +170,7 @@ def requiring(*terms):
 
 TERMS = f"spec.affinity.nodeAffinity.{REQUIRED}.nodeSelectorTerms"
 BASE = {
+    "automountServiceAccountToken": False,  # A merge patch of the containers would drop the mount.
     "activeDeadlineSeconds": 50,
     "tolerations": [{"key": "k"}],
     "nodeSelector": {"a": "1"},
@@ -212,8 +213,9 @@ def test_the_rest_of_the_spec_is_fixed(base, change, fields):
 
 
 def test_sending_the_manifest_again_changes_nothing():
-    writes = with_pod()
-    manifest = bare_pod(metadata={"name": "x", "namespace": "default"})
+    """As upstream, that needs the account and the token volume to be as the manifest has them."""
+    own = {"serviceAccountName": "default", "automountServiceAccountToken": False}
+    writes = with_pod(manifest := bare_pod(metadata={"name": "x", "namespace": "default"}, **own))
     assert writes.writer.update(POD, manifest) is writes.changes[0].obj
 
 
