@@ -6,6 +6,7 @@ from controlplane.admission.accounts import ServiceAccount
 from controlplane.admission.default_classes import DefaultIngressClass, DefaultStorageClass
 from controlplane.admission.environment import BuiltIn, Environment
 from controlplane.admission.limit_ranges import LimitRanger
+from controlplane.admission.policies import ValidatingAdmissionPolicy
 from controlplane.admission.priorities import Priority
 from controlplane.admission.quota.plugin import ResourceQuota
 from controlplane.admission.runtime_classes import RuntimeClass
@@ -21,6 +22,7 @@ PLUGINS: Sequence[type[BuiltIn]] = (
     DefaultStorageClass,
     RuntimeClass,
     DefaultIngressClass,
+    ValidatingAdmissionPolicy,
     ResourceQuota,
 )
 

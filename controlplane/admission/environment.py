@@ -1,9 +1,12 @@
 """All that an admission plugin is built from."""
 
+from collections.abc import Callable
+
 import attrs
 
 from controlplane.config.settings import Config
 from controlplane.metrics import Metrics
+from controlplane.objects.meta import Json
 from controlplane.store.admitting import Plugin
 from controlplane.store.database import Database
 
@@ -13,6 +16,8 @@ class Environment:
     database: Database
     config: Config
     metrics: Metrics
+    # For CEL's `authorizer`: from the spec of a SubjectAccessReview to whether it is allowed, and why.
+    authorize: Callable[[Json], tuple[bool, str]] | None = None
 
 
 class BuiltIn(Plugin):

@@ -18,6 +18,7 @@ from controlplane.objects.rules import (
     volumes,
     workloads,
 )
+from controlplane.objects.rules.expressions import ExpressionRules
 
 EVENT_TTL_S = 3600.0
 _DESCRIPTIONS = {
@@ -251,9 +252,11 @@ STORED_ONLY: tuple[Kind, ...] = (
     _row(_RBAC, "RoleBinding", rules=stored.BindingRules(), **_ANY_NAME),
     _row(_RBAC, "ClusterRole", **_CLUSTER, **_ANY_NAME),
     _row(_RBAC, "ClusterRoleBinding", rules=stored.BindingRules(), **_CLUSTER, **_ANY_NAME),
-    _row(_ADMISSION, "MutatingWebhookConfiguration", **_EXTENSION, **_COUNTED),
-    _row(_ADMISSION, "ValidatingWebhookConfiguration", **_EXTENSION, **_COUNTED),
-    _row(_ADMISSION, "ValidatingAdmissionPolicy", **_EXTENSION, **_STATUS, **_COUNTED),
+    _row(_ADMISSION, "MutatingWebhookConfiguration", rules=ExpressionRules(), **_EXTENSION, **_COUNTED),
+    _row(_ADMISSION, "ValidatingWebhookConfiguration", rules=ExpressionRules(), **_EXTENSION, **_COUNTED),
+    _row(
+        _ADMISSION, "ValidatingAdmissionPolicy", rules=ExpressionRules(), **_EXTENSION, **_STATUS, **_COUNTED
+    ),
     _row(_ADMISSION, "ValidatingAdmissionPolicyBinding", **_EXTENSION, **_COUNTED),
     _row("apiregistration.k8s.io/v1", "APIService", **_EXTENSION, **_STATUS, **_ANY_NAME),
     CERTIFICATE_SIGNING_REQUEST,

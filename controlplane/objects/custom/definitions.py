@@ -12,11 +12,24 @@ from controlplane.objects.validation.causes import Causes, indexed, invalid
 
 DEFINITIONS = "customresourcedefinitions.apiextensions.k8s.io"
 CLEANUP = "customresourcecleanup.apiextensions.k8s.io"
+RULES = "x-kubernetes-validations"
 _RESOURCE_NAMES, _KIND_NAMES = ("plural", "singular", "shortNames"), ("kind", "listKind")
 
 
 def is_established(definition: Json) -> bool:
     return is_true(definition, "Established")
+
+
+def has_rules(of: object) -> bool:
+    """Whether a schema has CEL rules anywhere. If none has, the CEL library is never loaded."""
+    if not isinstance(of, dict):
+        return False
+    parts = of.get("items"), of.get("additionalProperties"), *of.get("properties", EMPTY).values()
+    return bool(of.get(RULES)) or any(map(has_rules, parts))
+
+
+def schemas_of(definition: Json) -> list[Any]:
+    return [dig(version, "schema", "openAPIV3Schema") for version in definition["spec"].get("versions", ())]
 
 
 class DefinitionRules(Rules):
@@ -43,6 +56,10 @@ class DefinitionRules(Rules):
                 yield invalid(f"status.{path}", name, "must appear in spec.versions")
         for name in (name for name, storage in versions.items() if storage and name not in stored):
             yield invalid("status.storedVersions", stored, f"must have the storage version {name}")
+        if write.subresource != "status" and any(map(has_rules, schemas_of(obj))):
+            from controlplane.objects.custom.rule_checks import definition_errors
+
+            yield from definition_errors(obj, write.old, write.warn)
 
     def on_delete(self, obj: Json, write: Attributes) -> Json:
         if write.old and "deletionTimestamp" in write.old["metadata"]:

@@ -8,13 +8,14 @@ import attrs
 import msgspec
 
 from controlplane.objects.custom import scaling
-from controlplane.objects.custom.definitions import DEFINITIONS, is_established
+from controlplane.objects.custom.definitions import DEFINITIONS, has_rules, is_established
 from controlplane.objects.custom.pruning import Schema, Shaping
 from controlplane.objects.kind import Attributes, Custom, Kind, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in, version_of
 from controlplane.objects.validation.causes import Causes
 
 if TYPE_CHECKING:
+    from controlplane.objects.custom.rules import Ruled
     from controlplane.objects.custom.validation import Checker
 
 
@@ -93,6 +94,14 @@ class CustomRules(Rules):
 
         return Checker(self._schema)
 
+    @functools.cached_property
+    def _ruled(self) -> "Ruled | None":
+        if not has_rules(self._schema):
+            return None
+        from controlplane.objects.custom.rules import Ruled
+
+        return Ruled.root(self._schema)
+
     def admit(self, obj: Json, write: Attributes) -> Json:
         if write.old is None:
             definition = write.reader.find(DEFINITIONS, write.kind.resource) or EMPTY
@@ -107,7 +116,10 @@ class CustomRules(Rules):
         return obj
 
     def check(self, obj: Json, write: Attributes) -> Causes:
-        yield from self._checker.errors(obj, write.old)
+        errors = list(self._checker.errors(obj, write.old))
+        yield from errors
+        if self._ruled:
+            yield from self._ruled.object_errors(obj, write.old, errors, write.warn)
         if "scale" in write.kind.subresources:
             yield from scaling.errors(write.kind, obj)
 

@@ -90,7 +90,7 @@ def _keywords(of: Schema) -> Causes:
     if of.get("multipleOf", 1) <= 0:
         yield invalid("multipleOf", of["multipleOf"], "must be greater than 0")
     if "pattern" in of:
-        from controlplane.objects.custom.validation import compile_pattern
+        from controlplane.objects.patterns import compile_pattern
 
         try:
             compile_pattern(of["pattern"])

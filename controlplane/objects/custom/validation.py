@@ -10,13 +10,13 @@ from typing import Any
 
 import jsonschema
 import msgspec
-import re2
 from jsonschema import Draft4Validator, ValidationError
 
 from controlplane.objects.custom import formats
 from controlplane.objects.custom.pruning import EMBEDDED, INT_OR_STRING, Schema
 from controlplane.objects.errors import QUOTE_CHARS_MAX, Cause, quote
 from controlplane.objects.meta import EMPTY, Json
+from controlplane.objects.patterns import compile_pattern
 from controlplane.objects.validation.causes import Causes, duplicate, invalid, join, required, unsupported
 
 LIST_TYPE, LIST_KEYS = "x-kubernetes-list-type", "x-kubernetes-list-map-keys"
@@ -45,17 +45,6 @@ _PLAIN = (*_BOUNDS, "maxProperties", "minProperties")
 _NESTED = ("properties", "additionalProperties", "items", "allOf", "anyOf", "oneOf", "not")
 
 Errors = Iterator[ValidationError]
-
-
-@functools.lru_cache(maxsize=1024)
-def compile_pattern(pattern: str) -> Any:
-    """RE2 reads patterns as Go does, and matches in linear time. Raises ValueError."""
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        raise ValueError(error.args[0].decode(errors="replace")) from None
 
 
 class _Pattern(str):

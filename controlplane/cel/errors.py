@@ -1,0 +1,13 @@
+"""The three ways in which an expression gives no value."""
+
+
+class CompileError(Exception):
+    """Kubernetes would refuse the expression. The message is worded as its own is."""
+
+
+class EvaluationError(Exception):
+    """Kubernetes would fail to evaluate the expression too, as for a field that is absent."""
+
+
+class Unchecked(Exception):
+    """We cannot tell what Kubernetes would say. The caller must warn of that, and must not refuse."""

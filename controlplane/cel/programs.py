@@ -1,0 +1,191 @@
+"""Compile an expression once, and evaluate it often.
+
+    program = Program("self.low <= self.high", {"self": DYN}, BOOL)
+    Scope({"self": {"low": 1, "high": 2}}, Budget()).evaluate(program)
+
+Both may raise Unchecked, which the caller must turn into a warning.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from controlplane.cel import library, values
+from controlplane.cel.checker import check
+from controlplane.cel.errors import CompileError, EvaluationError, Unchecked
+from controlplane.cel.rewriting import GIVEN, NODES_PER_UNIT, Callback, Rewriter
+from controlplane.cel.syntax import Node
+from controlplane.cel.types import Type
+
+# Work is counted, not timed, so that a verdict is the same on every machine. See `values.weight`.
+EXPRESSION_UNITS_MAX = 500_000
+REQUEST_UNITS_MAX = 1_000_000
+COMPILE_UNITS_PER_CHAR = 5
+MESSAGE_BYTES_MAX = 5 * 1024
+_CALLBACK_UNITS = 8
+_RUN_UNITS = 20
+
+# From the spec of a SubjectAccessReview to whether it is allowed, and why.
+Authorize = Callable[[dict[str, Any]], tuple[bool, str]]
+
+
+@attrs.define
+class Budget:
+    """The work that one request may still do."""
+
+    left: float = REQUEST_UNITS_MAX
+
+    def spend(self, units: float) -> None:
+        self.left -= units
+        if self.left < 0:
+            raise Unchecked("the request's expressions take too much work in all")
+
+
+class WrongType(CompileError):
+    """The expression is sound, but its result is not of a type that was asked for."""
+
+
+class Program:
+    def __init__(
+        self,
+        source: str,
+        names: Mapping[str, Type],
+        *results: Type,
+        variables: Mapping[str, "Program"] | None = None,
+        budget: Budget | None = None,
+    ) -> None:
+        """`names` are the variables' types, and `results` the types allowed, if not all are.
+
+        `variables` are the programs that `variables.NAME` stands for. Raises CompileError or Unchecked.
+        """
+        if budget:
+            budget.spend(_RUN_UNITS + COMPILE_UNITS_PER_CHAR * len(source))
+        self.source = source
+        self.root: Node = library.parse(source)
+        self.reads = check(self.root, source, names)
+        self.type = self.root.type
+        if results and self.type not in results:
+            wanted = (
+                f"one of [{' '.join(map(str, results)).replace('null', 'null_type')}]"
+                if results[1:]
+                else results[0]
+            )
+            raise WrongType(f"must evaluate to {wanted} but got {self.type}")
+        self._variables = dict(variables or {}) if "variables" in self.reads else {}
+        self.nodes = sum(1 for _ in self.root.walk())
+        self.is_loaded = False
+        for program in self._variables.values():
+            self.reads |= program.reads
+        self.nodes_with_variables = self.nodes + sum(each.nodes for each in self._variables.values())
+
+    @functools.cached_property
+    def loaded(self) -> tuple[Any, list[Callback]]:
+        rewriter = Rewriter({name: program.root for name, program in self._variables.items()})
+        loaded = library.load(rewriter.rewrite(self.root))
+        self.is_loaded = True
+        return loaded, rewriter.callbacks
+
+
+class Scope:
+    """The values of the variables. Many programs may be evaluated in one scope, which copies each once."""
+
+    def __init__(
+        self, variables: Mapping[str, Any], budget: Budget, authorize: Authorize | None = None
+    ) -> None:
+        self._variables = variables
+        self._budget = budget
+        self._copied: dict[str, Any] = {}
+        self._meter = _Meter(authorize)
+        self._activation: Any = None
+
+    def evaluate(self, program: Program) -> Any:
+        """Raises EvaluationError or Unchecked."""
+        budget, meter = self._budget, self._meter
+        budget.spend(_RUN_UNITS + program.nodes_with_variables / NODES_PER_UNIT)
+        if not program.is_loaded:
+            budget.spend(COMPILE_UNITS_PER_CHAR * program.nodes_with_variables)
+        loaded, callbacks = program.loaded
+        if missing := [n for n in sorted(program.reads) if n in self._variables and n not in self._copied]:
+            self._copy(missing)
+        if not self._activation:
+            given = self._copied | {GIVEN: list(self._variables)}
+            self._activation = library.activation(given, meter.call, meter.spend)
+        allowed = meter.left = min(budget.left, EXPRESSION_UNITS_MAX)
+        meter.callbacks, meter.stopped = callbacks, None
+        try:
+            return library.evaluate(loaded, self._activation)
+        finally:
+            budget.left -= allowed - max(meter.left, 0)
+            if meter.stopped:
+                raise Unchecked(meter.stopped)
+
+    def message(self, program: Program) -> str:
+        """What a `messageExpression` gives, or nothing if it fails or gives what cannot be shown."""
+        try:
+            text = self.evaluate(program)
+        except (EvaluationError, Unchecked):
+            return ""
+        text = text.strip() if isinstance(text, str) else ""
+        return "" if "\n" in text or len(text.encode()) > MESSAGE_BYTES_MAX else text
+
+    def _copy(self, names: list[str]) -> None:
+        """The library's activation cannot take more variables, so a new one copies them all again."""
+        try:
+            self._copied |= {name: values.to_library(self._variables[name]) for name in names}
+        finally:
+            self._activation = None
+            self._budget.spend(2 * sum(values.weight(self._variables[n]) for n in {*self._copied, *names}))
+
+
+class _Meter:
+    """Answers the library's calls, and counts their work. It raises ValueError to fail one."""
+
+    def __init__(self, authorize: Authorize | None) -> None:
+        self.left = 0.0
+        self.stopped: str | None = None  # why the expression in hand can have no verdict
+        self.callbacks: list[Callback] = []
+        self._authorize = authorize
+
+    def spend(self, count: int, rate: float) -> object:
+        try:
+            self._charge(count * rate)
+        except Unchecked as error:
+            return self._stop(error)
+        return True
+
+    def call(self, given: list[Any]) -> Any:
+        try:
+            return self._answer(self.callbacks[given[0]], given[1:])
+        except Unchecked as error:
+            return self._stop(error)
+        except (TypeError, AttributeError):  # as when a list holds values that cannot be compared
+            raise ValueError("no such overload") from None
+
+    def _charge(self, units: float) -> None:
+        self.left -= 2 + units
+        if self.left < 0:
+            raise Unchecked("it takes too much work")
+
+    def _stop(self, why: Unchecked) -> object:
+        self.stopped = str(why)
+        return library.ABORT
+
+    def _answer(self, callback: Callback, arguments: list[Any]) -> Any:
+        self._charge(_CALLBACK_UNITS + 2 * values.weight(arguments))
+        arguments = list(map(values.from_library, arguments, callback.types))
+        for overload in callback.overloads:
+            if overload.run and all(map(values.fits, arguments, overload.parameters)):
+                if overload.work:
+                    self._charge(overload.work(*arguments))
+                if overload.given == "type":
+                    arguments.insert(0, callback.types[0])
+                elif overload.given == "authorizer":
+                    if not self._authorize:
+                        raise Unchecked("it asks the authorizer, and there is none here")
+                    arguments.insert(0, self._authorize)
+                result = overload.run(*arguments)
+                self._charge(values.weight(result))
+                return values.to_library(result, callback.result)
+        raise ValueError("no such overload")

@@ -1,0 +1,239 @@
+"""Turn a checked tree into the one that the library evaluates.
+
+The library counts no work, lacks Kubernetes's functions, cannot be given a time, and differs from upstream
+in a few corners. So the new tree reports the size of whatever it is about to work on, calls back into
+Python, converts times from text, and steers round those corners.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from controlplane.cel.errors import Unchecked
+from controlplane.cel.functions import MERGE, Overload
+from controlplane.cel.library import CALL, SPEND
+from controlplane.cel.syntax import Node
+from controlplane.cel.types import BOOL, DOUBLE, DYN, INT, OPTIONAL, STRING, TYPE, UINT, Type, list_of
+from controlplane.cel.values import CHARS_PER_UNIT, TYPE_KEY, weight
+
+GIVEN = "@given"  # A variable that lists the others. An optional variable is absent if it is not listed.
+VARIABLES = "kubernetes.variables"  # the type of a policy's `variables`
+NODES_PER_UNIT = 4  # The library evaluates about this many nodes in the time of one unit of work.
+COPIES_PER_UNIT = 4  # It copies this many items of a list in that time, as `map` does on every turn.
+_SMALL = ("bool", "double", "duration", "int", "null", "timestamp", "type", "uint")
+_CONVERTED = ("duration", "timestamp")  # from text, each by the function of its name
+# These only pass their arguments on, or take a part of one, however large they are.
+_FREE = frozenset({
+    "_&&_", "_||_", "!_", "@not_strictly_false", "_?_:_", "_-_", "_*_", "_/_", "_%_", "-_", "dyn", "type",
+    "optional.of", "optional.ofNonZeroValue", "value", "hasValue", "or", "orValue", "first", "last",
+})  # fmt: skip
+_WEIGH = Overload((DYN,), BOOL, lambda _: True)  # A call is charged for its arguments, and this does no more.
+
+
+@attrs.frozen
+class Callback:
+    """A call that Python answers. The tree names it by its place in `Rewriter.callbacks`."""
+
+    overloads: Sequence[Overload]
+    types: Sequence[Type]
+    result: Type
+
+
+def _constant(value: Any) -> Node:
+    return Node("constant", value, type={bool: BOOL, int: INT, float: DOUBLE, str: STRING}[type(value)])
+
+
+def _call(function: str, *parts: Node) -> Node:
+    return Node("call", function.lstrip("."), parts, method=function.startswith("."))
+
+
+def _let(value: Node, body: Node) -> Node:
+    """Evaluates `value` once, for `body` to read as `_HELD`. The library knows this shape of loop."""
+    return Node("loop", (_HELD.value, "#unused"), (Node("list"), value, _constant(False), _HELD, body))
+
+
+_HELD = Node("name", "@held")
+_NONE = _call("optional.none")
+
+
+def _after(value: Node, charge: Node) -> Node:
+    """The value, once it is paid for. A charge that cannot be met ends the evaluation."""
+    return _let(value, _call("_?_:_", charge, _HELD, _HELD))
+
+
+def _is_container(node: Node) -> Node:
+    kinds = [Node("name", name) for name in ("map", "list", OPTIONAL)]
+    return _call("@in", _call("type", node), Node("list", parts=kinds))
+
+
+def _or_empty(node: Node) -> Node:
+    """Upstream finds no field in a null or a number, where the library would fail for asking."""
+    return _let(node, _call("_?_:_", _is_container(_HELD), _HELD, Node("map")))
+
+
+class Rewriter:
+    def __init__(self, variables: Mapping[str, Node]) -> None:
+        """`variables` are the checked trees that `variables.NAME` stands for."""
+        self.callbacks: list[Callback] = []
+        self._variables = variables
+        self._places: dict[str, int] = {}
+
+    def rewrite(self, root: Node) -> Node:
+        """The library evaluates each tree in a block's list at most once, and only if it is read."""
+        needed = set(self._read_by(root))
+        for name in reversed(list(self._variables)):  # A variable reads only those before it.
+            if name in needed:
+                needed.update(self._read_by(self._variables[name]))
+        self._places = {name: place for place, name in enumerate(n for n in self._variables if n in needed)}
+        trees = [self._visit(self._variables[name], frozenset()) for name in self._places]
+        result = self._visit(root, frozenset())
+        return _call("cel.@block", Node("list", parts=trees), result) if trees else result
+
+    def _read_by(self, root: Node) -> list[str]:
+        return [node.value for node in root.walk() if _is_variable(node) and node.value in self._variables]
+
+    def _visit(self, node: Node, local: frozenset[str]) -> Node:
+        new = self._rewritten(node, local)
+        may_be_text = node.kind != "constant" and node.type.name in _CONVERTED
+        if not may_be_text:
+            return new
+        # A time that is null stays null.
+        return _let(new, _call("_?_:_", _is_a(_HELD, "string"), _call(node.type.name, _HELD), _HELD))
+
+    def _rewritten(self, node: Node, local: frozenset[str]) -> Node:
+        if node.kind == "name":
+            if node.value in local:
+                return Node("name", _local_name(node.value))
+            if node.type.name == VARIABLES:
+                raise Unchecked("it reads a variable that could not be compiled, or `variables` as a whole")
+            if node.type.name == OPTIONAL:
+                is_given = _call("@in", _constant(node.value), Node("name", GIVEN))
+                return _call("_?_:_", is_given, _call("optional.of", node), _NONE)
+            return _constant(node.value) if node.value.startswith("net.") else node
+        if _is_variable(node) and node.value in self._places:
+            return (
+                _constant(True) if node.kind == "has" else Node("name", f"@index{self._places[node.value]}")
+            )
+        if node.kind == "loop":
+            return self._loop(node, local)
+        parts = [self._visit(part, local) for part in node.parts]
+        if node.kind in ("select", "has"):
+            return self._field(node, parts[0])
+        if node.kind == "call":
+            return self._function(node, parts)
+        # What goes into a list or a map is paid for in full, or nesting could build a vast value for little.
+        return attrs.evolve(node, parts=list(map(self._weighed, node.parts, parts)))
+
+    def _field(self, node: Node, owner: Node) -> Node:
+        type_ = node.parts[0].type
+        if type_.name == OPTIONAL:
+            found = _optional_part("_?._", owner, type_, _constant(node.value))
+            return _call(".hasValue", found) if node.kind == "has" else found
+        may_be_null = node.kind == "has" or node.parts[0].kind == "name"
+        return attrs.evolve(node, parts=[_or_empty(owner) if type_ == DYN and may_be_null else owner])
+
+    def _loop(self, node: Node, local: frozenset[str]) -> Node:
+        (accumulator, *names), (over, start, condition, step, result) = node.value, node.parts
+        outer = local | {accumulator}
+        inner = outer.union(names)
+        ranged = self._visit(over, local)
+        if names != ["#unused"]:
+            nodes = sum(1 for part in (condition, step) for _ in part.walk())
+            ranged = _after(ranged, _spend(1 + nodes / NODES_PER_UNIT))
+        parts = [ranged, self._visit(start, local), *(self._visit(part, inner) for part in (condition, step))]
+        return Node("loop", tuple(map(_local_name, node.value)), [*parts, self._visit(result, outer)])
+
+    def _function(self, node: Node, parts: list[Node]) -> Node:
+        name, types, overloads = node.value, [part.type for part in node.parts], node.overloads
+        if name == "_?._":
+            return _optional_part(name, parts[0], types[0], parts[1])
+        if name in ("_[_]", "_[?_]"):
+            key = self._metered(node.parts[1], parts[1])
+            if name == "_[?_]" or types[0].name == OPTIONAL:
+                return _optional_part("_[?_]", parts[0], types[0], key)
+            return _call(name, parts[0], key)
+        if name == "optional.ofNonZeroValue" and types[0].name == "timestamp":
+            raise Unchecked("it asks whether a timestamp is zero")  # The library's zero is in 1970.
+        if name == "type" and "." in types[0].name and types[0].fields is None:
+            return _call("_[_]", parts[0], _constant(TYPE_KEY))  # Its name stands in for a type of ours.
+        if name in ("_==_", "_!=_") and types[0].name == types[1].name == OPTIONAL:
+            parts = [Node("list", parts=[part], optional=[0]) for part in parts]  # with one item, or none
+            types = [list_of(type_.item) for type_ in types]
+        elif name in ("_==_", "_!=_", "@in") and _is_plain_comparison(node):
+            last = parts[1] if name == "@in" else self._metered(node.parts[1], parts[1])
+            return _call(name, self._metered(node.parts[0], parts[0]), last)
+        if name == "_+_" and types[0].keys is not None:
+            overloads = [MERGE]
+        if all(overload.run for overload in overloads):
+            return self._callback(Callback(overloads, types, node.type), parts)
+        if name in _FREE or (name == "size" and types[0].name in ("list", "map")):
+            return attrs.evolve(node, parts=parts)
+        makes_list = node.type.name == "list" or (name == "_+_" and node.type == DYN)
+        rate = 1 / (COPIES_PER_UNIT if makes_list else CHARS_PER_UNIT)
+        return attrs.evolve(
+            node, parts=[self._metered(*pair, rate) for pair in zip(node.parts, parts, strict=True)]
+        )
+
+    def _callback(self, callback: Callback, parts: Sequence[Node]) -> Node:
+        if any(type_.mentions(OPTIONAL, TYPE.name) for type_ in callback.types):
+            raise Unchecked("it compares or formats a list of types, or of optional values")
+        self.callbacks.append(callback)
+        node = _call(CALL, Node("list", parts=[_constant(len(self.callbacks) - 1), *parts]))
+        if callback.result.name == OPTIONAL:
+            return _call("optional.ofNonZeroValue", node)
+        return _call("uint", node) if callback.result == UINT else node
+
+    def _metered(self, old: Node, new: Node, rate: float = 1 / CHARS_PER_UNIT) -> Node:
+        """Pays for each character or item of a value, but not for what the items hold."""
+        if _is_short(old) or old.type.name not in ("string", "bytes", "list", "dyn"):
+            return new
+        if old.type != DYN:
+            return _after(new, _spend(rate))
+        return _after(new, _call("_||_", _spend(rate), _constant(True)))  # A number has no size.
+
+    def _weighed(self, old: Node, new: Node) -> Node:
+        """Pays for the whole of a value."""
+        if _is_short(old) or old.kind in ("list", "map") or old.type.name in _SMALL:
+            return new
+        held, type_ = _HELD, old.type
+        if type_.name == OPTIONAL:
+            held, type_ = Node("list", parts=[_HELD], optional=[0]), list_of(type_.item)
+        return _after(new, self._callback(Callback([_WEIGH], [type_], BOOL), [held]))
+
+
+def _spend(rate: float) -> Node:
+    return _call(SPEND, _call("size", _HELD), _constant(rate))
+
+
+def _is_short(node: Node) -> bool:
+    return node.kind == "constant" and weight(node.value) == 1
+
+
+def _is_a(node: Node, type_name: str) -> Node:
+    return _call("_==_", _call("type", node), Node("name", type_name))
+
+
+def _local_name(name: str) -> str:
+    """Apart from the names that the new tree uses itself, such as `map`."""
+    return name if name[0] in "@#" else f"@local_{name}"
+
+
+def _is_variable(node: Node) -> bool:
+    return node.kind in ("select", "has") and node.parts[0].type.name == VARIABLES
+
+
+def _is_plain_comparison(node: Node) -> bool:
+    """Whether the library answers as upstream would, at a cost that the sizes of the operands cover."""
+    left, right = node.parts
+    if node.value == "@in":
+        is_literal = right.kind == "list" and all(part.kind == "constant" for part in right.parts)
+        return is_literal or right.type.name == "map" or left.type == TYPE
+    return any(part.type.name in (*_SMALL, "string", "bytes", OPTIONAL) for part in node.parts)
+
+
+def _optional_part(function: str, owner: Node, type_: Type, key: Node) -> Node:
+    if type_.name != OPTIONAL:
+        return _call(function, owner if type_.name in ("list", "map") else _or_empty(owner), key)
+    found = _call(function, _or_empty(_call(".value", _HELD)), key)
+    return _let(owner, _call("_?_:_", _call(".hasValue", _HELD), found, _NONE))
