@@ -6,7 +6,7 @@ from ipaddress import IPv4Network
 
 from controlplane.objects.meta import Json, dig
 from controlplane.objects.nodes import NODE_NETWORK
-from controlplane.objects.validation.causes import is_ip
+from controlplane.objects.validation.ips import is_plain_ip
 
 POD_NETWORK = IPv4Network("10.128.0.0/9")  # far more addresses than there is memory for pods
 
@@ -40,6 +40,6 @@ def host_ip(node: Json) -> str:
     """The node's own address, or one made from its name, so that it is the same after a restart."""
     for type_ in ("InternalIP", "ExternalIP"):
         for each in dig(node, "status", "addresses", default=()):
-            if each.get("type") == type_ and is_ip(each.get("address", "")):  # A node may give any text.
+            if each.get("type") == type_ and is_plain_ip(each.get("address", "")):  # It may be any text.
                 return str(each["address"])
     return str(NODE_NETWORK[zlib.crc32(node["metadata"]["name"].encode()) % NODE_NETWORK.num_addresses])

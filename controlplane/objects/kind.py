@@ -38,6 +38,7 @@ class Attributes:
     random: Random
     user: User = API_SERVER
     warn: Callable[[str], None] = lambda text: None  # Tells the writer, in a `Warning` header or its like.
+    dry_run: bool = False
 
 
 class Rules:

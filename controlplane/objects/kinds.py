@@ -138,7 +138,7 @@ CSI_DRIVER = Kind(
     namespaced=False,
     rules=stored.Fixed("spec.attachRequired spec.volumeLifecycleModes"),
 )
-CSI_NODE = Kind("storage.k8s.io/v1", "CSINode", "csinodes", namespaced=False)
+CSI_NODE = Kind("storage.k8s.io/v1", "CSINode", "csinodes", namespaced=False, rules=volumes.CSINodeRules())
 POD_DISRUPTION_BUDGET = Kind(
     "policy/v1",
     "PodDisruptionBudget",
@@ -243,11 +243,11 @@ STORED_ONLY: tuple[Kind, ...] = (
     _row("v1", "PodTemplate", **_COUNTED),
     _row("v1", "ResourceQuota", "quota", rules=stored.Fixed("spec.scopes"), **_STATUS),
     _row("discovery.k8s.io/v1", "EndpointSlice", rules=stored.Fixed("addressType"), **_COUNTED),
-    _row(_NETWORKING, "Ingress", "ing", **_STATUS, **_COUNTED),
+    _row(_NETWORKING, "Ingress", "ing", rules=stored.IngressRules(), **_STATUS, **_COUNTED),
     _row(_NETWORKING, "IngressClass", rules=stored.Fixed("spec.controller"), **_CLUSTER, **_COUNTED),
     _row(_NETWORKING, "NetworkPolicy", "netpol", **_COUNTED),
     _row(_NETWORKING, "IPAddress", "ip", rules=stored.Fixed("spec.parentRef"), **_CLUSTER, **_ANY_NAME),
-    _row(_NETWORKING, "ServiceCIDR", **_CLUSTER, **_STATUS),
+    _row(_NETWORKING, "ServiceCIDR", rules=stored.ServiceRangeRules(), **_CLUSTER, **_STATUS),
     _row(_RBAC, "Role", **_ANY_NAME),
     _row(_RBAC, "RoleBinding", rules=stored.BindingRules(), **_ANY_NAME),
     _row(_RBAC, "ClusterRole", **_CLUSTER, **_ANY_NAME),
@@ -263,8 +263,8 @@ STORED_ONLY: tuple[Kind, ...] = (
     _row(_FLOW_CONTROL, "FlowSchema", **_CLUSTER, **_STATUS, **_COUNTED),
     _row(_FLOW_CONTROL, "PriorityLevelConfiguration", **_CLUSTER, **_STATUS, **_COUNTED),
     _row(_RESOURCE, "DeviceClass", **_CLUSTER, **_COUNTED),
-    _row(_RESOURCE, "ResourceClaim", rules=stored.Fixed("spec"), **_STATUS),
-    _row(_RESOURCE, "ResourceClaimTemplate", rules=stored.Fixed("spec")),
+    _row(_RESOURCE, "ResourceClaim", rules=stored.ResourceClaimRules(), **_STATUS),
+    _row(_RESOURCE, "ResourceClaimTemplate", rules=stored.ResourceClaimRules()),
     _row(
         _RESOURCE,
         "ResourceSlice",

@@ -65,7 +65,7 @@ _name_part = _form(
     "my.name",
     "123-abc",
 )
-config_key = _form(
+_config_key = _form(
     "[-._a-zA-Z0-9]+",
     253,
     "a valid config key must consist of alphanumeric characters, '-', '_' or '.'",
@@ -73,6 +73,13 @@ config_key = _form(
     "KEY_NAME",
     "key-name",
 )
+
+
+def config_key(text: str) -> Sequence[str]:
+    """The key of a ConfigMap or a Secret, which may become the name of a file."""
+    if text == "." or text.startswith(".."):
+        return ["must not be '.' or start with '..'"]
+    return _config_key(text)
 
 
 def dns_label(text: str) -> Sequence[str]:

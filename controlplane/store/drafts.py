@@ -62,6 +62,7 @@ class Draft:
             _require_same_uid(kind, old, obj)
         about = database.now(), database.gates, database, database.random, write.user, write.options.warn
         attributes = Attributes(kind, old, write.subresource, *about)
+        attributes.dry_run = write.options.dry_run
         draft = cls(database, write, kind, write.key, old, obj, attributes)
         draft.default(obj)
         if not old:
@@ -198,7 +199,7 @@ class Draft:
             name = generated_name(prefix, self.database.random)
             if not self.database.find(self.kind.resource, make_key(meta.get("namespace", ""), name)):
                 return name
-        return ""
+        return self.database.new_uid() if self.kind is kinds.LIMIT_RANGE else ""  # as Kubernetes names one
 
 
 def _creates(database: Database, write: Write) -> bool:

@@ -1,5 +1,6 @@
 from controlplane.objects import kinds, schema
 from controlplane.objects.schema.defaults import DEFAULTS, FILLS
+from controlplane.objects.schema.ignored import IGNORED
 from controlplane.objects.validation import CHECKS
 
 
@@ -33,7 +34,7 @@ def test_the_tables_name_only_types_and_fields_that_exist():
     named = [
         *((name.rpartition("/")[2], [*row.required, *row.fields]) for name, row in CHECKS.items()),
         *DEFAULTS.items(),
-        *((name.rpartition("/")[2], []) for name in FILLS),
+        *((name.rpartition("/")[2], []) for name in (*FILLS, *IGNORED)),
         *((schema.root_type(kind.api_version, kind.name), []) for kind in kinds.BUILT_IN),
     ]
     for type_name, fields in named:

@@ -67,8 +67,8 @@ class Shaping:
         for name, known in (
             defaulted if self.defaults and self._defaulted_bytes <= DEFAULTED_BYTES_MAX else ()
         ):
-            if name not in new and (item := self.part(None, known)) is not None:
-                new[name] = item
+            if name not in new and (item := self._default(known)) is not None:
+                new[name] = self.part(item, known)
         return new
 
     def _default(self, of: Schema) -> Any:

@@ -22,7 +22,6 @@ from controlplane.objects.validation.causes import Causes, duplicate, invalid, j
 LIST_TYPE, LIST_KEYS = "x-kubernetes-list-type", "x-kubernetes-list-map-keys"
 ERRORS_MAX = 10_000  # the most errors that are looked at, to find those that an update caused
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
-_INTEGER_BITS = {"int32": 32, "int64": 64}
 _SHOULD = {
     "maximum": "should be less than or equal to {}",
     "minimum": "should be greater than or equal to {}",
@@ -90,8 +89,13 @@ def _properties(validator: Any, places: dict[str, tuple[int, Schema]], value: An
 def _format(validator: Any, format_: str, value: Any, of: Schema) -> Errors:
     if isinstance(value, str) and not formats.fits(value, format_):
         yield ValidationError("")
-    bits = _INTEGER_BITS.get(format_)
-    if bits and type(value) is int and not -(1 << bits - 1) <= value < 1 << bits - 1:
+
+
+def _multiple_of(validator: Any, factor: float, value: Any, of: Schema) -> Errors:
+    """A definition may give a factor that is not positive. No number then passes."""
+    if factor > 0:
+        yield from Draft4Validator.VALIDATORS["multipleOf"](validator, factor, value, of)
+    elif type(value) in (int, float):
         yield ValidationError("")
 
 
@@ -113,6 +117,7 @@ def _distinct(validator: Any, keys: Sequence[str], items: Any, of: Schema) -> Er
 _KEYWORDS: dict[str, Any] = {
     **{name: Draft4Validator.VALIDATORS[name] for name in (*_PLAIN, *_NESTED[1:], "type")},
     "enum": _enum,
+    "multipleOf": _multiple_of,
     "properties": _properties,
     "pattern": _pattern,
     "format": _format,

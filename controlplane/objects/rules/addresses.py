@@ -8,7 +8,8 @@ from typing import Any
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Attributes
 from controlplane.objects.meta import EMPTY, Json, key_of, replace
-from controlplane.objects.validation.causes import IP, Causes, indexed, invalid, repeats, required, under
+from controlplane.objects.validation.causes import Causes, indexed, invalid, repeats, required, under
+from controlplane.objects.validation.ips import canonical_ip
 
 NETWORK = IPv4Network("10.96.0.0/12")
 API_SERVICE, API_ADDRESS = "default/kubernetes", str(NETWORK[1])
@@ -117,7 +118,8 @@ def errors(service: Json, write: Attributes) -> Causes:
     if spec["type"] != "ExternalName":
         yield from _address_errors(spec, old, taken)
     for field, port in _node_ports(spec):
-        if port not in NODE_PORTS and port not in kept:
+        # In a dry run Kubernetes asks only whether the port is taken.
+        if port not in NODE_PORTS and port not in kept and not write.dry_run:
             why = f"The range of valid ports is {NODE_PORTS[0]}-{NODE_PORTS[-1]}"
             yield invalid(field, port, f"provided port is not in the valid range. {why}")
         elif taken(port):
@@ -145,7 +147,7 @@ def _address_errors(spec: Json, old: Spec, taken: Callable[[str], bool]) -> Caus
             why = f"may not be set to 'None' for {spec['type']} services"
             yield invalid("spec.clusterIPs[0]", address, why)
     elif "clusterIP" not in old:
-        if malformed := list(IP(address)):
+        if malformed := list(canonical_ip(address)):
             yield from under("spec.clusterIPs[0]", malformed)
         elif ip_address(address) not in NETWORK or address in (str(NETWORK[0]), str(NETWORK[-1])):
             why = (

@@ -1,11 +1,28 @@
 """The rules of nodes, namespaces, priority classes and events."""
 
+from collections.abc import Mapping
+
+import attrs
+
+from controlplane.objects.conversions import EVENT_FIELDS, NewEvents
 from controlplane.objects.errors import quote
 from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.rules.changes import changed, immutable
-from controlplane.objects.validation import placement
-from controlplane.objects.validation.causes import Causes, forbidden, invalid, required, under
+from controlplane.objects.validation.causes import (
+    QUALIFIED_NAME,
+    Causes,
+    Check,
+    all_of,
+    bytes_max,
+    forbidden,
+    invalid,
+    newly,
+    not_empty,
+    required,
+    under,
+)
+from controlplane.objects.validation.pods import placement
 
 NAMESPACES = ("default", "kube-public", "kube-system", "kube-node-lease")
 PERMANENT_NAMESPACES = NAMESPACES[:3]
@@ -13,6 +30,11 @@ NAME_LABEL = "kubernetes.io/metadata.name"
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 USER_PRIORITY_MAX = 1_000_000_000
 NOTE_BYTES_MAX = 1024
+_TIMED_EVENT: Mapping[str, Check] = {
+    "reportingComponent": lambda name: not_empty(name) or QUALIFIED_NAME(name),
+    **dict.fromkeys(("reportingInstance", "action", "reason"), all_of(not_empty, bytes_max(128))),
+    "message": bytes_max(NOTE_BYTES_MAX),
+}
 
 
 class NodeRules(Rules):
@@ -21,6 +43,8 @@ class NodeRules(Rules):
     def check(self, obj: Json, write: Attributes) -> Causes:
         if changed(obj, write, "spec", "taints"):  # Kubernetes also names `metadata` here.
             yield from under("metadata.taints", placement.taints(obj["spec"].get("taints", [])))
+        if write.old and changed(obj, write, "spec", "externalID"):
+            yield forbidden("spec.externalID", "may not be updated")
         for field, name in (("podCIDRs", "podCIDR"), ("providerID", "providerID")):
             if write.old and dig(write.old, "spec", field) and changed(obj, write, "spec", field):
                 yield forbidden(
@@ -81,25 +105,40 @@ class PriorityClassRules(Rules):
 
 class EventRules(Rules):
     def check(self, obj: Json, write: Attributes) -> Causes:
-        about = dig(obj, "involvedObject", "namespace", default="")
-        if "eventTime" in obj:
-            needed = ("reportingComponent", "reportingInstance", "action", "reason")
-            yield from (required(field) for field in needed if not obj.get(field))
-        elif (about or "default") != obj["metadata"]["namespace"]:
-            yield invalid("involvedObject.namespace", about, "does not match event.namespace")
+        return newly(_event_errors(obj), _event_errors, write.old) if write.old else _event_errors(obj)
+
+
+def _event_errors(event: Json) -> Causes:
+    """Of an event in its stored form. Kubernetes asks more of one that has an `eventTime`."""
+    about, own = dig(event, "involvedObject", "namespace", default=""), event["metadata"]["namespace"]
+    if "eventTime" not in event:
+        matches = (about or "default") == own
+    else:
+        matches = bool(about) or own in ("default", "kube-system")
+        for field, check in _TIMED_EVENT.items():
+            yield from under(field, check(event.get(field, "")))
+    if not matches:
+        yield invalid("involvedObject.namespace", about, "does not match event.namespace")
 
 
 class NewEventRules(Rules):
     """An event written through events.k8s.io, where only its series and metadata may change."""
 
     def check(self, obj: Json, write: Attributes) -> Causes:
+        if "series" in obj and changed(obj, write, "series"):
+            if obj["series"].get("count", 0) < 2:
+                yield invalid("series.count", "", "should be at least 2")
+            if "lastObservedTime" not in obj["series"]:
+                yield required("series.lastObservedTime")
         if write.old:
             fields = sorted({*obj, *write.old} - {"metadata", "series"})
             yield from immutable(obj, write, *fields)
             return
-        needed = ("eventTime", "type", "reportingController", "reportingInstance", "action", "reason")
-        yield from (required(field) for field in needed if field not in obj)
+        yield from (required(field) for field in ("eventTime", "type") if field not in obj)
         if obj.get("type", "Normal") not in ("Normal", "Warning"):
             yield invalid("type", obj["type"], "must be Normal or Warning")
-        if len(obj.get("note", "").encode()) > NOTE_BYTES_MAX:
-            yield invalid("note", "", f"can have at most {NOTE_BYTES_MAX} characters")
+        for field, value in obj.items():
+            if field.startswith("deprecated") and value:
+                yield invalid(EVENT_FIELDS[field], "", "needs to be unset")
+        for error in _event_errors(NewEvents().store({"eventTime": "any", **obj}, None)):
+            yield attrs.evolve(error, field=error.field.replace("Component", "Controller"))

@@ -1,7 +1,8 @@
-"""Which parts of a pod's spec may change once it exists."""
+"""Which parts of a pod may change once it exists."""
 
 from controlplane.objects.meta import EMPTY, Json, dig, replace
 from controlplane.objects.placement.constraints import REQUIRED
+from controlplane.objects.placement.resources import is_sidecar
 from controlplane.objects.validation.causes import Causes, forbidden, indexed, invalid
 
 _CONTAINERS = ("containers", "initContainers")
@@ -43,6 +44,24 @@ def spec_errors(new: Json, old: Json) -> Causes:
         yield forbidden(
             "spec", f"{_FIXED}; this one changes {', '.join(f'`spec.{name}`' for name in fields)}"
         )
+
+
+def revival_errors(pod: Json, old: Json) -> Causes:
+    """A container that has ended, and that its restart policy does not start again, stays ended."""
+    spec = pod["spec"]
+    if (policy := spec.get("restartPolicy", "Always")) == "Always":
+        return
+    for field in ("containerStatuses", "initContainerStatuses"):
+        ended = {
+            each["name"]
+            for each in dig(old, "status", field, default=())
+            if (end := dig(each, "state", "terminated")) and (policy == "Never" or not end.get("exitCode"))
+        }
+        if ended:
+            ended -= {each["name"] for each in spec.get("initContainers", ()) if is_sidecar(each)}
+            for path, each in indexed(pod["status"], field):
+                if each["name"] in ended and "terminated" not in each["state"]:
+                    yield forbidden(f"status.{path}.state", "may not be transitioned to non-terminated state")
 
 
 def _deadline_errors(new: int | None, old: int | None) -> Causes:

@@ -7,21 +7,29 @@ from controlplane.objects import names
 from controlplane.objects.annotations import EXIT_CODE, RUN_FOR, START_DELAY, STOP_DELAY, parse_exit_code
 from controlplane.objects.errors import BadRequest, Conflict, quote
 from controlplane.objects.kind import Attributes, Rules
-from controlplane.objects.meta import EMPTY, Json, dig, replace_in, with_condition
+from controlplane.objects.meta import EMPTY, Json, annotations_of, dig, replace_in, with_condition
 from controlplane.objects.rules import new_pods, pod_updates
 from controlplane.objects.rules.changes import changed
 from controlplane.objects.times import parse_duration, timestamp
 from controlplane.objects.validation.causes import (
     Causes,
     forbidden,
+    indexed,
     invalid,
     keyed,
     malformed,
+    newly,
     required,
+    under,
     unsupported,
 )
+from controlplane.objects.validation.pods.annotations import (
+    APP_ARMOR,
+    MIRROR,
+    pod_annotations,
+    profiles_agree,
+)
 
-DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 A_DURATION = parse_duration, 'must be a duration such as "500ms", "30s" or "1h30m"'
 SCRIPT: Mapping[str, tuple[Callable[[str], float], str]] = {
     START_DELAY: A_DURATION,
@@ -48,10 +56,9 @@ class PodRules(Rules):
 
     def check(self, obj: Json, write: Attributes) -> Causes:
         if changed(obj, write, "metadata", "annotations"):
-            yield from _cost_errors(obj["metadata"].get("annotations", EMPTY))
-            yield from _script_errors(obj, dig(write.old or EMPTY, "metadata", "annotations", default=EMPTY))
+            yield from _annotation_errors(obj, write.old)
         if write.old is None:
-            yield from _new_errors(obj["spec"])
+            yield from _new_errors(obj)
         elif write.subresource == "status":
             yield from _status_errors(obj, write)
         elif changed(obj, write, "spec"):
@@ -64,7 +71,7 @@ class PodRules(Rules):
         return 1 if grace_s < 0 else grace_s
 
 
-def _script_errors(pod: Json, before: Json) -> Causes:
+def _script_errors(pod: Json, before: Mapping[str, str]) -> Causes:
     """Of the annotations that script simulated containers. An error that was there before is let be."""
     containers = dict.fromkeys(
         each.get("name", "")
@@ -82,15 +89,44 @@ def _script_errors(pod: Json, before: Json) -> Causes:
                 yield invalid(field, text, why)
 
 
-def _cost_errors(annotations: Json) -> Causes:
-    if (
-        not re.fullmatch("0|-?[1-9][0-9]{0,9}", cost := annotations.get(DELETION_COST, "0"))
-        or not -(2**31) <= int(cost) < 2**31
-    ):
-        yield invalid(keyed("metadata.annotations", DELETION_COST), cost, "must be a 32bit integer")
+def _annotation_errors(pod: Json, old: Json | None) -> Causes:
+    now, before = annotations_of(pod), annotations_of(old) if old else EMPTY
+    yield from _script_errors(pod, before)
+    errors = pod_annotations(pod)
+    yield from under("metadata.annotations", newly(errors, pod_annotations, old) if old else errors)
+    if old is None:
+        yield from profiles_agree(pod)
+        return
+    for key in sorted(key for key in {*now, *before} if key == MIRROR or key.startswith(APP_ARMOR)):
+        if now.get(key) != before.get(key):
+            yield forbidden(
+                keyed("metadata.annotations", key), "may not add, remove or update this annotation"
+            )
 
 
-def _new_errors(spec: Json) -> Causes:
+def _volume_errors(pod: Json) -> Causes:
+    """What a pod's volumes need of the pod itself, which a template cannot yet say."""
+    volumes, made = list(indexed(pod["spec"], "volumes")), set()
+    for path, volume in volumes:
+        if "ephemeral" in volume:
+            made.add(claim := f"{pod['metadata']['name']}-{volume['name']}")
+            for why in names.dns_subdomain(claim):
+                yield invalid(f"spec.{path}.name", volume["name"], f"PVC name {quote(claim)}: {why}")
+        elif "projected" in volume and "serviceAccountName" not in pod["spec"]:
+            for inner, source in indexed(volume["projected"], "sources"):
+                if "serviceAccountToken" in source:
+                    why = "must not be specified when serviceAccountName is not set"
+                    yield forbidden(f"spec.{path}.projected.{inner}.serviceAccountToken", why)
+    for path, volume in volumes if made else ():
+        if (claim := dig(volume, "persistentVolumeClaim", "claimName")) in made:
+            why = "must not reference a PVC that gets created for an ephemeral volume"
+            yield invalid(f"spec.{path}.persistentVolumeClaim.claimName", claim, why)
+
+
+def _new_errors(pod: Json) -> Causes:
+    spec = pod["spec"]
+    if "volumes" in spec:
+        yield from _volume_errors(pod)
     if "ephemeralContainers" in spec:
         yield forbidden("spec.ephemeralContainers", "cannot be set on create")
     for field in new_pods.WITH_SELECTORS:
@@ -103,6 +139,14 @@ def _new_errors(spec: Json) -> Causes:
 
 def _status_errors(pod: Json, write: Attributes) -> Causes:
     status = pod["status"]
+    if write.old:
+        yield from pod_updates.revival_errors(pod, write.old)
+    if changed(pod, write, "status", "resourceClaimStatuses"):
+        claims = {claim["name"] for claim in pod["spec"].get("resourceClaims", ())}
+        for path, claim in indexed(status, "resourceClaimStatuses"):
+            if claim["name"] not in claims:
+                why = "must match the name of an entry in `spec.resourceClaims`"
+                yield invalid(f"status.{path}.name", claim["name"], why)
     if write.old and dig(write.old, "status", "qosClass") not in (None, status.get("qosClass")):
         yield invalid("status.qosClass", status["qosClass"], "field is immutable")
     if (
@@ -125,9 +169,8 @@ def bind(pod: Json, binding: Json, write: Attributes) -> Json:
     _require_bindable(pod, meta, write)
     pod = {**pod, "spec": {**pod["spec"], "nodeName": target["name"]}}
     if annotations := meta.get("annotations"):
-        before = pod["metadata"].get("annotations", EMPTY)
-        pod = replace_in(pod, "metadata", annotations={**before, **annotations})
-        if errors := [*_cost_errors(annotations), *_script_errors(pod, before)]:
+        old, pod = pod, replace_in(pod, "metadata", annotations={**annotations_of(pod), **annotations})
+        if errors := list(_annotation_errors(pod, old)):
             raise write.kind.invalid(pod["metadata"]["name"], errors)
     pod = with_condition(pod, {"type": "PodScheduled", "status": "True"}, timestamp(write.now))
     if write.gates.clearing_nominated_node_name_after_binding and "nominatedNodeName" in pod["status"]:

@@ -6,7 +6,7 @@ from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.rules import addresses
 from controlplane.objects.rules.changes import changed
-from controlplane.objects.validation.causes import Causes, forbidden, indexed, invalid
+from controlplane.objects.validation.causes import Causes, forbidden, indexed, invalid, required
 
 _INSIDE = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy")  # An ExternalName has none.
 _BALANCED = ("allocateLoadBalancerNodePorts", "loadBalancerClass")
@@ -28,9 +28,15 @@ class ServiceRules(Rules):
             yield forbidden(".".join(_BALANCERS), "may only be used when `spec.type` is 'LoadBalancer'")
         if not changed(obj, write, "spec"):
             return
+        if "ports" not in spec and spec["type"] != "ExternalName" and spec.get("clusterIP") != "None":
+            yield required("spec.ports")
         had = dig(write.old or EMPTY, "spec", "healthCheckNodePort")
         if had and addresses.has_health_port(spec) and spec["healthCheckNodePort"] != had:
             yield forbidden("spec.healthCheckNodePort", "field is immutable")
+        if spec["type"] == "LoadBalancer" == dig(write.old or EMPTY, "spec", "type") and changed(
+            obj, write, "spec", "loadBalancerClass"
+        ):
+            yield invalid("spec.loadBalancerClass", spec.get("loadBalancerClass"), "may not change once set")
         if "externalTrafficPolicy" in spec and not _is_external(spec):
             why = "may only be set for externally-accessible services"
             yield invalid("spec.externalTrafficPolicy", spec["externalTrafficPolicy"], why)

@@ -1,12 +1,18 @@
 """The rules of kinds that are only stored: mostly, what an update may not change."""
 
+from collections.abc import Iterable
+
+from controlplane.objects.errors import quote
 from controlplane.objects.kind import Attributes, Kind, Rules
-from controlplane.objects.meta import Json, replace, replace_in
+from controlplane.objects.meta import EMPTY, Json, annotations_of, dig, replace, replace_in, terminating
 from controlplane.objects.rules.changes import changed, immutable
 from controlplane.objects.times import timestamp
-from controlplane.objects.validation.causes import Causes, forbidden, invalid
+from controlplane.objects.validation.causes import Causes, forbidden, indexed, invalid, under
+from controlplane.objects.validation.certificates import FINAL_CONDITIONS
 
 VERDICTS = ("Approved", "Denied")  # the conditions of a signing request that only `approval` may set
+OLD_INGRESS_CLASS = "kubernetes.io/ingress.class"
+ADMIN_ACCESS = "resource.kubernetes.io/admin-access"
 
 
 class Fixed(Rules):
@@ -39,6 +45,54 @@ class BindingRules(Rules):
             yield invalid("roleRef", obj["roleRef"], "cannot change roleRef")
 
 
+class IngressRules(Fixed):
+    def check(self, obj: Json, write: Attributes) -> Causes:
+        named = annotations_of(obj).get(OLD_INGRESS_CLASS)
+        if not write.old and named is not None and obj["spec"].get("ingressClassName", named) != named:
+            why = "must match `ingressClassName` when both are specified"
+            yield invalid(f"annotations.{OLD_INGRESS_CLASS}", named, why)
+
+
+class ServiceRangeRules(Rules):
+    def check(self, obj: Json, write: Attributes) -> Causes:
+        """A range of the other IP family may be added, but none may change."""
+        if write.old:
+            had, ranges = dig(write.old, "spec", "cidrs", default=[]), obj["spec"].get("cidrs", [])
+            if ranges[: len(had)] != had:
+                yield invalid("spec.cidrs", ranges, "field is immutable")
+
+
+def _admin_access_errors(claim: Json, uses: Iterable[tuple[str, Json]], write: Attributes) -> Causes:
+    namespace = write.reader.find("namespaces", claim["metadata"]["namespace"])
+    if dig(namespace or EMPTY, "metadata", "labels", ADMIN_ACCESS) != "true":
+        why = f"admin access to devices requires the `{ADMIN_ACCESS}: true` label on the containing namespace"
+        yield from (forbidden(f"{path}.adminAccess", why) for path, use in uses if use.get("adminAccess"))
+
+
+class ResourceClaimRules(Fixed):
+    """Of ResourceClaims, and of their templates."""
+
+    def check(self, obj: Json, write: Attributes) -> Causes:
+        yield from immutable(obj, write, "spec")
+        status, before = (dig(each or EMPTY, "status", default=EMPTY) for each in (obj, write.old))
+        if not write.old:
+            requests = indexed(obj["spec"].get("spec", obj["spec"])["devices"], "requests")
+            uses = [(f"spec.devices.{path}", request.get("exactly", EMPTY)) for path, request in requests]
+            yield from _admin_access_errors(obj, uses, write)
+        elif "allocation" not in before:
+            results = indexed(dig(status, "allocation", "devices", default=EMPTY), "results")
+            yield from under("status.allocation.devices", _admin_access_errors(obj, results, write))
+        if "allocation" in status and "allocation" in before:
+            yield from immutable(obj, write, "status.allocation")
+        if terminating(obj):
+            if "allocation" in status and "allocation" not in before:
+                yield forbidden("status.allocation", "may not be set while `deletionTimestamp` is set")
+            users = {each["uid"] for each in before.get("reservedFor", ())}
+            if any(each["uid"] not in users for each in status.get("reservedFor", ())):
+                why = "new entries may not be added while `deletionTimestamp` is set"
+                yield forbidden("status.reservedFor", why)
+
+
 def _dated(condition: Json, before: Json, now: str) -> Json:
     since = before.get("lastTransitionTime") if before.get("status") == condition["status"] else None
     return {"lastUpdateTime": now, "lastTransitionTime": since or now, **condition}
@@ -58,8 +112,27 @@ class SigningRequestRules(Rules):
         had = {each["type"]: each for each in before.get("conditions", ())}
         if write.subresource == "status":
             verdicts = [had[type_] for type_ in VERDICTS if type_ in had]
-            if verdicts != [each for each in conditions if each["type"] in VERDICTS]:
+            sent = [each["type"] for each in conditions if each["type"] in VERDICTS]
+            if sent and sent == [
+                each["type"] for each in verdicts
+            ]:  # `check` refuses one that comes or goes.
                 conditions = verdicts + [each for each in conditions if each["type"] not in VERDICTS]
         dated = [_dated(each, had.get(each["type"], {}), timestamp(write.now)) for each in conditions]
         status = obj["status"] if write.subresource == "status" else before
         return replace(obj, status=replace(status, conditions=dated or None))
+
+    def check(self, obj: Json, write: Attributes) -> Causes:
+        status, before = obj["status"], dig(write.old or EMPTY, "status", default=EMPTY)
+        now, had = ({each["type"] for each in part.get("conditions", ())} for part in (status, before))
+        for type_ in FINAL_CONDITIONS:
+            if type_ in had - now:
+                yield forbidden(
+                    "status.conditions", f"updates may not remove a condition of type {quote(type_)}"
+                )
+        for type_ in VERDICTS if write.subresource == "status" else ():
+            if type_ in now - had:
+                yield forbidden(
+                    "status.conditions", f"updates may not add a condition of type {quote(type_)}"
+                )
+        if "certificate" in before and changed(obj, write, "status", "certificate"):
+            yield forbidden("status.certificate", "updates may not modify existing certificate content")

@@ -2,7 +2,7 @@
 
 from controlplane.objects import quantity, schema
 from controlplane.objects.kind import Attributes, Rules
-from controlplane.objects.meta import Json, dig, replace, replace_in
+from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
 from controlplane.objects.rules.changes import changed, immutable
 from controlplane.objects.times import timestamp
 from controlplane.objects.validation.causes import Causes, forbidden, invalid
@@ -16,6 +16,15 @@ class StorageClassRules(Rules):
         yield from immutable(obj, write, "volumeBindingMode")
 
 
+class CSINodeRules(Rules):
+    def check(self, obj: Json, write: Attributes) -> Causes:
+        """A driver may come and go, but not change."""
+        had = {each["name"]: each for each in dig(write.old or EMPTY, "spec", "drivers", default=())}
+        for driver in obj["spec"].get("drivers", ()):
+            if had.get(driver["name"], driver) != driver:
+                yield invalid("spec.drivers", driver, "field is immutable")
+
+
 class VolumeRules(Rules):
     def admit(self, obj: Json, write: Attributes) -> Json:
         if changed(obj, write, "status", "phase"):
@@ -25,8 +34,13 @@ class VolumeRules(Rules):
     def check(self, obj: Json, write: Attributes) -> Causes:
         if write.old is None:
             return
+        spec, old = obj["spec"], write.old["spec"]
+        if "volumeAttributesClassName" in old and "volumeAttributesClassName" not in spec:
+            yield forbidden("spec.volumeAttributesClassName", "update from non-nil value to nil is forbidden")
+        if "csi" in spec and "controllerExpandSecretRef" not in old.get("csi", EMPTY):  # It may be set once.
+            spec = replace_in(spec, "csi", controllerExpandSecretRef=None)
         if any(
-            changed(obj, write, "spec", source) for source in schema.json_fields("PersistentVolumeSource")
+            spec.get(source) != old.get(source) for source in schema.json_fields("PersistentVolumeSource")
         ):
             yield forbidden(
                 "spec.persistentvolumesource", "spec.persistentvolumesource is immutable after creation"

@@ -3,8 +3,8 @@
 from controlplane.objects import names
 from controlplane.objects.errors import quote
 from controlplane.objects.kind import Attributes, Rules
-from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
-from controlplane.objects.rules import lifecycle
+from controlplane.objects.meta import EMPTY, Json, dig, labels_of, replace, replace_in
+from controlplane.objects.rules import job_status, lifecycle
 from controlplane.objects.rules.changes import changed, immutable
 from controlplane.objects.validation.causes import Causes, forbidden, invalid, required, under
 from controlplane.objects.validation.workloads import selects_template
@@ -31,9 +31,16 @@ _JOB_IMMUTABLE = (
 )
 
 
+def _collision_errors(obj: Json, write: Attributes) -> Causes:
+    count, had = (dig(each or EMPTY, "status", "collisionCount") for each in (obj, write.old))
+    if had is not None and (count is None or count < had):
+        yield invalid("status.collisionCount", count or 0, "cannot be decremented")
+
+
 class ReplicaSetRules(Rules):
     def check(self, obj: Json, write: Attributes) -> Causes:
-        return immutable(obj, write, "spec.selector")
+        yield from immutable(obj, write, "spec.selector")
+        yield from _collision_errors(obj, write)
 
 
 class DeploymentRules(ReplicaSetRules):
@@ -55,6 +62,7 @@ class DaemonSetRules(ReplicaSetRules):
 
 class StatefulSetRules(Rules):
     def check(self, obj: Json, write: Attributes) -> Causes:
+        yield from _collision_errors(obj, write)
         mutable = dict.fromkeys(_STATEFUL_MUTABLE)
         if write.old and replace(obj["spec"], **mutable) != replace(write.old["spec"], **mutable):
             *most, last = (f"'{field}'" for field in _STATEFUL_MUTABLE)
@@ -86,6 +94,8 @@ class JobRules(Rules):
             yield from _new_job_errors(obj["metadata"], obj["spec"])
         elif changed(obj, write, "spec"):
             yield from _job_update_errors(obj, write.old, write)
+        elif changed(obj, write, "status"):
+            yield from job_status.errors(obj, write.old)
 
 
 class CronJobRules(Rules):
@@ -104,12 +114,12 @@ def _new_job_errors(meta: Json, spec: Json) -> Causes:
         yield required("spec.selector")
     yield from under("spec", selects_template(spec))
     if not spec["manualSelector"]:
-        labels, generated = spec["template"]["metadata"]["labels"], _generated_labels(meta)
+        labels, generated = labels_of(spec["template"]), _generated_labels(meta)
         yield from (
             invalid("spec.template.labels", meta["name"], why) for why in names.label_value(meta["name"])
         )
         for key, value in generated.items():
-            if labels[key] != value:
+            if labels.get(key) != value:
                 yield invalid(f"spec.template.metadata.labels[{key}]", labels, f"must be '{value}'")
         if any(selects_template({**spec, "template": {"metadata": {"labels": generated}}})):
             yield invalid("spec.selector", spec["selector"], "`selector` not auto-generated")
@@ -130,6 +140,8 @@ def _job_update_errors(job: Json, old: Json, write: Attributes) -> Causes:
             "can only be modified in tandem with spec.parallelism",
         )
     yield from immutable(job, write, *(f"spec.{field}" for field in _JOB_IMMUTABLE))
+    if old["spec"].get("manualSelector") and not spec["manualSelector"]:
+        yield from _new_job_errors(job["metadata"], spec)
     never_started = old["spec"].get("suspend") and not dig(old, "status", "startTime")
     if never_started and _unplaced(spec["template"]) == _unplaced(old["spec"]["template"]):
         yield from under("spec", selects_template(spec))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
+import msgspec
 
 from controlplane.objects import schema
 from controlplane.objects.custom.pruning import Schema, Shaping
@@ -25,10 +26,13 @@ from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json
 from controlplane.objects.schema import Field, scalars
 from controlplane.objects.schema.defaults import DEFAULTS, FILLS
+from controlplane.objects.schema.ignored import IGNORED
 from controlplane.objects.validation import CHECKS
-from controlplane.objects.validation.causes import Checks, join
+from controlplane.objects.validation.causes import Checks, join, newly
 
 FINDINGS_MAX = 100  # of each sort, for one object
+# Stands for the kind in a row's name, where the metadata is that of a template and not of an object.
+TEMPLATE = "PodTemplateSpec"
 MILLI_NANO = 10**6
 NOTHING: Json = {}  # Nothing writes to this, and a dict reads faster than EMPTY.
 DEFINITION_TYPE, SCHEMA_TYPE = "apiextensions.v1.CustomResourceDefinition", "apiextensions.v1.JSONSchemaProps"
@@ -124,11 +128,13 @@ def _struct(root: str, type_name: str) -> Walker:
     start = {f.name: scalars.ZEROS[f.type] for f in by_value if f.type in scalars.ZEROS and _keeps_zero(f)}
     start |= DEFAULTS.get(type_name, EMPTY)
     fill = FILLS.get(f"{root}/{type_name}") or FILLS.get(type_name)
+    trim = IGNORED.get(f"{root}/{type_name}") or IGNORED.get(type_name)
     checks = CHECKS.get(f"{root}/{type_name}") or CHECKS.get(type_name)
     walkers: dict[str, tuple[Walker, bool]] = {}  # compiled at first use, as types can be recursive
 
     def compile_field(name: str) -> tuple[Walker, bool]:
-        walkers[name] = _field(root, fields[name]), _keeps_zero(fields[name])
+        within = TEMPLATE if name == "metadata" and type_name != root else root
+        walkers[name] = _field(within, fields[name]), _keeps_zero(fields[name])
         return walkers[name]
 
     def walk(value: Any, old: Any, path: Path, findings: Findings) -> Json:
@@ -136,6 +142,8 @@ def _struct(root: str, type_name: str) -> Walker:
             raise _Unreadable(path, scalars.mismatch(value, "an object"))
         if not isinstance(old, dict):
             old = NOTHING
+        if trim:
+            value = trim(value, old)
         new = start.copy()
         for name, item in value.items():
             if name in strings and type(item) is str:
@@ -168,19 +176,25 @@ def _struct(root: str, type_name: str) -> Walker:
 
 def _check(checks: Checks, new: Json, old: Json, path: Path, findings: Findings) -> None:
     for name, absent in checks.required.items():
-        if not new.get(name):
+        if not new.get(name) and (old is NOTHING or old.get(name)):
             findings.add(absent, path)
-    for name in filter(new.__contains__, checks.fields):
+    for name in filter(checks.fields.__contains__, new):
         changed = (item := new[name]) != old.get(name) and (item or name not in checks.required)
         if changed and (errors := checks.fields[name](item)):
+            if name in old:
+                errors = newly(errors, checks.fields[name], old[name])
             findings.add(errors, (path, name))
     for check in checks.whole:
         if errors := check(new):
-            findings.add(errors, path)
+            findings.add(errors if old is NOTHING else newly(errors, check, old), path)
 
 
 def _keeps_zero(field: Field) -> bool:
     """Whether the field is stored when it is zero or empty. An empty list or map never is."""
+    if (
+        field.type == "autoscaling.v2.HPAScalingPolicy"
+    ):  # No list gets a default, but an empty one is refused.
+        return True
     is_struct = field.type in ("Quantity", "IntOrString") or field.type not in scalars.ZEROS
     return field.shape == "one" and (field.always or field.pointer or is_struct)
 
@@ -225,17 +239,26 @@ def _list(walk_item: Walker, zero: Any) -> Walker:
         if not isinstance(value, list):
             raise _Unreadable(path, scalars.mismatch(value, "a list"))
         olds, new = iter(old if isinstance(old, list) else ()), []
+        stored: set[bytes] = set()
         for index, item in enumerate(value):
-            if len(findings.causes) >= FINDINGS_MAX:
+            if (found := len(findings.causes)) >= FINDINGS_MAX:
                 raise _TooManyErrors
             before = next(olds, None)
             if isinstance(item, dict) and item == before:
                 new.append(before)
-            else:
-                new.append(walk_item(zero if item is None else item, before, (path, index), findings))
+                continue
+            new.append(walk_item(zero if item is None else item, before, (path, index), findings))
+            if old and len(findings.causes) > found:  # An item that has only moved keeps its errors.
+                stored = stored or set(map(_encoded, old))
+                if _encoded(new[-1]) in stored:
+                    del findings.causes[found:]
         return new
 
     return walk
+
+
+def _encoded(value: Any) -> bytes:
+    return msgspec.json.encode(value, order="sorted")
 
 
 def _map(walk_item: Walker, zero: Any) -> Walker:

@@ -46,13 +46,11 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
         "volumeLifecycleModes": ["Persistent"],
         **dict.fromkeys(("podInfoOnMount", "requiresRepublish", "seLinuxMount", "storageCapacity"), False),
     },
-    "flowcontrol.v1.FlowSchemaSpec": {"matchingPrecedence": 1000},
     "flowcontrol.v1.LimitedPriorityLevelConfiguration": {
         "nominalConcurrencyShares": 30,
         "lendablePercent": 0,
     },
     "flowcontrol.v1.ExemptPriorityLevelConfiguration": {"nominalConcurrencyShares": 0, "lendablePercent": 0},
-    "flowcontrol.v1.QueuingConfiguration": {"queues": 64, "handSize": 8, "queueLengthLimit": 50},
 }
 
 
@@ -86,6 +84,11 @@ def _device_request(request: Json) -> None:
         request.setdefault("count", 1)
 
 
+def _for_zero(**defaults: int) -> Callable[[Json], None]:
+    """For fields that JSON shows even when they are zero."""
+    return lambda owner: owner.update({name: value for name, value in defaults.items() if not owner[name]})
+
+
 def _definition(spec: Json) -> None:
     if kind := spec["names"]["kind"]:
         spec["names"] = {"singular": kind.lower(), "listKind": f"{kind}List", **spec["names"]}
@@ -95,6 +98,8 @@ FILLS: Mapping[str, Callable[[Json], None]] = {
     "Secret": _secret,
     "ServiceAccount": _account,
     "rbac.v1.Subject": _subject,
+    "flowcontrol.v1.FlowSchemaSpec": _for_zero(matchingPrecedence=1000),
+    "flowcontrol.v1.QueuingConfiguration": _for_zero(queues=64, handSize=8, queueLengthLimit=50),
     "networking.v1.NetworkPolicySpec": _network_policy,
     "autoscaling.v2.HorizontalPodAutoscalerBehavior": _behavior,
     "resource.v1.ExactDeviceRequest": _device_request,

@@ -1,5 +1,8 @@
 """Checks of the kinds that amend new pods: limit ranges and runtime classes."""
 
+from decimal import Decimal
+from fractions import Fraction
+
 from controlplane.objects import quantity
 from controlplane.objects.meta import EMPTY, Json
 from controlplane.objects.validation.causes import (
@@ -7,6 +10,8 @@ from controlplane.objects.validation.causes import (
     QUALIFIED_NAME,
     Causes,
     checks,
+    distinct,
+    entries,
     forbidden,
     invalid,
     keyed,
@@ -15,6 +20,8 @@ from controlplane.objects.validation.causes import (
     unique,
 )
 from controlplane.objects.validation.metadata import labels
+from controlplane.objects.validation.pods.containers import container_resource, requirements
+from controlplane.objects.validation.quotas import any_resource
 
 # Each row: the smaller field, the larger, which of them is blamed, and what the message calls them.
 _ORDER = (
@@ -51,9 +58,11 @@ def _limit(item: Json) -> Causes:
         low_nano, high_nano = (quantity.nano(each.get(name, "0")) for each in (least, most))
         if quantity.nano(ratio) < quantity.NANO:
             yield invalid(field, ratio, f"ratio {ratio} is less than 1")
-        elif name in most and 0 <= high_nano * quantity.NANO < quantity.nano(ratio) * low_nano > 0:
-            widest = min(high_nano, low_nano * quantity.INT64_MAX) / low_nano
-            yield invalid(field, ratio, f"ratio {ratio} is greater than max/min = {widest:f}")
+        elif (
+            name in most and low_nano and quantity.nano(ratio) > Fraction(high_nano * quantity.NANO, low_nano)
+        ):
+            widest = Decimal(high_nano) / low_nano
+            yield invalid(field, ratio, f"ratio {ratio} is greater than max/min = {widest:.6f}")
     for name, request in item.get("defaultRequest", EMPTY).items():
         limit = item.get("default", EMPTY).get(name, request)
         exact = name.startswith("hugepages-") or ("/" in name and "kubernetes.io/" not in name)
@@ -62,17 +71,21 @@ def _limit(item: Json) -> Causes:
             yield invalid(keyed("defaultRequest", name), request, why)
 
 
-def _overhead(amounts: Json) -> Causes:
-    for name, text in amounts.items():
-        yield from under(keyed("", name), QUALIFIED_NAME(name))
-        if quantity.nano(text) < 0:
-            yield invalid(keyed("", name), text, "must be greater than or equal to 0")
+def _resource_names(item: Json) -> Causes:
+    check = container_resource if item["type"] in ("Pod", "Container") else any_resource
+    for field in ("max", "min", "default", "defaultRequest", "maxLimitRequestRatio"):
+        yield from under(field, entries(check)(item.get(field, EMPTY)))
+
+
+def _tolerations(tolerations: list[Json]) -> Causes:
+    fields = ("key", "operator", "value", "effect")
+    return distinct(["/".join(each.get(field, "") for field in fields) for each in tolerations])
 
 
 CHECKS = {
     "LimitRangeSpec": checks(limits=unique("type")),
-    "LimitRangeItem": checks("type", _limit, type=_limit_type),
+    "LimitRangeItem": checks("type", _limit, _resource_names, type=_limit_type),
     "node.v1.RuntimeClass": checks("handler", handler=DNS_LABEL),
-    "node.v1.Overhead": checks(podFixed=_overhead),
-    "node.v1.Scheduling": checks(nodeSelector=labels),
+    "node.v1.Overhead": checks(podFixed=lambda amounts: requirements({"limits": amounts})),
+    "node.v1.Scheduling": checks(nodeSelector=labels, tolerations=_tolerations),
 }

@@ -1,6 +1,7 @@
 """What checks are built from. A check yields errors, whose fields are relative to the value checked."""
 
-import socket
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,10 @@ class Checks:
     fields: Mapping[str, Check]  # each runs where its field is present and has changed
     whole: Sequence[Check]
 
+    def plus(self, *whole: Check, **fields: Check) -> "Checks":
+        """The row of a type that is like this one, but has more to satisfy."""
+        return Checks(self.required, {**self.fields, **fields}, (*whole, *self.whole))
+
 
 def checks(needs: str = "", /, *whole: Check, **fields: Check) -> Checks:
     """A row of the table: the names of the required fields, checks of the whole, and checks by field."""
@@ -38,6 +43,24 @@ def keyed(field: str, key: str) -> str:
 
 def under(field: str, errors: Causes) -> Causes:
     return errors and (Cause(join(field, error.field), error.reason, error.message) for error in errors)
+
+
+def newly(errors: Causes, check: Check, old: Any) -> Causes:
+    """The errors that a check does not find in the old value too, at whatever index of a list.
+
+    An earlier release may have stored what is now refused, and such an object must stay writable.
+    """
+    had: Counter[tuple[str, str]] | None = None
+    for error in errors:
+        if had is None:
+            had = Counter(map(_without_indexes, check(old)))
+        had[key := _without_indexes(error)] -= 1
+        if had[key] < 0:
+            yield error
+
+
+def _without_indexes(error: Cause) -> tuple[str, str]:
+    return re.sub(r"\[[0-9]+\]", "", error.field), error.message
 
 
 def indexed(owner: Mapping[str, Any], *fields: str) -> Iterator[tuple[str, Any]]:
@@ -72,6 +95,14 @@ def unsupported(field: str, value: Any, options: Iterable[str]) -> Cause:
     return Cause(field, "FieldValueNotSupported", message)
 
 
+def too_long(field: str, most: int) -> Cause:
+    return Cause(field, "FieldValueTooLong", f"Too long: may not be more than {most} bytes")
+
+
+def too_many(field: str, count: int, most: int) -> Cause:
+    return Cause(field, "FieldValueTooMany", f"Too many: {count}: must have at most {most} items")
+
+
 def malformed(field: str, text: str, form: names.Form) -> Causes:
     whys = form(text)
     return [invalid(field, text, why) for why in whys] if whys else ()
@@ -98,6 +129,59 @@ def each(check: Check) -> Check:
     return lambda items: (error for i, item in enumerate(items) for error in under(f"[{i}]", check(item)))
 
 
+def entries(key: Check = lambda _: (), value: Check = lambda _: ()) -> Check:
+    """Check every key and value of a map."""
+    return lambda pairs: (
+        error for name, item in pairs.items() for error in under(keyed("", name), [*key(name), *value(item)])
+    )
+
+
+def all_of(*parts: Check) -> Check:
+    return lambda value: (error for check in parts for error in check(value))
+
+
+def unless_empty(check: Check) -> Check:
+    return lambda value: check(value) if value else ()
+
+
+def inside(field: str, check: Check) -> Check:
+    """Check one field of a struct, as an empty text if it is absent."""
+    return lambda owner: under(field, check(owner.get(field, "")))
+
+
+def given(**by_field: Check) -> Check:
+    """Check a whole struct with the check of each field that it has. One that has none costs little."""
+    fields = frozenset(by_field)
+
+    def check(owner: Json) -> Causes:
+        if fields.isdisjoint(owner):
+            return ()
+        return (error for name, each in by_field.items() if name in owner for error in each(owner))
+
+    return check
+
+
+def present(*fields: str) -> Check:
+    """Unlike a required field, these may be zero or empty."""
+    return lambda owner: [required(field) for field in fields if field not in owner]
+
+
+def not_empty(value: Any) -> Causes:
+    return () if value else (required(""),)
+
+
+def bytes_max(most: int) -> Check:
+    return lambda text: (too_long("", most),) if len(text.encode(errors="replace")) > most else ()
+
+
+def items_max(most: int) -> Check:
+    return lambda items: (too_many("", len(items), most),) if len(items) > most else ()
+
+
+def counts(fields: str) -> dict[str, Check]:
+    return dict.fromkeys(fields.split(), NOT_NEGATIVE)
+
+
 def repeats(values: Iterable[tuple[str, Any]]) -> Causes:
     """Blame the field of each value that has come before. Empty values do not count."""
     seen = set()
@@ -112,6 +196,15 @@ def unique(key: str) -> Check:
     return lambda items: repeats((f"[{i}].{key}", item.get(key)) for i, item in enumerate(items))
 
 
+def distinct(texts: Sequence[str]) -> Causes:
+    return repeats((f"[{index}]", text) for index, text in enumerate(texts))
+
+
+def wildcard_alone(texts: Sequence[str]) -> Causes:
+    if "*" in texts and len(texts) > 1:
+        yield invalid("", texts, "if '*' is present, must not specify other values")
+
+
 def exactly_one(options: Sequence[str], what: str) -> Check:
     def check(owner: Json) -> Causes:
         given = [name for name in options if name in owner]
@@ -122,23 +215,26 @@ def exactly_one(options: Sequence[str], what: str) -> Check:
     return check
 
 
+def union(tag: str, may_be_absent: str = "", **members: str) -> Check:
+    """The value of the field `tag` says which one of the other fields is set, if any."""
+
+    def check(owner: Json) -> Causes:
+        if (chosen := members.get(value := owner[tag])) is None:
+            yield unsupported(tag, value, members)
+            return
+        if chosen not in ("", may_be_absent, *owner):
+            yield required(chosen, f"must be set when `{tag}` is '{value}'")
+        for field in members.values():
+            if field != chosen and field in owner:
+                yield forbidden(field, f"may not be set when `{tag}` is '{value}'")
+
+    return check
+
+
 def one_field(*options: str) -> Check:
     """Exactly one of these fields is set."""
     error = required("", f"exactly one of {' or '.join(f'`{name}`' for name in options)} is required")
     return lambda owner: () if sum(name in owner for name in options) == 1 else (error,)
-
-
-def is_ip(text: str) -> bool:
-    try:
-        socket.inet_pton(socket.AF_INET6 if ":" in text else socket.AF_INET, text)
-    except (OSError, ValueError):
-        return False
-    return True
-
-
-def _is_cidr(text: str) -> bool:
-    address, _, bits = text.partition("/")
-    return is_ip(address) and bits in map(str, range(129 if ":" in address else 33))
 
 
 DNS_LABEL = formed(names.dns_label)
@@ -146,10 +242,29 @@ DNS_SUBDOMAIN = formed(names.dns_subdomain)
 QUALIFIED_NAME = formed(names.qualified_name)
 LABEL_VALUE = formed(names.label_value)
 NOT_NEGATIVE = must(lambda value: value >= 0, "must be greater than or equal to 0")
+NOT_NEGATIVE_AMOUNT = must(lambda text: not text.startswith("-"), "must be greater than or equal to 0")
 PORT = between(1, 65535)
 PROTOCOL = one_of("SCTP", "TCP", "UDP")
-IP = must(is_ip, "must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)")
-CIDR = must(_is_cidr, "must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)")
+PATH_SEGMENT = formed(names.path_segment)
+DNS_1035_LABEL = formed(names.dns_1035_label)
+POSITIVE = must(lambda value: value > 0, "must be greater than zero")
+_URL_PATH = re.compile(r"[A-Za-z0-9/\-._~%!$&'()*+,;=:]+").fullmatch
+
+
+def domain_name(segments_min: int) -> Check:
+    why = f"should be a domain with at least {('two', 'three')[segments_min - 2]} segments separated by dots"
+    long_enough = must(lambda name: name.count(".") + 1 >= segments_min, why)
+    return lambda name: DNS_SUBDOMAIN(name) or long_enough(name)
+
+
+def domain_prefixed_path(text: str) -> Causes:
+    host, _, path = text.partition("/")
+    if not (host and path):
+        yield invalid("", text, 'must be a domain-prefixed path (such as "acme.io/foo")')
+        return
+    yield from DNS_SUBDOMAIN(host)
+    if not _URL_PATH(path):
+        yield invalid("", path, "must hold only the characters that a URL's path may have")
 
 
 def port_or_name(port: int | str) -> Causes:

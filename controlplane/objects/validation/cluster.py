@@ -1,34 +1,27 @@
-"""Checks of nodes, namespaces, services, leases, priority classes and disruption budgets."""
+"""Checks of nodes, namespaces, leases, priority classes and disruption budgets."""
 
 import re
 
 from controlplane.objects.errors import QUOTE_CHARS_MAX
 from controlplane.objects.meta import Json
 from controlplane.objects.validation.causes import (
-    CIDR,
-    DNS_LABEL,
-    DNS_SUBDOMAIN,
-    IP,
     NOT_NEGATIVE,
-    PORT,
-    PROTOCOL,
     QUALIFIED_NAME,
     Causes,
+    all_of,
     checks,
+    counts,
+    distinct,
     each,
-    indexed,
     invalid,
     must,
     one_of,
-    port_or_name,
-    repeats,
-    required,
     under,
-    unique,
 )
-from controlplane.objects.validation.containers import amount
-from controlplane.objects.validation.metadata import labels, standard_finalizer
-from controlplane.objects.validation.pods import PREEMPTION_POLICY
+from controlplane.objects.validation.ips import CIDR, one_for_each_family
+from controlplane.objects.validation.metadata import CONDITIONS, standard_finalizer
+from controlplane.objects.validation.pods.containers import amount
+from controlplane.objects.validation.pods.spec import PREEMPTION_POLICY
 
 _PERCENT = re.compile("[0-9]{1,10}%")
 
@@ -38,22 +31,13 @@ def _node_resources(amounts: Json) -> Causes:
         yield from under(resource[:QUOTE_CHARS_MAX], amount(resource, text))
 
 
+def _node_addresses(addresses: list[Json]) -> Causes:
+    return distinct([f"{address['type']}/{address['address']}" for address in addresses])
+
+
 def _finalizers(finalizers: list[str]) -> Causes:
     for name in finalizers:
         yield from QUALIFIED_NAME(name) or standard_finalizer(name)
-
-
-def _service(spec: Json) -> Causes:
-    ports = list(indexed(spec, "ports"))
-    if spec["type"] == "ExternalName":
-        name = spec.get("externalName", "").removesuffix(".")
-        yield from under("externalName", DNS_SUBDOMAIN(name) if name else [required("")])
-    elif not ports and spec.get("clusterIP") != "None":
-        yield required("ports")
-    for path, port in ports:
-        if len(ports) > 1 and "name" not in port:
-            yield required(f"{path}.name")
-    yield from repeats((path, f"{port.get('protocol')}/{port.get('port')}") for path, port in ports)
 
 
 def count_or_percent(value: int | str) -> Causes:
@@ -71,23 +55,9 @@ def _budget(spec: Json) -> Causes:
 
 
 CHECKS = {
-    "NodeSpec": checks(podCIDRs=each(CIDR)),
-    "NodeStatus": checks(capacity=_node_resources, allocatable=_node_resources),
+    "NodeSpec": checks(podCIDRs=all_of(each(CIDR), one_for_each_family)),
+    "NodeStatus": checks(capacity=_node_resources, allocatable=_node_resources, addresses=_node_addresses),
     "NamespaceSpec": checks(finalizers=_finalizers),
-    "ServiceSpec": checks(
-        "",
-        _service,
-        type=one_of("ClusterIP", "ExternalName", "LoadBalancer", "NodePort"),
-        sessionAffinity=one_of("ClientIP", "None"),
-        externalTrafficPolicy=one_of("Cluster", "Local"),
-        internalTrafficPolicy=one_of("Cluster", "Local"),
-        selector=labels,
-        ports=unique("name"),
-        externalIPs=each(IP),
-        ipFamilies=each(one_of("IPv4", "IPv6")),
-        ipFamilyPolicy=one_of("PreferDualStack", "RequireDualStack", "SingleStack"),
-    ),
-    "ServicePort": checks(name=DNS_LABEL, port=PORT, protocol=PROTOCOL, targetPort=port_or_name),
     "coordination.v1.LeaseSpec": checks(
         leaseDurationSeconds=must(lambda seconds: seconds > 0, "must be greater than 0"),
         leaseTransitions=NOT_NEGATIVE,
@@ -101,8 +71,6 @@ CHECKS = {
         unhealthyPodEvictionPolicy=one_of("AlwaysAllow", "IfHealthyBudget"),
     ),
     "policy.v1.PodDisruptionBudgetStatus": checks(
-        **dict.fromkeys(
-            ("disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods"), NOT_NEGATIVE
-        )
+        conditions=CONDITIONS, **counts("disruptionsAllowed currentHealthy desiredHealthy expectedPods")
     ),
 }

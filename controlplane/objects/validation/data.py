@@ -1,23 +1,20 @@
-"""Checks of ConfigMaps, Secrets and ResourceQuotas. No error quotes a value of the first two."""
+"""Checks of ConfigMaps and Secrets. No error quotes one of their values."""
 
 import base64
 
 import msgspec
 
-from controlplane.objects import names, quantity
-from controlplane.objects.errors import Cause
+from controlplane.objects import names
 from controlplane.objects.meta import EMPTY, Json, dig
 from controlplane.objects.validation.causes import (
-    QUALIFIED_NAME,
     Causes,
     checks,
-    each,
+    entries,
+    formed,
     invalid,
     keyed,
-    malformed,
-    must,
     required,
-    under,
+    too_long,
 )
 
 DATA_BYTES_MAX = 2**20
@@ -29,29 +26,15 @@ _KEYS = {
     "kubernetes.io/ssh-auth": ("ssh-privatekey",),
     "kubernetes.io/tls": ("tls.crt", "tls.key"),
 }
-_SCOPES = (
-    "Terminating", "NotTerminating", "BestEffort", "NotBestEffort", "PriorityClass",
-    "CrossNamespacePodAffinity", "VolumeAttributesClass",
-)  # fmt: skip
-_COMPUTE = ("cpu", "memory", "ephemeral-storage")
-_QUOTAS = {
-    *(f"{side}{name}" for side in ("", "requests.", "limits.") for name in _COMPUTE),
-    "requests.storage", "storage", "pods", "resourcequotas", "services", "replicationcontrollers", "secrets",
-    "persistentvolumeclaims", "configmaps", "services.nodeports", "services.loadbalancers",
-}  # fmt: skip
 
 
-def _keys(data: Json) -> Causes:
-    for key in data:
-        yield from malformed(keyed("", key), key, names.config_key)
-        if key == "." or key.startswith(".."):
-            yield invalid(keyed("", key), key, "must not be '.' or start with '..'")
+_KEY_NAMES = entries(formed(names.config_key))
 
 
 def _size(field: str, texts: Json, encoded: Json) -> Causes:
     size = sum(len(text.encode()) for text in texts.values())
     if size + sum(len(text.rstrip("=")) * 3 // 4 for text in encoded.values()) > DATA_BYTES_MAX:
-        yield Cause(field, "FieldValueTooLong", f"Too long: may not be more than {DATA_BYTES_MAX} bytes")
+        yield too_long(field, DATA_BYTES_MAX)
 
 
 def _config_map(config: Json) -> Causes:
@@ -66,7 +49,7 @@ def _secret(secret: Json) -> Causes:
     data, type_ = secret.get("data", {}), secret["type"]
     yield from _size("data", {}, data)
     for key in _KEYS.get(type_, ()):
-        if key not in data:
+        if key not in data or (key == "ssh-privatekey" and not data[key]):
             yield required(keyed("data", key))
         elif key.startswith(".docker"):
             try:
@@ -80,22 +63,7 @@ def _secret(secret: Json) -> Causes:
         yield required(keyed("metadata.annotations", ACCOUNT_NAME))
 
 
-def _quotas(amounts: Json) -> Causes:
-    for name, text in amounts.items():
-        field = keyed("", name)
-        yield from under(field, QUALIFIED_NAME(name))
-        if (
-            "/" not in name
-            and name not in _QUOTAS
-            and not name.startswith(("hugepages-", "requests.hugepages-"))
-        ):
-            yield invalid(field, name, "must be a standard resource for quota")
-        if quantity.nano(text) < 0:
-            yield invalid(field, text, "must be greater than or equal to 0")
-
-
 CHECKS = {
-    "ConfigMap": checks("", _config_map, data=_keys, binaryData=_keys),
-    "Secret": checks("", _secret, data=_keys),
-    "ResourceQuotaSpec": checks(hard=_quotas, scopes=each(must(_SCOPES.__contains__, "unsupported scope"))),
+    "ConfigMap": checks("", _config_map, data=_KEY_NAMES, binaryData=_KEY_NAMES),
+    "Secret": checks("", _secret, data=_KEY_NAMES),
 }

@@ -1,26 +1,39 @@
 """Checks of CustomResourceDefinitions."""
 
+import re
+
 from controlplane.objects import names
 from controlplane.objects.custom import paths
 from controlplane.objects.custom.structure import schema_errors
 from controlplane.objects.meta import EMPTY, Json, dig
 from controlplane.objects.validation.causes import (
-    DNS_SUBDOMAIN,
+    DNS_1035_LABEL,
     Causes,
     Check,
+    all_of,
+    bytes_max,
     checks,
+    domain_name,
     each,
-    formed,
+    forbidden,
     indexed,
     invalid,
+    items_max,
     must,
+    not_empty,
     one_of,
     required,
     under,
+    unique,
 )
+from controlplane.objects.validation.webhooks import CLIENT_CONFIG, REVIEW_VERSIONS, SERVICE_REFERENCE
 
 APPROVAL = "api-approved.kubernetes.io"
-_LABEL = formed(names.dns_1035_label)
+# A status is checked apart from its object, so these keywords would be lost at the root of a schema.
+_NOT_WITH_STATUS = (
+    "$schema", "allOf", "anyOf", "oneOf", "not", "default", "enum", "maxProperties", "minProperties",
+    "x-kubernetes-embedded-resource", "x-kubernetes-int-or-string", "x-kubernetes-map-type",
+)  # fmt: skip
 
 
 def _definition(definition: Json) -> Causes:
@@ -28,15 +41,11 @@ def _definition(definition: Json) -> Causes:
     if meta.get("name") != f"{definition['spec']['names']['plural']}.{group}":
         yield invalid("metadata.name", meta.get("name", ""), 'must be spec.names.plural+"."+spec.group')
     protected = f".{group}".endswith((".k8s.io", ".kubernetes.io"))
-    if protected and not dig(meta, "annotations", APPROVAL):
-        why = f'protected groups must have approval annotation "{APPROVAL}"'
-        yield required(f"metadata.annotations[{APPROVAL}]", why)
-
-
-def _group(group: str) -> Causes:
-    return DNS_SUBDOMAIN(group) or must(lambda _: "." in group, "should be a domain with at least one dot")(
-        group
-    )
+    field, approval = f"metadata.annotations[{APPROVAL}]", dig(meta, "annotations", APPROVAL)
+    if protected and not approval:
+        yield required(field, f'protected groups must have approval annotation "{APPROVAL}"')
+    elif protected and not re.match("unapproved|[a-zA-Z][-+.a-zA-Z0-9]*://[^/]", approval):
+        yield invalid(field, approval, 'must be either a URL or a reason starting with "unapproved"')
 
 
 def _versions(spec: Json) -> Causes:
@@ -48,15 +57,33 @@ def _versions(spec: Json) -> Causes:
         yield invalid("versions", listed, "must have exactly one version marked as storage version")
 
 
+def _conversion(conversion: Json) -> Causes:
+    webhook = conversion.get("webhook", EMPTY)
+    for field, blamed in (("clientConfig", "webhookClientConfig"), ("conversionReviewVersions",) * 2):
+        if conversion["strategy"] == "Webhook" and field not in webhook:
+            yield required(blamed, "required when strategy is set to Webhook")
+        elif conversion["strategy"] != "Webhook" and field in webhook:
+            yield forbidden(blamed, "should not be set when strategy is not set to Webhook")
+
+
 def _version(version: Json) -> Causes:
+    if "deprecationWarning" in version and "deprecated" not in version:
+        yield invalid(
+            "deprecationWarning", version["deprecationWarning"], "can only be set for deprecated versions"
+        )
     if (root := dig(version, "schema", "openAPIV3Schema")) is None:
         yield required("schema.openAPIV3Schema")
         return
+    if "status" in version.get("subresources", EMPTY) and (others := sorted(root.keys() & _NOT_WITH_STATUS)):
+        why = "may not be at the root of the schema if the status subresource is enabled"
+        yield invalid("schema.openAPIV3Schema", others, why)
     for path, field in indexed(version, "selectableFields"):
+        if field["jsonPath"].startswith(".metadata."):
+            yield invalid(f"{path}.jsonPath", field["jsonPath"], "must not point to fields in metadata")
         of = root
         for step in field["jsonPath"].split(".")[1:]:
-            others = of.get("additionalProperties")
-            of = dig(of, "properties", step, default=others if isinstance(others, dict) else EMPTY)
+            values = of.get("additionalProperties")
+            of = dig(of, "properties", step, default=values if isinstance(values, dict) else EMPTY)
         if of.get("type") not in ("string", "boolean", "integer"):
             why = "must point to a field of type string, boolean or integer"
             yield invalid(f"{path}.jsonPath", field["jsonPath"], why)
@@ -70,15 +97,15 @@ def _kind_name(name: str) -> Causes:
 def _names(given: Json) -> Causes:
     yield from (required(name) for name in ("plural", "kind") if not given[name])
     for name, check in (
-        ("plural", _LABEL),
-        ("singular", _LABEL),
+        ("plural", DNS_1035_LABEL),
+        ("singular", DNS_1035_LABEL),
         ("kind", _kind_name),
         ("listKind", _kind_name),
     ):
         if given.get(name):
             yield from under(name, check(given[name]))
     for name in ("shortNames", "categories"):
-        yield from under(name, each(_LABEL)(given.get(name, ())))
+        yield from under(name, each(DNS_1035_LABEL)(given.get(name, ())))
     if given["kind"] and given["kind"] == given.get("listKind"):
         yield invalid("listKind", given["kind"], "kind and listKind may not be the same")
 
@@ -109,7 +136,7 @@ CHECKS = _typed(
     CustomResourceDefinitionSpec=checks(
         "group scope",
         _versions,
-        group=_group,
+        group=domain_name(2),
         names=_names,
         scope=one_of("Cluster", "Namespaced"),
         preserveUnknownFields=must(
@@ -118,12 +145,24 @@ CHECKS = _typed(
             "spec.versions[*].schema instead",
         ),
     ),
-    CustomResourceDefinitionVersion=checks("", _version, name=_LABEL),
+    CustomResourceDefinitionVersion=checks(
+        "",
+        _version,
+        name=DNS_1035_LABEL,
+        deprecationWarning=all_of(
+            not_empty, bytes_max(256), must(str.isprintable, "must only contain printable UTF-8 characters")
+        ),
+        selectableFields=all_of(items_max(8), unique("jsonPath")),
+    ),
     CustomResourceValidation=checks(openAPIV3Schema=schema_errors),
-    CustomResourceConversion=checks("strategy", strategy=one_of("None", "Webhook")),
+    CustomResourceConversion=checks("strategy", _conversion, strategy=one_of("None", "Webhook")),
+    WebhookConversion=checks(conversionReviewVersions=REVIEW_VERSIONS),
+    WebhookClientConfig=CLIENT_CONFIG,
+    ServiceReference=SERVICE_REFERENCE,
     CustomResourceColumnDefinition=checks(
         "name type jsonPath",
         type=one_of("boolean", "date", "integer", "number", "string"),
+        format=one_of("byte", "date", "date-time", "double", "float", "int32", "int64", "password"),
         jsonPath=_json_path,
     ),
     SelectableField=checks("jsonPath", jsonPath=_json_path),

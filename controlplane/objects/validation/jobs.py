@@ -5,17 +5,21 @@ from controlplane.objects.validation.causes import (
     NOT_NEGATIVE,
     QUALIFIED_NAME,
     Causes,
+    all_of,
+    bytes_max,
     checks,
+    counts,
+    domain_prefixed_path,
     duplicate,
     forbidden,
     indexed,
     invalid,
-    must,
+    items_max,
     one_of,
+    repeats,
     required,
     unsupported,
 )
-from controlplane.objects.validation.workloads import counts
 from controlplane.objects.workloads.cron import parse_schedule, time_zone
 from controlplane.objects.workloads.indexes import Indexes
 
@@ -48,8 +52,30 @@ def _indexes(spec: Json) -> Causes:
             yield invalid(
                 "maxFailedIndexes", spec["maxFailedIndexes"], "must be less than or equal to completions"
             )
+        yield from _many_indexes(spec)
         for path, rule in indexed(spec.get("successPolicy", EMPTY), "rules"):
             yield from _success_rule(f"successPolicy.{path}", rule, spec["completions"])
+
+
+def _many_indexes(spec: Json) -> Causes:
+    """The status lists the indexes that failed, so their number must have a bound."""
+    if "backoffLimitPerIndex" not in spec:
+        return
+    many = spec["completions"] > INDEXED_MAX
+    if many and "maxFailedIndexes" not in spec:
+        yield required("maxFailedIndexes", f"must be specified when completions is above {INDEXED_MAX}")
+    most = INDEXED_MAX // 10 if many else INDEXED_MAX
+    for field in ("parallelism", "maxFailedIndexes"):
+        if spec.get(field, 0) > most:
+            yield invalid(
+                field, spec[field], f"must be less than or equal to {most} with backoffLimitPerIndex"
+            )
+
+
+def _uncounted(pods: Json) -> Causes:
+    uids = list(indexed(pods, "succeeded", "failed"))
+    yield from (invalid(path, uid, "must not be empty") for path, uid in uids if not uid)
+    yield from repeats(uids)
 
 
 def _success_rule(path: str, rule: Json, completions: int) -> Causes:
@@ -141,21 +167,24 @@ CHECKS = {
         _failure_policy,
         _restart_policy,
         completionMode=one_of("NonIndexed", "Indexed"),
-        managedBy=must(
-            lambda name: "/" in name.strip("/"), 'must be a domain-prefixed path (such as "acme.io/foo")'
-        ),
+        managedBy=all_of(bytes_max(63), domain_prefixed_path),
         **counts(
             "parallelism completions activeDeadlineSeconds backoffLimit ttlSecondsAfterFinished "
             "backoffLimitPerIndex maxFailedIndexes"
         ),
     ),
-    "batch.v1.SuccessPolicy": checks("rules"),
-    "batch.v1.SuccessPolicyRule": checks(succeededCount=NOT_NEGATIVE),
+    "batch.v1.SuccessPolicy": checks("rules", rules=items_max(20)),
+    "batch.v1.SuccessPolicyRule": checks(succeededCount=NOT_NEGATIVE, succeededIndexes=bytes_max(64 * 2**10)),
+    "batch.v1.PodFailurePolicy": checks(rules=items_max(20)),
+    "batch.v1.UncountedTerminatedPods": checks("", _uncounted),
     "batch.v1.PodFailurePolicyRule": checks(
-        "action", _failure_rule, action=one_of("Count", "FailIndex", "FailJob", "Ignore")
+        "action",
+        _failure_rule,
+        onPodConditions=items_max(20),
+        action=one_of("Count", "FailIndex", "FailJob", "Ignore"),
     ),
     "batch.v1.PodFailurePolicyOnExitCodesRequirement": checks(
-        "operator", _exit_codes, operator=one_of("In", "NotIn")
+        "operator", _exit_codes, values=items_max(255), operator=one_of("In", "NotIn")
     ),
     "batch.v1.PodFailurePolicyOnPodConditionsPattern": checks(
         type=QUALIFIED_NAME, status=one_of("False", "True", "Unknown")

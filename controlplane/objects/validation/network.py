@@ -1,43 +1,38 @@
-"""Checks of endpoints, ingresses and network policies."""
-
-from ipaddress import ip_network
+"""Checks of ingresses, network policies, and the ranges and addresses of services."""
 
 from controlplane.objects.meta import Json
 from controlplane.objects.validation.causes import (
-    CIDR,
+    DNS_1035_LABEL,
     DNS_LABEL,
     DNS_SUBDOMAIN,
-    IP,
+    PATH_SEGMENT,
     PORT,
     PROTOCOL,
     Causes,
+    all_of,
+    bytes_max,
     checks,
+    domain_prefixed_path,
     each,
     forbidden,
     indexed,
+    inside,
     invalid,
-    must,
+    items_max,
+    not_empty,
     one_of,
     port_or_name,
     required,
     under,
-    unique,
 )
-
-
-def _subset(subset: Json) -> Causes:
-    if "addresses" not in subset and "notReadyAddresses" not in subset:
-        yield required("", "must specify `addresses` or `notReadyAddresses`")
-    ports = list(indexed(subset, "ports"))
-    yield from (required(f"{path}.name") for path, port in ports if len(ports) > 1 and "name" not in port)
-
-
-def _slice(endpoints: Json) -> Causes:
-    family = endpoints["addressType"]
-    for outer, endpoint in indexed(endpoints, "endpoints") if family in ("IPv4", "IPv6") else ():
-        for path, address in indexed(endpoint, "addresses"):
-            if IP(address) or (":" in address) != (family == "IPv6"):
-                yield invalid(f"{outer}.{path}", address, f"must be a valid {family} address")
+from controlplane.objects.validation.ips import (
+    CIDR,
+    canonical_cidr,
+    canonical_ip,
+    one_for_each_family,
+    parse_cidr,
+)
+from controlplane.objects.validation.services import BALANCER, NOT_AN_IP
 
 
 def _ingress(spec: Json) -> Causes:
@@ -46,9 +41,7 @@ def _ingress(spec: Json) -> Causes:
 
 
 def _host(host: str) -> Causes:
-    if not IP(host):
-        return [invalid("", host, "must be a DNS name, not an IP address")]
-    return DNS_SUBDOMAIN(host.removeprefix("*."))
+    return bytes_max(253)(host) or DNS_SUBDOMAIN(host.removeprefix("*."))
 
 
 def _path(path: Json) -> Causes:
@@ -57,6 +50,26 @@ def _path(path: Json) -> Causes:
         yield required("pathType", "pathType must be specified")
     elif (text or path["pathType"] in ("Exact", "Prefix")) and not text.startswith("/"):
         yield invalid("path", text, "must be an absolute path")
+    elif path["pathType"] in ("Exact", "Prefix"):
+        for part in ("//", "/./", "/../", "%2f", "%2F"):
+            if part in text:
+                yield invalid("path", text, f"must not contain '{part}'")
+        if text.endswith(("/..", "/.")):
+            yield invalid("path", text, "cannot end with '/..' or '/.'")
+
+
+def _resource(ref: Json) -> Causes:
+    if "apiGroup" in ref:
+        yield from under("apiGroup", DNS_SUBDOMAIN(ref["apiGroup"]))
+    for field in ("kind", "name"):
+        yield from under(field, not_empty(ref[field]) or PATH_SEGMENT(ref[field]))
+
+
+def _scope(ref: Json) -> Causes:
+    if ref["scope"] == "Namespace" and "namespace" not in ref:
+        yield required("namespace", "`parameters.scope` is set to 'Namespace'")
+    elif ref["scope"] == "Cluster" and "namespace" in ref:
+        yield forbidden("namespace", "`parameters.scope` is set to 'Cluster'")
 
 
 def _backend(backend: Json) -> Causes:
@@ -78,13 +91,12 @@ def _peer(peer: Json) -> Causes:
 
 
 def _block(block: Json) -> Causes:
-    for path, text in indexed(block, "except") if not CIDR(block["cidr"]) else ():
-        if malformed := CIDR(text):
-            yield from under(path, malformed)
-            continue
-        whole, part = ip_network(block["cidr"], strict=False), ip_network(text, strict=False)
-        if part.network_address not in whole or part.prefixlen <= whole.prefixlen:
-            yield invalid(path, text, "must be a strict subset of `cidr`")
+    if whole := parse_cidr(block["cidr"]):
+        for path, text in indexed(block, "except"):
+            if not (part := parse_cidr(text)):
+                yield from under(path, CIDR(text))
+            elif part.network_address not in whole or part.prefixlen <= whole.prefixlen:
+                yield invalid(path, text, "must be a strict subset of `cidr`")
 
 
 def _port_range(port: Json) -> Causes:
@@ -93,36 +105,35 @@ def _port_range(port: Json) -> Causes:
 
 
 CHECKS = {
-    "EndpointSubset": checks("", _subset),
-    "EndpointAddress": checks(ip=IP, hostname=DNS_LABEL),
-    "EndpointPort": checks(name=DNS_LABEL, port=PORT, protocol=PROTOCOL),
-    "discovery.v1.EndpointSlice": checks(
-        "addressType", _slice, addressType=one_of("FQDN", "IPv4", "IPv6"), ports=unique("name")
-    ),
-    "discovery.v1.Endpoint": checks("addresses", hostname=DNS_LABEL),
-    "discovery.v1.EndpointPort": checks(protocol=PROTOCOL),
     "networking.v1.IngressSpec": checks("", _ingress, ingressClassName=DNS_SUBDOMAIN),
-    "networking.v1.IngressClassParametersReference": checks("kind name"),
-    "networking.v1.IngressTLS": checks(hosts=each(lambda host: DNS_SUBDOMAIN(host.removeprefix("*.")))),
-    "networking.v1.IngressRule": checks(host=_host),
+    "networking.v1.IngressClassParametersReference": checks(
+        "", _resource, _scope, scope=one_of("Cluster", "Namespace"), namespace=DNS_LABEL
+    ),
+    "networking.v1.IngressTLS": checks(hosts=each(_host), secretName=DNS_SUBDOMAIN),
+    "networking.v1.IngressRule": checks(host=all_of(NOT_AN_IP, _host)),
+    "networking.v1.IngressLoadBalancerIngress": checks(**BALANCER),
     "networking.v1.HTTPIngressRuleValue": checks("paths"),
     "networking.v1.HTTPIngressPath": checks(
         "", _path, pathType=one_of("Exact", "ImplementationSpecific", "Prefix")
     ),
-    "networking.v1.IngressBackend": checks("", _backend),
-    "networking.v1.IngressServiceBackend": checks("name", name=DNS_LABEL),
+    "networking.v1.IngressBackend": checks("", _backend, resource=_resource),
+    "networking.v1.IngressServiceBackend": checks("name", name=DNS_1035_LABEL),
     "networking.v1.ServiceBackendPort": checks(number=PORT, name=port_or_name),
     "networking.v1.IngressClassSpec": checks(
-        "controller",
-        controller=must(lambda name: "/" in name, 'must be a domain-prefixed path (such as "acme.io/foo")'),
+        "controller", controller=all_of(bytes_max(250), domain_prefixed_path)
     ),
-    "networking.v1.NetworkPolicySpec": checks(policyTypes=each(one_of("Ingress", "Egress"))),
+    "networking.v1.NetworkPolicySpec": checks(
+        policyTypes=all_of(items_max(2), each(one_of("Ingress", "Egress")))
+    ),
     "networking.v1.NetworkPolicyPeer": checks("", _peer),
     "networking.v1.NetworkPolicyPort": checks(
         "", _port_range, protocol=PROTOCOL, port=port_or_name, endPort=PORT
     ),
     "networking.v1.IPBlock": checks("cidr", _block, cidr=CIDR),
-    "networking.v1.ParentReference": checks("resource name"),
+    "networking.v1.ParentReference": checks(
+        "resource name", group=DNS_SUBDOMAIN, **dict.fromkeys(("resource", "name", "namespace"), PATH_SEGMENT)
+    ),
+    "networking.v1.IPAddress": checks(metadata=inside("name", canonical_ip)),
     "networking.v1.IPAddressSpec": checks("parentRef"),
-    "networking.v1.ServiceCIDRSpec": checks("cidrs", cidrs=each(CIDR)),
+    "networking.v1.ServiceCIDRSpec": checks("cidrs", cidrs=all_of(each(canonical_cidr), one_for_each_family)),
 }

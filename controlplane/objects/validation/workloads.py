@@ -9,22 +9,21 @@ from controlplane.objects.validation.causes import (
     Check,
     Checks,
     checks,
+    counts,
     forbidden,
     invalid,
     one_of,
+    present,
     required,
     under,
     unsupported,
 )
 from controlplane.objects.validation.cluster import count_or_percent
-from controlplane.objects.validation.metadata import labels
-from controlplane.objects.validation.pods import mounts
+from controlplane.objects.validation.metadata import labels, template_metadata
+from controlplane.objects.validation.pods.annotations import pod_annotations, profiles_agree
+from controlplane.objects.validation.pods.mounts import mounts
 
 MISMATCH = "`selector` does not match template `labels`"
-
-
-def counts(fields: str) -> dict[str, Check]:
-    return dict.fromkeys(fields.split(), NOT_NEGATIVE)
 
 
 def selects_template(spec: Json) -> Causes:
@@ -57,6 +56,9 @@ def _runs_for_ever(noun: str) -> Check:
 def _template(template: Json) -> Causes:
     if "ephemeralContainers" in template["spec"]:
         yield forbidden("spec.ephemeralContainers", "ephemeral containers not allowed in pod template")
+    if "annotations" in template["metadata"]:
+        yield from under("annotations", pod_annotations(template))
+        yield from profiles_agree(template, inherited=True)
 
 
 def _replication_controller(spec: Json) -> Causes:
@@ -101,6 +103,8 @@ def _daemon_limits(limits: Json) -> Causes:
 def _daemon_strategy(strategy: Json) -> Causes:
     if strategy["type"] not in ("RollingUpdate", "OnDelete"):
         yield unsupported("", strategy["type"], ("RollingUpdate", "OnDelete"))
+    elif strategy["type"] == "RollingUpdate":  # Only here are the limits seen with their defaults.
+        yield from under("rollingUpdate", _daemon_limits(strategy["rollingUpdate"]))
 
 
 def _stateful_strategy(strategy: Json) -> Causes:
@@ -139,7 +143,7 @@ def _status(parts: str, others: str = "", ready: str = "readyReplicas") -> Check
 _RETENTION = one_of("Retain", "Delete")
 _REPLICA_STATUS = _status("fullyLabeledReplicas readyReplicas availableReplicas")
 CHECKS = {
-    "PodTemplateSpec": checks("", _template),
+    "PodTemplateSpec": checks("", _template, metadata=template_metadata),
     "ReplicationControllerSpec": checks(
         "selector template",
         _replication_controller,
@@ -176,8 +180,12 @@ CHECKS = {
         updateStrategy=_daemon_strategy,
         **counts("minReadySeconds revisionHistoryLimit"),
     ),
-    "apps.v1.RollingUpdateDaemonSet": checks(
-        "", _daemon_limits, maxUnavailable=count_or_percent, maxSurge=count_or_percent
+    "apps.v1.RollingUpdateDaemonSet": checks(maxUnavailable=count_or_percent, maxSurge=count_or_percent),
+    "apps.v1.DaemonSetStatus": checks(
+        **counts(
+            "currentNumberScheduled numberMisscheduled desiredNumberScheduled numberReady observedGeneration "
+            "updatedNumberScheduled numberAvailable numberUnavailable collisionCount"
+        )
     ),
     "apps.v1.StatefulSetSpec": checks(
         "",
@@ -199,5 +207,5 @@ CHECKS = {
         "collisionCount",
         "status.readyReplicas",
     ),
-    "apps.v1.ControllerRevision": checks("data", revision=NOT_NEGATIVE),
+    "apps.v1.ControllerRevision": checks("", present("data"), revision=NOT_NEGATIVE),
 }

@@ -6,6 +6,7 @@ from controlplane.objects.validation.causes import (
     DNS_LABEL,
     DNS_SUBDOMAIN,
     LABEL_VALUE,
+    POSITIVE,
     QUALIFIED_NAME,
     Causes,
     between,
@@ -15,7 +16,6 @@ from controlplane.objects.validation.causes import (
     forbidden,
     indexed,
     invalid,
-    must,
     one_of,
     required,
     under,
@@ -26,7 +26,6 @@ from controlplane.objects.validation.metadata import values_suit_operator
 EFFECT = one_of("NoSchedule", "PreferNoSchedule", "NoExecute")
 WEIGHT = between(1, 100, "must be in the range 1-100")
 POLICY = one_of("Honor", "Ignore")
-POSITIVE = must(lambda value: value > 0, "must be greater than zero")
 
 
 def _node_expression(requirement: Json) -> Causes:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from controlplane.objects import names, quantity
+from controlplane.objects.errors import quote
 from controlplane.objects.meta import EMPTY, Json
 from controlplane.objects.placement.resources import is_extended
 from controlplane.objects.validation.causes import (
@@ -12,12 +13,14 @@ from controlplane.objects.validation.causes import (
     DNS_SUBDOMAIN,
     NOT_NEGATIVE,
     PORT,
+    POSITIVE,
     PROTOCOL,
     QUALIFIED_NAME,
     Causes,
     Check,
-    between,
     checks,
+    distinct,
+    duplicate,
     exactly_one,
     forbidden,
     formed,
@@ -29,12 +32,11 @@ from controlplane.objects.validation.causes import (
     required,
     under,
     unique,
+    unsupported,
 )
 
 PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
-USER_ID = between(0, 2**31 - 1)
 _STANDARD = ("cpu", "memory", "ephemeral-storage")
-_PROPAGATION = one_of("Bidirectional", "HostToContainer", "None")
 _EXPOSED = must(
     re.compile(r"(limits|requests)\.(cpu|memory|ephemeral-storage|hugepages-.*)").fullmatch,
     "must be a limit or request of cpu, memory, ephemeral-storage or huge pages, such as limits.cpu",
@@ -44,13 +46,38 @@ _ENV_NAME = must(
     re.compile("[ -<>-~]+").fullmatch,
     "a valid environment variable name must consist only of printable ASCII characters other than '='",
 )
-_FIELD_PATH = must(
-    re.compile(
-        r"metadata\.(name|namespace|uid|(labels|annotations)(\['.+'\])?)"
-        r"|spec\.(nodeName|host|serviceAccountName)|status\.(hostIPs?|podIPs?)"
-    ).fullmatch,
-    "error converting fieldPath: field label not supported",
+_SUBSCRIPTED = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]", re.DOTALL).fullmatch
+_BYTE_DIVISORS = ("1", "1k", "1M", "1G", "1T", "1P", "1E", "1Ki", "1Mi", "1Gi", "1Ti", "1Pi", "1Ei")
+_HEADER_NAME = must(
+    re.compile("[-A-Za-z0-9]+").fullmatch,
+    "a valid HTTP header must consist of alphanumeric characters or '-'",
 )
+
+
+def field_ref(*paths: str) -> Check:
+    """A reference to one of these fields of the pod, or to one of its labels or annotations."""
+
+    def check(ref: Json) -> Causes:
+        path = ref["fieldPath"]
+        if ref["apiVersion"] != "v1":
+            why = f"error converting fieldPath: unsupported pod version: {quote(ref['apiVersion'])}"
+            yield invalid("fieldPath", path, why)
+        elif path in paths or not path:
+            return
+        elif match := _SUBSCRIPTED(path):
+            yield from QUALIFIED_NAME(match[2] if match[1] == "labels" else match[2].lower())
+        else:
+            yield unsupported("fieldPath", path, paths)
+
+    return check
+
+
+def _divisor(ref: Json) -> Causes:
+    resource = ref["resource"].partition(".")[2]
+    allowed = ("1m", "1") if resource == "cpu" else _BYTE_DIVISORS
+    if ref["divisor"] not in ("0", *allowed):
+        why = f"only divisor's values {', '.join(allowed)} are supported with this resource"
+        yield invalid("divisor", ref["resource"], why)
 
 
 def amount(resource: str, text: str) -> Causes:
@@ -60,7 +87,7 @@ def amount(resource: str, text: str) -> Causes:
         yield invalid("", text, "must be an integer")
 
 
-def _resource_name(resource: str) -> Causes:
+def container_resource(resource: str) -> Causes:
     yield from QUALIFIED_NAME(resource)
     if "/" not in resource and resource not in _STANDARD and not resource.startswith("hugepages-"):
         yield invalid("", resource, "must be a standard resource for containers")
@@ -80,7 +107,7 @@ def _whole_pages(resource: str, text: str) -> Causes:
 def resource_list(amounts: Mapping[str, str]) -> Causes:
     for resource, text in amounts.items():
         if resource not in _STANDARD or text.startswith("-"):
-            errors = [*_resource_name(resource), *amount(resource, text), *_whole_pages(resource, text)]
+            errors = [*container_resource(resource), *amount(resource, text), *_whole_pages(resource, text)]
             yield from under(keyed("", resource), errors)
 
 
@@ -108,18 +135,13 @@ def requirements(resources: Json) -> Causes:
 def _env_var(variable: Json) -> Causes:
     if (source := variable.get("valueFrom")) is None:
         return
-    if (path := source.get("fieldRef", EMPTY).get("fieldPath")) in (
-        "metadata.labels",
-        "metadata.annotations",
-    ):
-        yield invalid("valueFrom.fieldRef.fieldPath", path, f"must name one key, as in {path}['key']")
-    given = sum(name in source for name in _ENV_SOURCES)
-    if not given:
+    count = sum(name in source for name in _ENV_SOURCES)
+    if not count:
         why = "must specify one of: `fieldRef`, `resourceFieldRef`, `configMapKeyRef` or `secretKeyRef`"
         yield invalid("valueFrom", "", why)
     elif "value" in variable:
         yield invalid("valueFrom", "", "may not be specified when `value` is not empty")
-    elif given > 1:
+    elif count > 1:
         yield invalid("valueFrom", "", "may not have more than one field specified at a time")
 
 
@@ -142,42 +164,27 @@ def _never_kills(probe: Json) -> Causes:
         yield invalid("terminationGracePeriodSeconds", grace_s, "must not be set for readinessProbes")
 
 
-def _profile(profile: Json) -> Causes:
-    if profile["type"] == "Localhost" and "localhostProfile" not in profile:
-        yield required("localhostProfile", "must be set when the type is Localhost")
+def _resize_policy(policies: list[Json]) -> Causes:
+    yield from distinct([policy["resourceName"] for policy in policies])
+    for policy in policies:
+        yield from one_of("cpu", "memory")(policy["resourceName"])
+        yield from one_of("NotRequired", "RestartContainer")(policy["restartPolicy"])
 
 
-def _distinct_mounts(mounts: list[Json]) -> Causes:
-    seen = set()
-    for index, mount in enumerate(mounts):
-        if mount["mountPath"] in seen:
-            yield invalid(f"[{index}].mountPath", mount["mountPath"], "must be unique")
-        seen.add(mount["mountPath"])
-        yield from under("mountPropagation", _PROPAGATION(mount.get("mountPropagation", "None")))
-        if "subPath" in mount:
-            yield from under("subPath", relative_path(mount["subPath"]))
-            if "subPathExpr" in mount:
-                why = "subPathExpr and subPath are mutually exclusive"
-                yield invalid(f"[{index}].subPathExpr", mount["subPathExpr"], why)
-
-
-def relative_path(path: str) -> Causes:
-    if path.startswith("/"):
-        yield invalid("", path, "must be a relative path")
-    if ".." in path.split("/"):
-        yield invalid("", path, "must not contain '..'")
-
-
-def _escalation(context: Json) -> Causes:
-    if context.get("privileged") and context.get("allowPrivilegeEscalation") is False:
-        yield invalid("", context, "cannot set `allowPrivilegeEscalation` to false and `privileged` to true")
+def _claims(claims: list[Json]) -> Causes:
+    """A container uses a whole claim, or some of its requests, each once."""
+    used: dict[str, set[str]] = {}
+    for index, claim in enumerate(claims):
+        requests, request = used.setdefault(claim["name"], set()), claim.get("request", "")
+        if requests and (not request or "" in requests or request in requests):
+            yield duplicate(f"[{index}]", f"{claim['name']}/{request}".removesuffix("/"))
+        requests.add(request)
 
 
 _TIMINGS: Mapping[str, Check] = dict.fromkeys(
     ("initialDelaySeconds", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold"),
     NOT_NEGATIVE,
 )
-_PROFILE = checks("type", _profile, type=one_of("Localhost", "RuntimeDefault", "Unconfined"))
 CHECKS = {
     "Container": checks(
         "name image",
@@ -185,7 +192,7 @@ CHECKS = {
         resources=requirements,
         ports=unique("name"),
         envFrom=_env_sources,
-        volumeMounts=_distinct_mounts,
+        resizePolicy=_resize_policy,
         livenessProbe=_succeeds_once,
         readinessProbe=_never_kills,
         startupProbe=_succeeds_once,
@@ -196,20 +203,32 @@ CHECKS = {
         "containerPort", name=formed(names.port_name), containerPort=PORT, hostPort=PORT, protocol=PROTOCOL
     ),
     "EnvVar": checks("name", _env_var, name=_ENV_NAME),
-    "ObjectFieldSelector": checks("fieldPath", fieldPath=_FIELD_PATH),
-    "ResourceFieldSelector": checks("resource", resource=_EXPOSED),
+    "EnvFromSource": checks(prefix=_ENV_NAME),
+    "EnvVarSource": checks(
+        fieldRef=field_ref(
+            *(f"metadata.{name}" for name in ("name", "namespace", "uid")),
+            *(f"spec.{name}" for name in ("host", "nodeName", "serviceAccountName")),
+            *(f"status.{name}" for name in ("hostIP", "hostIPs", "podIP", "podIPs")),
+        )
+    ),
+    "ResourceRequirements": checks(claims=_claims),
+    "ResourceClaim": checks("name", request=DNS_LABEL),
+    "ObjectFieldSelector": checks("fieldPath"),
+    "ResourceFieldSelector": checks("resource", _divisor, resource=_EXPOSED),
     "ConfigMapKeySelector": checks("key", _key_selector, key=formed(names.config_key)),
     "SecretKeySelector": checks("key", _key_selector, key=formed(names.config_key)),
     "ConfigMapEnvSource": checks("name", name=DNS_SUBDOMAIN),
     "SecretEnvSource": checks("name", name=DNS_SUBDOMAIN),
-    "VolumeMount": checks("name mountPath"),
-    "Probe": checks("", exactly_one(("exec", "httpGet", "tcpSocket", "grpc"), "handler"), **_TIMINGS),
+    "Probe": checks(
+        "",
+        exactly_one(("exec", "httpGet", "tcpSocket", "grpc"), "handler"),
+        terminationGracePeriodSeconds=POSITIVE,
+        **_TIMINGS,
+    ),
     "LifecycleHandler": checks("", exactly_one(("exec", "httpGet", "tcpSocket", "sleep"), "handler")),
     "ExecAction": checks("command"),
     "HTTPGetAction": checks(port=port_or_name, scheme=one_of("HTTP", "HTTPS")),
     "TCPSocketAction": checks(port=port_or_name),
     "GRPCAction": checks(port=PORT),
-    "SeccompProfile": _PROFILE,
-    "AppArmorProfile": _PROFILE,
-    "SecurityContext": checks("", _escalation, runAsUser=USER_ID, runAsGroup=USER_ID),
+    "HTTPHeader": checks(name=_HEADER_NAME),
 }
