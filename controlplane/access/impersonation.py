@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from controlplane.objects import names
-from controlplane.objects.errors import BadRequest
+from controlplane.objects.errors import Unclassified
 from controlplane.objects.users import (
     ACCOUNT_PREFIX,
     ANONYMOUS,
@@ -44,7 +44,7 @@ def impersonate(
             extra[key] = (*extra.get(key, ()), *values)
     if not name:
         if groups or uid or extra:
-            raise BadRequest("requested groups, a uid or extras without impersonating a user")
+            raise Unclassified("requested groups, a uid or extras without impersonating a user")
         return asker
     for part in _parts(User(name, groups, uid=uid, extra=extra)):
         require(asker, part)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from controlplane.admission.accounts import ServiceAccount
+from controlplane.admission.certificate_subjects import CertificateSubjectRestriction
 from controlplane.admission.default_classes import DefaultIngressClass, DefaultStorageClass
 from controlplane.admission.environment import BuiltIn, Environment
 from controlplane.admission.limit_ranges import LimitRanger
@@ -21,6 +22,7 @@ PLUGINS: Sequence[type[BuiltIn]] = (
     DefaultTolerationSeconds,
     DefaultStorageClass,
     RuntimeClass,
+    CertificateSubjectRestriction,
     DefaultIngressClass,
     ValidatingAdmissionPolicy,
     ResourceQuota,

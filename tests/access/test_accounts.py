@@ -72,6 +72,8 @@ def test_a_pods_token_tells_of_it_and_its_node_and_ends_with_it(api, namespace):
         ({"spec": {"expirationSeconds": 2**32 + 1}}, 422, "larger than 2^32"),
         ({"spec": {"audiences": "vault"}}, 400, "spec.audiences"),
         ({"metadata": {"name": "other"}}, 422, "must match the service account name"),
+        ({"metadata": {"namespace": "other"}}, 400, "does not match the namespace"),
+        ({"spec": {"boundObjectRef": {"kind": "Secret"}}}, 400, "Name parameter required"),
         ({"metadata": {"uid": "other"}}, 409, "does not match"),
         ({"spec": {"boundObjectRef": {}}}, 400, "cannot bind token to object of type /, Kind="),
         ({"spec": {"boundObjectRef": {"kind": "ServiceAccount", "name": "bot"}}}, 400, "cannot bind"),

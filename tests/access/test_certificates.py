@@ -92,6 +92,11 @@ def test_a_request_that_its_signer_does_not_allow_fails(api, namespace, subject,
     assert why in failed["message"] and "certificate" not in status
 
 
+def test_nobody_may_ask_for_a_certificate_among_the_masters(api):
+    status, reply = api.call("POST", REQUESTS, signing_request("master", "CN=a,O=system:masters,O=dev")[0])
+    assert status == 403 and "with system:masters group is not allowed" in reply["message"]
+
+
 def test_no_other_request_is_signed(api):
     api.must("POST", REQUESTS, signing_request("pending", "CN=a")[0])
     approve(api, signing_request("denied", "CN=a")[0], "Denied")

@@ -34,7 +34,7 @@ def test_the_groups_that_a_name_implies(api, name, sent, groups):
 
 @pytest.mark.parametrize("header", [GROUP, UID, EXTRA])
 def test_nothing_is_taken_on_without_a_user(api, header):
-    assert who(api, (header, "x"), token=api.token) == 400
+    assert who(api, (header, "x"), token=api.token) == 500  # as in Kubernetes 1.34
 
 
 def test_it_needs_a_credential_and_a_role(api, namespace):

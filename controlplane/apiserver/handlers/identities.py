@@ -19,7 +19,7 @@ from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, make_key, replace
 from controlplane.objects.schema.conform import Findings, conform
 from controlplane.objects.times import timestamp
-from controlplane.objects.validation.causes import Causes, invalid
+from controlplane.objects.validation.causes import invalid
 
 TOKEN_REQUEST = Kind("authentication.k8s.io/v1", "TokenRequest", "tokenrequests")
 LIFETIME_S, LIFETIME_MIN_S, LIFETIME_MAX_S = 3600, 600, 2**32
@@ -57,9 +57,7 @@ async def request_token(call: Call) -> Reply:
     account = database.get(call.kind, call.key)["metadata"]
     spec = {"expirationSeconds": LIFETIME_S, **sent["spec"]}
     spec["audiences"] = spec.get("audiences") or list(tokens.API_AUDIENCES)
-    if causes := list(_request_errors(sent["metadata"], account, spec["expirationSeconds"])):
-        raise TOKEN_REQUEST.invalid(call.name, causes)
-    _require_uid(TOKEN_REQUEST, "the token request", sent["metadata"], account)
+    _check_request(sent["metadata"], spec["expirationSeconds"], account)
 
     named = {
         "serviceaccount": account,
@@ -85,18 +83,22 @@ async def request_token(call: Call) -> Reply:
     return json_reply(replace(sent, metadata=metadata, spec=spec, status=status), 201)
 
 
-def _request_errors(sent: Json, account: Json, lifetime_s: int) -> Causes:
-    for field in ("name", "namespace"):
-        if sent.get(field, account[field]) != account[field]:
-            yield invalid(
-                f"metadata.{field}", sent[field], f"must match the service account {field} if specified"
-            )
-    if lifetime_s < LIFETIME_MIN_S:
-        yield invalid("spec.expirationSeconds", lifetime_s, "may not specify a duration less than 10 minutes")
-    if lifetime_s > LIFETIME_MAX_S:
-        yield invalid(
-            "spec.expirationSeconds", lifetime_s, "may not specify a duration larger than 2^32 seconds"
+def _check_request(sent: Json, lifetime_s: int, account: Json) -> None:
+    name = account["name"]
+    if sent.get("namespace", account["namespace"]) != account["namespace"]:
+        raise BadRequest(
+            "the namespace of the provided object does not match the namespace sent on the request"
         )
+    if sent.get("name", name) != name:
+        why = "must match the service account name if specified"
+        raise TOKEN_REQUEST.invalid(name, [invalid("metadata.name", sent["name"], why)])
+    if (uid := sent.get("uid", account["uid"])) != account["uid"]:
+        why = f"does not match the UID of the service account ({account['uid']})"
+        raise _conflict(TOKEN_REQUEST, name, f"the UID in the token request ({quote(uid)[1:-1]}) {why}")
+    if not LIFETIME_MIN_S <= lifetime_s <= LIFETIME_MAX_S:
+        bound = "less than 10 minutes" if lifetime_s < LIFETIME_MIN_S else "larger than 2^32 seconds"
+        cause = invalid("spec.expirationSeconds", lifetime_s, f"may not specify a duration {bound}")
+        raise TOKEN_REQUEST.invalid("", [cause])
 
 
 def _bound(call: Call, reference: Json) -> Mapping[str, Json]:
@@ -107,6 +109,8 @@ def _bound(call: Call, reference: Json) -> Mapping[str, Json]:
     if group or not kind or kind is call.kind or kind.name != reference["kind"]:
         type_ = f"{group}/{version}, Kind={reference.get('kind', '')}"
         raise BadRequest(f"cannot bind token to object of type {quote(type_)[1:-1]}")
+    if not name:
+        raise BadRequest("Name parameter required.")
     obj = database.get(kind, make_key(call.namespace if kind.namespaced else "", name))
     named = {claim: obj["metadata"]}
     if kind is kinds.POD:
@@ -116,19 +120,15 @@ def _bound(call: Call, reference: Json) -> Mapping[str, Json]:
         if node_name := obj["spec"].get("nodeName"):
             node = database.find(kinds.NODE.resource, node_name)
             named["node"] = node["metadata"] if node else {"name": node_name}
-    _require_uid(kind, "the bound object reference", reference, obj["metadata"])
+    if (uid := reference.get("uid")) and uid != obj["metadata"]["uid"]:
+        why = "does not match the UID in record. The object might have been deleted and then recreated"
+        raise _conflict(kind, name, f"the UID in the bound object reference ({quote(uid)[1:-1]}) {why}")
     return named
 
 
-def _require_uid(kind: Kind, where: str, sent: Json, meta: Json) -> None:
-    if sent.get("uid", meta["uid"]) != meta["uid"]:
-        raise Conflict(
-            f"Operation cannot be fulfilled on {kind.name} {quote(meta['name'])}: the UID in {where} "
-            f"({quote(sent['uid'])[1:-1]}) does not match the UID in record. "
-            "The object might have been deleted and then recreated",
-            name=meta["name"],
-            kind=kind.name,
-        )
+def _conflict(kind: Kind, name: str, why: str) -> Conflict:
+    """Upstream names the kind here, where elsewhere it names the resource."""
+    return Kind(kind.api_version, kind.name, plural=kind.name).conflict(name, why)
 
 
 def describe_issuer(authenticator: Authenticator, request: Request, path: list[str]) -> Reply:
