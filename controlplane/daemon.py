@@ -12,6 +12,8 @@ import attrs
 import structlog
 import trio
 
+from controlplane.access.aggregation import Aggregation
+from controlplane.access.reconciling import reconcile_roles
 from controlplane.admission.chain import admit_with
 from controlplane.admission.environment import Environment
 from controlplane.apiserver.credentials import Credentials, load_or_create, write_kubeconfig
@@ -71,12 +73,15 @@ class Daemon:
             metrics, database = Metrics(), self._load(journal)
             commits = Commits(database, journal, metrics)
             store = MemoryStore(pipeline := Pipeline(database, commits))
-            admit_with(pipeline, Environment(database, self.config, metrics))
+            admit_with(pipeline, environment := Environment(database, self.config, metrics))
             measure(database, metrics)
             definitions.resume(database, pipeline.own)
             for kind, obj in kinds.initial_objects():
                 if not database.find(kind.resource, key_of(obj)):
                     pipeline.own.create(kind, obj)
+            reconcile_roles(database, pipeline.own)
+            Aggregation(database)
+            pipeline.follow_up()
             apply_manifests(pipeline.writer(), self.manifests)
             folder = self.data_dir.absolute()
             addresses = Addresses(folder / "kubeconfig", api.getsockname()[1], scrapes.getsockname()[1])
@@ -94,8 +99,9 @@ class Daemon:
                         nursery.start_soon(expire, store, kind, kind.ttl_s, name=f"expire {kind.resource}")
                 cluster = self._cluster(nursery, store, metrics, credentials)
                 health = cluster.supervisor
+                access = credentials, environment.authorizer
                 nursery.start_soon(
-                    serve_api, listener(api), store, credentials, health, metrics, self.config.faults
+                    serve_api, listener(api), store, *access, health, metrics, self.config.faults
                 )
                 profiles = self.profiles or default_profiles()
                 page = Page(

@@ -14,8 +14,8 @@ BUCKETS_S = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.2
 LONG_BUCKETS_S = (*BUCKETS_S, 60, 120, 300, 600, 1800)  # for what may wait on a new node
 ADMISSION_PLUGINS = (
     "LimitRanger", "ServiceAccount", "PodSecurity", "Priority", "DefaultTolerationSeconds",
-    "DefaultStorageClass", "RuntimeClass", "CertificateSubjectRestriction", "DefaultIngressClass",
-    "MutatingAdmissionWebhook",
+    "DefaultStorageClass", "RuntimeClass", "CertificateApproval", "CertificateSigning",
+    "CertificateSubjectRestriction", "DefaultIngressClass", "MutatingAdmissionWebhook",
     "ValidatingAdmissionPolicy", "ValidatingAdmissionWebhook", "ResourceQuota",
 )  # fmt: skip
 RESOURCES = ("pods", "nodes", "events", "other")

@@ -1,9 +1,9 @@
 """The user whom a request's `Impersonate-` headers name."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 from urllib.parse import unquote
 
+from controlplane.access.attributes import AccessAttributes
 from controlplane.objects import names
 from controlplane.objects.errors import Unclassified
 from controlplane.objects.users import (
@@ -15,21 +15,11 @@ from controlplane.objects.users import (
     service_account,
 )
 
-_EXTRA, _API_GROUP = "impersonate-extra-", "authentication.k8s.io"
-
-
-class Part(NamedTuple):
-    """One part of an identity, as a role names it under the verb `impersonate`."""
-
-    resource: str
-    name: str
-    group: str = ""
-    namespace: str = ""
-    subresource: str = ""
+_VERB, _EXTRA, _API_GROUP = "impersonate", "impersonate-extra-", "authentication.k8s.io"
 
 
 def impersonate(
-    asker: User, headers: Sequence[tuple[bytes, bytes]], require: Callable[[User, Part], None]
+    asker: User, headers: Sequence[tuple[bytes, bytes]], require: Callable[[User, AccessAttributes], None]
 ) -> User:
     """The headers have lower-case names. `require` raises unless the asker may take on a part."""
     sent: dict[str, list[str]] = {}
@@ -56,16 +46,18 @@ def impersonate(
     return User(name, groups, uid=uid, extra=extra)
 
 
-def _parts(wanted: User) -> Iterator[Part]:
+def _parts(wanted: User) -> Iterator[AccessAttributes]:
     if account := _account_named(wanted.name):
-        yield Part("serviceaccounts", account[1], namespace=account[0])
+        yield AccessAttributes(_VERB, "serviceaccounts", account[1], namespace=account[0])
     else:
-        yield Part("users", wanted.name)
-    yield from (Part("groups", group) for group in wanted.groups)
+        yield AccessAttributes(_VERB, "users", wanted.name)
+    yield from (AccessAttributes(_VERB, "groups", group) for group in wanted.groups)
     for key, values in wanted.extra.items():
-        yield from (Part("userextras", value, _API_GROUP, subresource=key) for value in values)
+        yield from (
+            AccessAttributes(_VERB, "userextras", value, _API_GROUP, subresource=key) for value in values
+        )
     if wanted.uid:
-        yield Part("uids", wanted.uid, _API_GROUP)
+        yield AccessAttributes(_VERB, "uids", wanted.uid, _API_GROUP)
 
 
 def _account_named(user: str) -> tuple[str, str] | None:

@@ -6,11 +6,13 @@ from controlplane.admission.accounts import ServiceAccount
 from controlplane.admission.certificate_subjects import CertificateSubjectRestriction
 from controlplane.admission.default_classes import DefaultIngressClass, DefaultStorageClass
 from controlplane.admission.environment import BuiltIn, Environment
+from controlplane.admission.escalation import Escalation
 from controlplane.admission.limit_ranges import LimitRanger
 from controlplane.admission.policies import ValidatingAdmissionPolicy
 from controlplane.admission.priorities import Priority
 from controlplane.admission.quota.plugin import ResourceQuota
 from controlplane.admission.runtime_classes import RuntimeClass
+from controlplane.admission.signers import CertificateApproval, CertificateSigning
 from controlplane.admission.tolerations import DefaultTolerationSeconds
 from controlplane.store.pipeline import Pipeline
 
@@ -22,9 +24,12 @@ PLUGINS: Sequence[type[BuiltIn]] = (
     DefaultTolerationSeconds,
     DefaultStorageClass,
     RuntimeClass,
+    CertificateApproval,
+    CertificateSigning,
     CertificateSubjectRestriction,
     DefaultIngressClass,
     ValidatingAdmissionPolicy,
+    Escalation,
     ResourceQuota,
 )
 

@@ -1,12 +1,10 @@
 """All that an admission plugin is built from."""
 
-from collections.abc import Callable
-
 import attrs
 
+from controlplane.access.authorizer import Authorizer
 from controlplane.config.settings import Config
 from controlplane.metrics import Metrics
-from controlplane.objects.meta import Json
 from controlplane.store.admitting import Plugin
 from controlplane.store.database import Database
 
@@ -16,8 +14,11 @@ class Environment:
     database: Database
     config: Config
     metrics: Metrics
-    # For CEL's `authorizer`: from the spec of a SubjectAccessReview to whether it is allowed, and why.
-    authorize: Callable[[Json], tuple[bool, str]] | None = None
+    authorizer: Authorizer = attrs.field(init=False)
+
+    @authorizer.default
+    def _authorizer(self) -> Authorizer:
+        return Authorizer(self.database, self.metrics, self.config.authorization.mode == "RBAC")
 
 
 class BuiltIn(Plugin):

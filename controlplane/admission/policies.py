@@ -201,7 +201,7 @@ class _Review:
                 draft.database.find(kinds.NAMESPACE.resource, draft.namespace) if with_namespace else None
             )
             self._scopes[key] = request_scope(
-                request, self._budget, self._environment.authorize, params, namespace
+                request, self._budget, self._environment.authorizer.review, params, namespace
             )
         return self._scopes[key]
 

@@ -1,5 +1,6 @@
 """One request about objects: what its path names, and its query."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import attrs
 
 from controlplane.access.authenticator import Authenticator
+from controlplane.access.authorizer import AccessAttributes, Authorizer
 from controlplane.apiserver.http.messages import Request
 from controlplane.objects.errors import BadRequest, Cause, Invalid, printable, quote
 from controlplane.objects.kind import Kind
@@ -30,6 +32,7 @@ class Call:
     subresource: str
     warnings: list[str] = attrs.Factory(list)
     authenticator: Authenticator = attrs.field(init=False, repr=False)  # set before a handler is called
+    authorizer: Authorizer = attrs.field(init=False, repr=False)  # likewise
 
     @property
     def key(self) -> str:
@@ -45,12 +48,20 @@ class Call:
     ) -> Result:
         key = key or (self.key if self.name else "")
         options = attrs.evolve(options, warn=self.warnings.append)
+        if verb in ("update", "apply") and not self.authorizer.exempts(self.request.user):
+            transform = functools.partial(self._creating_if_allowed, transform or (lambda old: body))
         write = Write(self.request.user, verb, self.kind, key, body, self.subresource, options, transform)
         return await self.store.pipeline.submit(write)
 
+    def _creating_if_allowed(self, transform: Callable[[Any], Json], old: Json | None) -> Json:
+        """A PUT or an apply that finds no object makes one, for which it needs the verb `create` too."""
+        if old is None:
+            asked = AccessAttributes("create", self.kind.plural, self.name, self.kind.group, self.namespace)
+            self.authorizer.require(self.request.user, asked)
+        return transform(old)
+
     def flag(self, name: str) -> bool:
-        """As upstream has it: true if present, unless it is `false` or `0`."""
-        return self.query.get(name, "false").lower() not in ("false", "0")
+        return is_set(self.query, name)
 
     def integer(self, name: str) -> int | None:
         if not (text := self.query.get(name)):
@@ -79,6 +90,11 @@ class Call:
 
     def warning_headers(self) -> list[str]:
         return [f'Warning: 299 - "{_header_text(text)}"' for text in dict.fromkeys(self.warnings)]
+
+
+def is_set(query: dict[str, str], flag: str) -> bool:
+    """As upstream has it: true if present, unless it is `false` or `0`."""
+    return query.get(flag, "false").lower() not in ("false", "0")
 
 
 def _header_text(text: str) -> str:

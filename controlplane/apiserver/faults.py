@@ -10,12 +10,11 @@ import msgspec
 import structlog
 import trio
 
+from controlplane.apiserver.addresses import asked_by, split_target
 from controlplane.apiserver.call import Call
-from controlplane.apiserver.handlers import watches
 from controlplane.apiserver.http.connections import Service
 from controlplane.apiserver.http.messages import Producer, Reply, Request, Send
-from controlplane.apiserver.routes import resolve, split_target
-from controlplane.apiserver.verbs import VERBS
+from controlplane.apiserver.routes import resolve
 from controlplane.config.settings import ApiFault, Faults
 from controlplane.metrics import Metrics
 from controlplane.objects.errors import ApiError, Expired, TooManyRequests
@@ -41,6 +40,7 @@ class FaultyService:
         structlog.get_logger().warning("api_faults_on", rules=len(self._rules), seed=seed)
 
     def screen(self, request: Request) -> None:
+        """A request that is not authenticated and authorized ends here, and meets no fault."""
         self._service.screen(request)
 
     async def respond(self, request: Request) -> Reply:
@@ -64,20 +64,11 @@ class FaultyService:
     def _identify(self, request: Request) -> tuple[Call, str] | None:
         """The call and its verb, unless it is a probe, discovery, or a request that nothing serves."""
         try:
-            found = resolve(self._store, request, *split_target(request.target))
+            path, query = split_target(request.target)
+            found = resolve(self._store, request, path, query)
         except ApiError:
             return None
-        if not found:
-            return None
-        call, handler = found
-        verb = VERBS[request.method]
-        if handler is watches.watch:
-            verb = "watch"
-        elif verb == "get" and not call.name:
-            verb = "watch" if call.flag("watch") else "list"
-        elif verb == "delete" and not call.name:
-            verb = "deletecollection"
-        return call, verb
+        return found and (found[0], asked_by(request.method, path, query).verb)
 
     def _exists(self, call: Call) -> bool:
         return self._store.database.find(call.kind.resource, call.key) is not None

@@ -1,15 +1,14 @@
 """From a request's path to the call that it makes."""
 
-from urllib.parse import parse_qsl, unquote
-
 from controlplane.access.authenticator import Authenticator
+from controlplane.access.authorizer import Authorizer
 from controlplane.apiserver import discovery
+from controlplane.apiserver.addresses import address_in
 from controlplane.apiserver.call import Call
 from controlplane.apiserver.handlers import identities, reviews, watches
 from controlplane.apiserver.http.messages import Reply, Request, refusal_reply
 from controlplane.apiserver.http.refusals import no_such_method, no_such_path
 from controlplane.apiserver.verbs import Handler, handler_of
-from controlplane.objects import kinds
 from controlplane.objects.errors import (
     CONFIDENTIAL,
     ApiError,
@@ -20,30 +19,21 @@ from controlplane.objects.errors import (
 )
 from controlplane.store.memory import MemoryStore
 
-PARAMETERS_MAX = 100
-
-
-def split_target(target: bytes) -> tuple[list[str], dict[str, str]]:
-    """The segments of the path, and the first value of each query parameter."""
-    path, _, query = target.decode(errors="replace").partition("?")
-    segments = unquote(path).strip("/").split("/") if path != "/" else []
-    if not query:
-        return segments, {}
-    try:
-        return segments, dict(parse_qsl(query, keep_blank_values=True, max_num_fields=PARAMETERS_MAX)[::-1])
-    except ValueError:
-        raise BadRequest(f"the query has more than {PARAMETERS_MAX} parameters") from None
-
 
 async def route(
-    store: MemoryStore, authenticator: Authenticator, request: Request, path: list[str], query: dict[str, str]
+    store: MemoryStore,
+    authenticator: Authenticator,
+    authorizer: Authorizer,
+    request: Request,
+    path: list[str],
+    query: dict[str, str],
 ) -> Reply:
     """Answer a request to the API, once all that the answer may reflect is on disk. A refusal waits too."""
     call = None
     try:
         if found := resolve(store, request, path, query):
             call, handler = found
-            call.authenticator = authenticator
+            call.authenticator, call.authorizer = authenticator, authorizer
             reply = await handler(call)
         elif path in (identities.OPENID_CONFIGURATION, identities.OPENID_KEYS):
             reply = identities.describe_issuer(authenticator, request, path)
@@ -74,33 +64,18 @@ def resolve(
     store: MemoryStore, request: Request, path: list[str], query: dict[str, str]
 ) -> tuple[Call, Handler] | None:
     """None if the path is not about objects. Raises ApiError if it is, and nothing serves it."""
-    match path:
-        case ["api", version, *rest] if rest:
-            return _resolve(store, request, query, "", version, rest)
-        case ["apis", group, version, *rest] if group and rest:
-            return _resolve(store, request, query, group, version, rest)
-    return None
-
-
-def _resolve(
-    store: MemoryStore, request: Request, query: dict[str, str], group: str, version: str, rest: list[str]
-) -> tuple[Call, Handler]:
-    watching = rest[0] == "watch" and len(rest) > 1  # the deprecated spelling of `?watch=true`
-    if watching:
-        rest = rest[1:]
-    namespace = ""
-    if len(rest) > 2 and rest[0] == "namespaces" and (group or rest[2] not in kinds.NAMESPACE.subresources):
-        _, namespace, *rest = rest
-    if not group and namespace and rest == ["bindings"]:  # The pod is named in the body.
-        rest = ["pods", "", "binding"]
-    plural, name, subresource, *beyond = (*rest, "", "")
+    if not (address := address_in(path)):
+        return None
+    group, version, namespace, plural, name, subresource, beyond, watching = address
+    if namespace and (group, plural, name, subresource) == ("", "bindings", "", ""):
+        plural, subresource = "pods", "binding"  # The pod is named in the body.
     place = f"{group}/{version}" if group else version, plural
     kind = reviews.KINDS.get(place) or store.database.served.get(place)
     if (
         kind is None
         or (namespace and not kind.namespaced)
         or (kind.namespaced and (name or subresource) and not namespace)
-        or (any(beyond) and subresource != "proxy")
+        or (beyond and subresource != "proxy")
         or (watching and (subresource or request.method != "GET" or place in reviews.KINDS))
     ):
         raise no_such_path()

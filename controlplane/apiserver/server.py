@@ -10,18 +10,19 @@ import trio
 from prometheus_client import Metric, ProcessCollector, generate_latest
 
 from controlplane.access.authenticator import Authenticator
-from controlplane.access.impersonation import Part, impersonate
+from controlplane.access.authorizer import Authorizer
+from controlplane.access.impersonation import impersonate
 from controlplane.access.tokens import AccountTokens
+from controlplane.apiserver.addresses import asked_by, split_target
 from controlplane.apiserver.credentials import Credentials
 from controlplane.apiserver.faults import with_faults
 from controlplane.apiserver.http.connections import Service, serve_http
 from controlplane.apiserver.http.messages import Producer, Reply, Request, Send
 from controlplane.apiserver.http.refusals import Unauthorized, no_such_method, no_such_path
-from controlplane.apiserver.routes import route, split_target
+from controlplane.apiserver.routes import route
 from controlplane.config.settings import Faults
 from controlplane.metrics import Metrics
-from controlplane.objects.errors import ApiError, Forbidden, quote
-from controlplane.objects.users import MASTERS, User
+from controlplane.objects.errors import ApiError
 from controlplane.store.memory import MemoryStore
 
 API_CONNECTIONS_MAX = 10_000
@@ -45,6 +46,7 @@ async def serve_api(
     listener: trio.SocketListener,
     store: MemoryStore,
     credentials: Credentials,
+    authorizer: Authorizer,
     health: Health,
     metrics: Metrics,
     faults: Faults,
@@ -52,7 +54,7 @@ async def serve_api(
     database = store.database
     accounts = AccountTokens(credentials.signing_key, database, database.now)
     authenticator = Authenticator(credentials.token.encode(), accounts, database.now)
-    sound = ApiService(store, authenticator, MetricsService(metrics, health))
+    sound = ApiService(store, authenticator, authorizer, MetricsService(metrics, health))
     service = with_faults(sound, faults, store, metrics)
     await serve_http(listener, Metered(service, metrics), credentials.tls, API_CONNECTIONS_MAX)
 
@@ -107,6 +109,7 @@ class MetricsService:
 class ApiService:
     _store: MemoryStore
     _authenticator: Authenticator
+    _authorizer: Authorizer
     _monitoring: MetricsService
 
     def screen(self, request: Request) -> None:
@@ -117,18 +120,16 @@ class ApiService:
             if request.headers.get(b"authorization") or request.certificate or not public:
                 raise Unauthorized("Unauthorized")
         if request.impersonation:
-            request.user = impersonate(request.user, request.impersonation, self._require_impersonation)
-
-    def _require_impersonation(self, user: User, part: Part) -> None:
-        if MASTERS not in user.groups:
-            raise Forbidden(f"User {quote(user.name)} cannot impersonate resource {quote(part.resource)}")
+            request.user = impersonate(request.user, request.impersonation, self._authorizer.require)
+        if user and not self._authorizer.exempts(request.user):
+            self._authorizer.require(request.user, asked_by(request.method, *split_target(request.target)))
 
     async def respond(self, request: Request) -> Reply:
         path, query = split_target(request.target)
         if len(path) == 1 and path[0] in (*PROBES, "metrics"):
             self._monitoring.screen(request)
             return await self._monitoring.respond(request)
-        return await route(self._store, self._authenticator, request, path, query)
+        return await route(self._store, self._authenticator, self._authorizer, request, path, query)
 
 
 @attrs.frozen

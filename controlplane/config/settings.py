@@ -160,6 +160,11 @@ class AdmissionConfig:
 
 
 @attrs.frozen
+class AuthorizationConfig:
+    mode: Literal["RBAC", "AlwaysAllow"] = "RBAC"
+
+
+@attrs.frozen
 class Config:
     node_groups: tuple[NodeGroup, ...] = ()
     autoscaler: AutoscalerConfig = AutoscalerConfig()
@@ -167,3 +172,4 @@ class Config:
     feature_gates: Gates = attrs.field(factory=Gates)
     faults: Faults = Faults()
     admission: AdmissionConfig = AdmissionConfig()
+    authorization: AuthorizationConfig = AuthorizationConfig()

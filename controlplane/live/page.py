@@ -11,9 +11,9 @@ import structlog
 import trio
 
 from controlplane import rival
+from controlplane.apiserver.addresses import split_target
 from controlplane.apiserver.http.messages import Reply, Request, json_reply
 from controlplane.apiserver.http.refusals import Unauthorized, no_such_path
-from controlplane.apiserver.routes import split_target
 from controlplane.apiserver.server import Health, bears
 from controlplane.config.settings import Faults
 from controlplane.live import details, events, lists

@@ -224,6 +224,10 @@ def _row(api_version: str, name: str, short_name: str = "", **more: Any) -> Kind
     return Kind(api_version, name, plural, short_names=(short_name,) if short_name else (), **more)
 
 
+ROLE = _row(_RBAC, "Role", **_ANY_NAME)
+ROLE_BINDING = _row(_RBAC, "RoleBinding", rules=stored.BindingRules(), **_ANY_NAME)
+CLUSTER_ROLE = _row(_RBAC, "ClusterRole", **_CLUSTER, **_ANY_NAME)
+CLUSTER_ROLE_BINDING = _row(_RBAC, "ClusterRoleBinding", rules=stored.BindingRules(), **_CLUSTER, **_ANY_NAME)
 CERTIFICATE_SIGNING_REQUEST = _row(
     "certificates.k8s.io/v1",
     "CertificateSigningRequest",
@@ -248,10 +252,10 @@ STORED_ONLY: tuple[Kind, ...] = (
     _row(_NETWORKING, "NetworkPolicy", "netpol", **_COUNTED),
     _row(_NETWORKING, "IPAddress", "ip", rules=stored.Fixed("spec.parentRef"), **_CLUSTER, **_ANY_NAME),
     _row(_NETWORKING, "ServiceCIDR", rules=stored.ServiceRangeRules(), **_CLUSTER, **_STATUS),
-    _row(_RBAC, "Role", **_ANY_NAME),
-    _row(_RBAC, "RoleBinding", rules=stored.BindingRules(), **_ANY_NAME),
-    _row(_RBAC, "ClusterRole", **_CLUSTER, **_ANY_NAME),
-    _row(_RBAC, "ClusterRoleBinding", rules=stored.BindingRules(), **_CLUSTER, **_ANY_NAME),
+    ROLE,
+    ROLE_BINDING,
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
     _row(_ADMISSION, "MutatingWebhookConfiguration", rules=ExpressionRules(), **_EXTENSION, **_COUNTED),
     _row(_ADMISSION, "ValidatingWebhookConfiguration", rules=ExpressionRules(), **_EXTENSION, **_COUNTED),
     _row(

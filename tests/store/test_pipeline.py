@@ -5,8 +5,9 @@ import functools
 import pytest
 import trio
 
+from controlplane.apiserver.addresses import split_target
 from controlplane.apiserver.http.messages import Request
-from controlplane.apiserver.routes import route, split_target
+from controlplane.apiserver.routes import route
 from controlplane.objects import kinds
 from controlplane.objects.errors import AlreadyExists, Conflict, Forbidden, Invalid
 from controlplane.objects.meta import replace_in
@@ -14,7 +15,7 @@ from controlplane.objects.users import ADMIN
 from controlplane.store import pipeline
 from controlplane.store.admitting import Plugin
 from tests.support.objects import node, pod
-from tests.support.wire import authenticator_of
+from tests.support.wire import access_to
 from tests.support.workloads import workload
 from tests.support.world import World
 
@@ -80,7 +81,7 @@ async def outcomes(*calls):
 async def patch_over_http(world, target, media_type, body):
     headers = {b"content-type": f"application/{media_type}".encode()}
     request = Request("PATCH", target.encode(), headers, bytearray(body.encode()), user=ADMIN)
-    return (await route(world.store, authenticator_of(world), request, *split_target(request.target))).code
+    return (await route(world.store, *access_to(world), request, *split_target(request.target))).code
 
 
 @pytest.mark.parametrize("mutating", [True, False])

@@ -11,6 +11,7 @@ import trio
 import trio.testing
 
 from controlplane.access.authenticator import Authenticator
+from controlplane.access.authorizer import Authorizer
 from controlplane.access.signing import SigningKey
 from controlplane.access.tokens import AccountTokens
 from controlplane.apiserver.http.connections import Connection
@@ -116,15 +117,15 @@ class Client:
         self.buffer += data
 
 
-def authenticator_of(world):
-    """It knows `TOKEN`, and can sign no other."""
+def access_to(world):
+    """An authenticator that knows `TOKEN` and can sign no other, and an authorizer."""
     database = world.store.database
     accounts = AccountTokens(SigningKey(Path(os.devnull, "key")), database, database.now)
-    return Authenticator(TOKEN.encode(), accounts, database.now)
+    return Authenticator(TOKEN.encode(), accounts, database.now), Authorizer(database, world.metrics)
 
 
 def api_service(world, health=HEALTHY):
-    return ApiService(world.store, authenticator_of(world), MetricsService(world.metrics, health))
+    return ApiService(world.store, *access_to(world), MetricsService(world.metrics, health))
 
 
 @contextlib.asynccontextmanager
