@@ -23,7 +23,7 @@ _WORDING = {
     r"No matching overloads found.*": "no such overload",
     r"Index error: index=(\S+) .*": r"index out of bounds: \1",
     r"divide by zero": "division by zero",
-    r"cannot convert (\w+) to (\w+)": r"type conversion error from '\1' to '\2'",
+    r"cannot convert (string) to (\w+)": r"type conversion error from '\1' to '\2'",
     r"Type (conversion error .*)": r"type \1",
     r"String to (\w+) conversion failed": r"type conversion error from 'string' to 'google.protobuf.\1'",
 }
