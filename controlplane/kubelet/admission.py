@@ -5,7 +5,7 @@ from collections import Counter
 import attrs
 
 from controlplane.objects.meta import dig
-from controlplane.objects.placement.constraints import HostPort, untolerated
+from controlplane.objects.placement.constraints import ANY_ADDRESS, HostPort, untolerated
 from controlplane.objects.placement.resources import is_extended
 from controlplane.objects.placement.views import Node, Pod, PodSpec
 
@@ -42,7 +42,8 @@ class NodeUsage:
     def __init__(self) -> None:
         self._held: dict[str, PodSpec] = {}
         self._used = Counter[str]()
-        self._ports: list[HostPort] = []
+        # Each host port counts twice: under its address, and under None, which stands for some address.
+        self._ports = Counter[tuple[str, int, str | None]]()
 
     def __contains__(self, uid: str) -> bool:
         return uid in self._held
@@ -51,18 +52,30 @@ class NodeUsage:
         assert uid not in self._held, f"pod {uid!r} is held already"
         self._held[uid] = spec
         self._charge(spec, 1)
-        self._ports += spec.ports
 
     def release(self, uid: str) -> None:
         if spec := self._held.pop(uid, None):
             self._charge(spec, -1)
-            for port in spec.ports:
-                self._ports.remove(port)
+
+    def recharge(self, uid: str, spec: PodSpec) -> None:
+        """Charge a held pod by its latest spec. It may have been charged by its placeholder's."""
+        if self._held.get(uid, spec) is not spec:
+            self.release(uid)
+            self.hold(uid, spec)
 
     def _charge(self, spec: PodSpec, sign: int) -> None:
         self._used["pods"] += sign
         for name, amount in spec.requests.items():
             self._used[name] += sign * amount
+        for port in spec.ports:
+            for address in (port.address, None):
+                self._ports[key := (port.protocol, port.port, address)] += sign
+                if not self._ports[key]:
+                    del self._ports[key]
+
+    def _is_taken(self, port: HostPort) -> bool:
+        rivals = (None,) if port.address == ANY_ADDRESS else (port.address, ANY_ADDRESS)
+        return any((port.protocol, port.port, address) in self._ports for address in rivals)
 
     def check(self, pod: Pod, node: Node) -> AdmissionFailure | None:
         """The first reason not to take the pod, in upstream's order."""
@@ -85,7 +98,7 @@ class NodeUsage:
             )
         if not spec.node_affinity.allows(node.name, node.labels):
             return _failed("NodeAffinity", "node(s) didn't match Pod's node affinity/selector")
-        if any(port.clashes(taken) for port in spec.ports for taken in self._ports):
+        if any(map(self._is_taken, spec.ports)):
             return _failed("NodePorts", "node(s) didn't have free ports for the requested pod ports")
         if untolerated(node.taints, spec.tolerations, "NoExecute"):
             return _failed("TaintToleration", "node(s) had taints that the pod didn't tolerate")

@@ -53,7 +53,12 @@ class Oracle:
 
     def ports(self, pod, node, placed):
         taken = [port for other, where in placed if where is node for port in other.spec.ports]
-        clash = any(port.clashes(other) for port in pod.spec.ports for other in taken)
+        clash = any(
+            (port.protocol, port.port) == (other.protocol, other.port)
+            and (port.address == other.address or "0.0.0.0" in (port.address, other.address))
+            for port in pod.spec.ports
+            for other in taken
+        )
         return ["node(s) didn't have free ports for the requested pod ports"] if clash else []
 
     def fit(self, pod, node, placed):

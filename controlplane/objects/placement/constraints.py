@@ -92,10 +92,6 @@ class HostPort:
     def parse(cls, raw: Raw) -> "HostPort":
         return cls(raw.get("protocol", "TCP"), raw["hostPort"], raw.get("hostIP", ANY_ADDRESS))
 
-    def clashes(self, other: "HostPort") -> bool:
-        same_address = self.address == other.address or ANY_ADDRESS in (self.address, other.address)
-        return self.port == other.port and self.protocol == other.protocol and same_address
-
 
 @attrs.frozen(cache_hash=True)
 class NodeAffinity:
