@@ -126,3 +126,21 @@ async def test_the_labels_that_name_a_pod_are_restored(policy, autojump_clock):
         await trio.sleep(5)
         assert [(pod["metadata"]["uid"], pod["metadata"]["labels"]) for pod in world.pods()] == before
         assert ("SuccessfulUpdate", "update Pod w-1 in StatefulSet w successful") in world.events("w")
+
+
+async def test_a_claim_that_is_collected_as_soon_as_it_is_made_is_made_again_at_a_pace(autojump_clock):
+    absent = {"apiVersion": "v1", "kind": "ConfigMap", "name": "absent", "uid": "u"}
+    doomed = CLAIMS[0] | {"metadata": {"name": "data", "ownerReferences": [absent]}}
+    async with cluster() as world:
+        made = []
+
+        def note(kind, change):
+            if kind is kinds.PERSISTENT_VOLUME_CLAIM and not change.old:
+                made.append(change.key)
+                assert len(made) < 100
+
+        world.database.listeners.append(note)
+        await world.start(template(spec={"nodeSelector": {"no": "where"}}), volumeClaimTemplates=[doomed])
+        early = len(made)
+        await trio.sleep(60)
+        assert 20 <= len(made) - early <= 24

@@ -130,7 +130,7 @@ class StatefulSets:
         await self._pods.create(owner, missing(), client, wanted=len(ordinals))
         await self._pods.delete(owner, ended, client)
         for each in pending:  # A user may delete a claim that keeps its pod pending, to get a new one.
-            await self._pods.make_claims(owner, each, client)
+            await self._pods.remake_claims(owner, each, client)
         if ordered and len(healthy) < len(ordinals):
             return
         surplus = sorted(census["surplus"], reverse=True)
@@ -185,11 +185,18 @@ class _PodsWithClaims(CountedPods):
         return _ordinal(owner, orphan) is not None and super().may_adopt(owner, selector, orphan)
 
     async def make(self, owner: Json, pod: Json, client: Client) -> Json:
-        if leaving := await self.make_claims(owner, pod, client):
+        if leaving := await self._make_claims(owner, pod, client):
             raise Conflict(f"pvc {leaving[0]} is being deleted")
         return await super().make(owner, pod, client)
 
-    async def make_claims(self, owner: Json, pod: Json, client: Client) -> list[str]:
+    async def remake_claims(self, owner: Json, pod: Json, client: Client) -> None:
+        """This spends the budget that pods spend, since a claim too may be deleted as soon as it is made."""
+        templates, replicas = owner["spec"].get("volumeClaimTemplates", ()), owner["spec"]["replicas"]
+        keys = (make_key(namespace_of(pod), _claim_name(template, name_of(pod))) for template in templates)
+        if any(key not in self._claims.objects for key in keys) and self._afford(owner, replicas):
+            await self._make_claims(owner, pod, client)
+
+    async def _make_claims(self, owner: Json, pod: Json, client: Client) -> list[str]:
         """Create the claims that the pod lacks. Returns the names of its claims that are being deleted."""
         leaving = []
         for template in owner["spec"].get("volumeClaimTemplates", ()):
