@@ -3,6 +3,7 @@ import trio
 
 from controlplane.objects import kinds
 from controlplane.objects.meta import annotations_of
+from controlplane.objects.workloads import templates
 from controlplane.objects.workloads.children import REVISION
 from tests.support.workloads import NEVER_STARTS, Workload, image_of, is_ready, template, workload
 
@@ -142,3 +143,11 @@ async def test_of_two_sets_with_its_template_the_older_stays_the_new_one(autojum
     async with world.running():
         await world.start(pods)
     assert world.controllers() == {"a": 1}
+
+
+async def test_a_selector_is_parsed_once_however_often_it_is_read(autojump_clock, monkeypatch):
+    parsed, parse = [], templates.label_selector
+    monkeypatch.setattr(templates, "label_selector", lambda raw: parsed.append(raw) or parse(raw))
+    async with Workload(kinds.DEPLOYMENT).running() as world:
+        await world.start(template(app="parsed-once"), replicas=3)
+    assert len(parsed) == 2  # the Deployment's, and its ReplicaSet's

@@ -1,19 +1,30 @@
 """What the kinds that run pods from a template have in common, and their `scale` subresource."""
 
+import functools
+
+import msgspec
+
 from controlplane.objects.custom import scaling
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in
-from controlplane.objects.selectors import Requirement, Selector, equal_to, label_selector
+from controlplane.objects.selectors import Requirement, Selector, label_selector
 from controlplane.objects.validation.causes import NOT_NEGATIVE, under
 
 SCALE = Kind("autoscaling/v1", "Scale", "scales")  # Sent and served, but never stored.
+PARSED_SELECTORS_MAX = 64
 
 
 def selector_of(workload: Json) -> Selector:
     raw = workload["spec"].get("selector")
     if workload["kind"] == "ReplicationController":
-        return Selector.of(equal_to(raw or EMPTY))
-    return label_selector(raw)
+        raw = {"matchLabels": raw or {}}
+    return _parsed(msgspec.json.encode(raw))
+
+
+@functools.lru_cache(maxsize=PARSED_SELECTORS_MAX)
+def _parsed(selector: bytes) -> Selector:
+    """Each sync of a workload asks for its selector several times, and parsing a long one is slow."""
+    return label_selector(msgspec.json.decode(selector))
 
 
 def portion(amount: int | str, total: int, *, round_up: bool) -> int:
