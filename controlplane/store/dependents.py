@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from controlplane.objects import kinds
+from controlplane.objects.custom.definitions import is_established
 from controlplane.objects.custom.kinds import served_versions
 from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import Json, replace_in
@@ -36,8 +37,19 @@ class Dependents:
                 self._removed.clear()
 
 
+def _versions(definition: Json) -> frozenset[str]:
+    """The API versions by which a dependent must name its owner, in order to be collected.
+
+    To stop serving every version is a step in retiring a definition, so then they all count.
+    """
+    spec = definition["spec"]
+    if (served := served_versions(definition)) or not is_established(definition):
+        return served
+    return frozenset(f"{spec['group']}/{version['name']}" for version in spec["versions"])
+
+
 def _collect(database: Database, own: Verbs[Json], definition: Json, abandoned: Sequence[Json]) -> None:
-    versions, name = served_versions(definition), definition["spec"]["names"]["kind"]
+    versions, name = _versions(definition), definition["spec"]["names"]["kind"]
     metas = (obj["metadata"] for obj in abandoned)
     orphaning = {meta["uid"] for meta in metas if ORPHAN in meta.get("finalizers", ())}
 

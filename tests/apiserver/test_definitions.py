@@ -120,6 +120,14 @@ async def test_dependents_go_in_the_write_that_removes_the_definition(world):
     assert owners_of_dependents(world) == {"odd": unserved, "shared": other}
 
 
+async def test_dependents_go_with_a_definition_that_serves_no_version(world):
+    dependent(world, "child", owned_by(world.create(widget("a"))))
+    versions = [each | {"served": False} for each in DEFINITION["spec"]["versions"]]
+    world.writer.patch(CRD, NAME, {"spec": {"versions": versions}}, options=MERGING)
+    world.delete(CRD, NAME)
+    assert (world.get(CRD, NAME), owners_of_dependents(world)) == (None, {})
+
+
 async def test_a_definition_that_is_forced_out_spares_what_was_to_be_orphaned(world):
     dependent(world, "spared", owned_by(world.create(widget("a", finalizers=["orphan"]))))
     dependent(world, "taken", owned_by(world.create(widget("b", **HELD))))
