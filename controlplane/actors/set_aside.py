@@ -14,7 +14,7 @@ from controlplane.actors.events import Recorder
 from controlplane.metrics import Metrics
 from controlplane.objects.errors import ApiError
 from controlplane.objects.meta import Json, controller_of, key_of
-from controlplane.objects.placement.placeholders import placeholder
+from controlplane.objects.placement.placeholders import bare_placeholder, placeholder
 from controlplane.store.informer import Handler
 
 K = TypeVar("K", bound=Hashable)
@@ -48,9 +48,13 @@ class SetAside:
         # By UID: the handlers that failed on the object, each with the version that it last took in.
         self._behind: dict[str, dict[Handler, Json | None]] = {}
         self._owners: dict[str, str] = {}  # by the same UIDs: that of the object's controller
-        self._failed_syncs: set[Hashable] = set()
+        self._bare: set[str] = set()  # those of the UIDs whose placeholder has failed too
+        # By sync and key: a function that tells whether the object which the sync failed on has gone.
+        self._failed_syncs: dict[Hashable, Callable[[], bool]] = {}
+        # It is told the UID of an owner once none of the objects which that owner controls is set aside.
+        self.on_release: Callable[[str], None] = lambda owner: None
         if gauge := metrics.objects_set_aside.get(actor):
-            gauge.set_function(lambda: len(self._behind) + len(self._failed_syncs))
+            gauge.set_function(self._count)
 
     def __contains__(self, uid: str) -> bool:
         """Whether some handler lacks the latest version of this object."""
@@ -63,7 +67,7 @@ class SetAside:
 
     def clear(self) -> None:
         """For a new life of the actor."""
-        self._behind, self._owners, self._failed_syncs = {}, {}, set()
+        self._behind, self._owners, self._bare, self._failed_syncs = {}, {}, set(), {}
 
     def notify(
         self, handlers: Sequence[Handler], old: Json | None, new: Json | None, placeholders: bool = True
@@ -73,11 +77,12 @@ class SetAside:
         A deletion that raises is a crash, since no later change could put the handler right. The actor's
         next life does not meet the object.
         """
-        behind = None
+        behind = owner = None
         if self._behind:
             uid = (new or old or {})["metadata"]["uid"]
             behind = self._behind.pop(uid, None)
-            self._owners.pop(uid, None)
+            owner = self._owners.pop(uid, None)
+            self._bare.discard(uid)
         for handler in dict.fromkeys([*handlers, *behind]) if behind else handlers:
             before = behind.get(handler, old) if behind else old
             try:
@@ -87,12 +92,17 @@ class SetAside:
                 if not new:
                     raise
                 self._fall_behind(handler, before, new, error, placeholders, known=bool(behind))
+        if owner and owner not in self.owners:
+            self.on_release(owner)
 
     def add(self, obj: Json, handler: Handler, error: Exception) -> None:
         """Set aside an object that a handler took in, but that later work failed on."""
-        if obj["metadata"]["uid"] in self._behind:  # Its placeholder has failed too.
+        if (uid := obj["metadata"]["uid"]) in self._bare:  # Nothing is left to try.
             raise error
-        self._fall_behind(handler, obj, obj, error, placeholders=True, known=False)
+        if uid in self._behind:
+            self._lay_bare(handler, self._behind[uid].get(handler), obj)
+        else:
+            self._fall_behind(handler, obj, obj, error, placeholders=True, known=False)
 
     def guard(
         self, sync: Callable[[K], Awaitable[None]], subject: Callable[[K], Json | None]
@@ -106,13 +116,22 @@ class SetAside:
                 raise
             except Exception as error:
                 if (sync, key) not in self._failed_syncs:
-                    self.report(subject(key), error, str(key))
-                    self._failed_syncs.add((sync, key))
+                    self.report(obj := subject(key), error, str(key))
+                    self._forget_gone()
+                    self._failed_syncs[sync, key] = lambda: bool(obj) and not subject(key)
             else:
                 if self._failed_syncs:
-                    self._failed_syncs.discard((sync, key))
+                    self._failed_syncs.pop((sync, key), None)
 
         return guarded
+
+    def _count(self) -> int:
+        self._forget_gone()
+        return len(self._behind) + len(self._failed_syncs)
+
+    def _forget_gone(self) -> None:
+        """An actor need not queue a key whose object has left its care, so no sync may come to clear it."""
+        self._failed_syncs = {key: gone for key, gone in self._failed_syncs.items() if not gone()}
 
     def _fall_behind(
         self, handler: Handler, old: Json | None, new: Json, error: Exception, placeholders: bool, known: bool
@@ -125,7 +144,18 @@ class SetAside:
         if owner := controller_of(new):
             self._owners[uid] = owner["uid"]
         if instead:
-            handler(old, instead)
+            try:
+                handler(old, instead)
+            except Exception:
+                self._lay_bare(handler, old, new)
+
+    def _lay_bare(self, handler: Handler, old: Json | None, new: Json) -> None:
+        """The last resort, for when the fault is in what a placeholder keeps, such as a label."""
+        uid = new["metadata"]["uid"]
+        self._bare.add(uid)
+        instead = self._behind[uid][handler] = bare_placeholder(new)
+        # A handler that is to drop the object may hold a part of it, even if it never took in the whole.
+        handler(old if instead else old or new, instead)
 
     def report(self, obj: Json | None, error: Exception, key: str = "") -> None:
         if self._strict:

@@ -38,10 +38,20 @@ class Controllers:
         def subject(item: tuple[str, Hashable]) -> Json | None:
             return contexts[item[0]].subject(item[1])
 
+        skipped: dict[str, dict[tuple[str, Hashable], None]] = {}  # by the UID of the owner that they name
+
+        def resume(owner: str) -> None:
+            for item in skipped.pop(owner, ()):
+                queue.add(item)
+
+        set_aside.on_release = resume
+
         async def sync(item: tuple[str, Hashable]) -> None:
             name, key = item
             if set_aside.owners and (owner := subject(item)) and uid_of(owner) in set_aside.owners:
-                return  # A child that is set aside goes uncounted, so its owner would replace it for ever.
+                # A child that is set aside goes uncounted, so its owner would replace it for ever.
+                skipped.setdefault(uid_of(owner), {})[item] = None
+                return
             client = Client(stores[name], caches, context.random)
             try:
                 await controllers[name].sync(key, client)

@@ -145,6 +145,7 @@ class Kubelet:
         """Take back a pod that was admitted in an earlier life. It is charged, and not judged again."""
         pod = worker.pod
         if worker.admitted:
+            worker.host.room.recharge(pod.uid, pod.spec)
             return
         forgotten = self._cache.get(pod.uid) is NO_SANDBOX
         if forgotten and not was_admitted(pod.raw):

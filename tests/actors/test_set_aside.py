@@ -4,8 +4,11 @@ import pytest
 import trio
 from structlog.testing import capture_logs
 
+from controlplane.actors.events import Recorder
+from controlplane.actors.set_aside import SetAside
 from controlplane.autoscaler import scale_down
 from controlplane.config.settings import AutoscalerConfig, Config, NodeGroup
+from controlplane.controllers.cleanup.garbage import GarbageCollector
 from controlplane.controllers.workloads.children import Children
 from controlplane.controllers.workloads.deployments import Deployments
 from controlplane.kubelet import actor as kubelet
@@ -16,6 +19,7 @@ from controlplane.objects.placement.placeholders import placeholder
 from controlplane.objects.placement.views import Node, PodSpec, Views
 from controlplane.scheduler import core
 from controlplane.scheduler.assumption import Assumption
+from controlplane.scheduler.intent import Intent
 from tests.support.objects import node, pod
 from tests.support.workloads import template, workload
 from tests.support.world import PAIR, World
@@ -235,6 +239,98 @@ async def test_the_autoscaler_keeps_the_node_of_such_a_pod_and_removes_others(au
         await trio.sleep(3600)
         assert [each["metadata"]["name"] for each in world.all(kinds.NODE)] == [world.node_of("odd")]
         assert (counts(world), reported(logs)) == ({"autoscaler": 1}, [("Pod", "default/odd")])
+
+
+@pytest.mark.parametrize(
+    "seam",
+    [(core.Core, "set_pod", lambda self, pod: pod.raw), (Views, "pod", lambda self, raw: raw)],
+    ids=["seeing", "parsing"],
+)
+async def test_a_pod_whose_placeholder_fails_too_is_dropped_or_takes_its_node(
+    autojump_clock, world, logs, plant, seam
+):
+    plant(*seam)
+    async with world.running(*PAIR, restart=True):
+        world.create(node("a"), pod("unbound", labels=ODD), pod("bound", labels=ODD, nodeName="a"))
+        world.create(pod("small"), pod("tiny", requests={}))
+        await trio.sleep(60)
+        assert [world.node_of(name) for name in ("unbound", "small", "tiny")] == [None] * 3
+        assert counts(world) == {"scheduler": 2}
+        for name in ("unbound", "bound"):
+            world.patch(kinds.POD, name, MENDED)
+        await trio.sleep(60)
+        assert ([world.node_of(name) for name in ("unbound", "small", "tiny")], counts(world)) == (
+            ["a"] * 3,
+            {},
+        )
+
+
+async def test_a_node_whose_placeholder_fails_too_loses_its_labels(autojump_clock, world, logs, plant):
+    plant(Node, "parse", lambda raw: raw)
+    async with world.running(restart=True):
+        world.create(node("a", labels=ODD), node("b", "1"), pod("small"), pod("big", "2"))
+        await trio.sleep(60)
+        assert (world.node_of("small"), world.node_of("big")) == ("b", None)
+
+
+async def test_later_work_that_fails_on_a_placeholder_gets_a_bare_one(world, logs):
+    aside = SetAside(
+        "autoscaler", Recorder(world.store, world.now, world.metrics), world.metrics, strict=False
+    )
+    seen, odd = [], world.create(pod("odd", labels=ODD, nodeName="a"))
+
+    def handler(old, new):
+        seen.append(new["metadata"].get("labels"))
+
+    aside.add(odd, handler, KeyError())
+    aside.add(odd, handler, KeyError())
+    assert seen == [ODD, None]
+    with pytest.raises(KeyError):
+        aside.add(odd, handler, KeyError())
+
+
+@pytest.mark.parametrize("bare", [False, True])
+async def test_a_restarted_kubelet_charges_a_pod_that_is_still_starting(
+    autojump_clock, world, logs, plant, bare
+):
+    slow = {"controlplane.local/start-delay": "100s"}
+    async with world.running("kubelet"):
+        world.create(node("a"), pod("odd", "3", labels=ODD, annotations=slow, nodeName="a"))
+        await trio.sleep(5)
+    plant(Views, "pod", lambda self, raw: raw if bare or "annotations" in raw["metadata"] else None)
+    async with world.running("kubelet", restart=True):
+        world.create(pod("big", "3", nodeName="a"))
+        await trio.sleep(5)
+        world.patch(kinds.POD, "odd", MENDED)
+        world.create(pod("small", nodeName="a"))
+        await trio.sleep(300)
+        assert [phase(world, name) for name in ("odd", "big", "small")] == ["Running", "Failed", "Running"]
+
+
+async def test_an_owner_is_synced_again_once_its_child_is_released(autojump_clock, world, logs, plant):
+    plant(GarbageCollector, "_changed", lambda self, kind, old, new: new)
+    world.create(node("a"), workload(kinds.CRON_JOB, template(run_for="5s"), schedule="* * * * *"))
+    async with world.running(restart=True):
+        await trio.sleep(90)
+        (job,) = (each["metadata"]["name"] for each in world.all(kinds.JOB))
+        world.patch(kinds.JOB, job, {"metadata": {"labels": ODD}})
+        await trio.sleep(60)
+        assert len(world.all(kinds.JOB)) == 1
+        world.patch(kinds.JOB, job, MENDED)
+        await trio.sleep(5)
+        assert len(world.all(kinds.JOB)) == 2
+
+
+@pytest.mark.parametrize("end", ["bound", "deleted"])
+async def test_a_failed_status_write_is_forgotten_with_its_pod(autojump_clock, world, logs, plant, end):
+    plant(Intent, "next_patch", lambda self, now: self.pod.raw)
+    async with world.running(*PAIR, restart=True):
+        world.create(pod("odd", labels=ODD))
+        await trio.sleep(5)
+        assert counts(world) == {"scheduler": 1}
+        world.create(node("a")) if end == "bound" else world.remove("odd")
+        await trio.sleep(60)
+        assert counts(world) == {}
 
 
 async def test_in_tests_and_the_soak_the_exception_ends_the_run(autojump_clock, world, unreadable_pods):

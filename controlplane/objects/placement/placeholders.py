@@ -5,7 +5,8 @@ from typing import Any
 
 from controlplane.objects import quantity
 from controlplane.objects.annotations import SCALE_DOWN_DISABLED
-from controlplane.objects.meta import EMPTY, Json, dig, version_of
+from controlplane.objects.meta import EMPTY, Json, dig, replace_in, version_of
+from controlplane.objects.pods import terminal
 
 PRIORITY_MAX = 2**31 - 1
 ALL_THERE_IS = str(quantity.INT64_MAX)
@@ -22,6 +23,30 @@ def placeholder(obj: Json) -> Json | None:
     return {**_only(obj, "apiVersion kind"), **build(obj, meta)}
 
 
+def bare_placeholder(obj: Json) -> Json | None:
+    """For a pod or a node whose placeholder has failed too. None for an unbound pod, which holds no room.
+
+    It has no labels. A pod has no ports either, so it takes the whole of its node to keep them safe.
+    """
+    bare = placeholder(obj)
+    assert bare, f"a {obj['kind']} has no placeholder"
+    bare = replace_in(bare, "metadata", labels=None)
+    if obj["kind"] == "Node":
+        return bare
+    if not obj["spec"].get("nodeName"):
+        return None
+    everything = dict.fromkeys(("pods", "cpu", "memory"), ALL_THERE_IS)
+    spec = _only(bare["spec"], "nodeName priority schedulingGates")
+    spec["containers"] = [{"name": "all", "resources": {"requests": everything}}]
+    # The scheduler finds room anywhere for a pod that requests nothing, so this keeps such pods away.
+    anybody = {"labelSelector": {}, "namespaceSelector": {}, "topologyKey": "kubernetes.io/hostname"}
+    spec["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [anybody]}}
+    status = _only(bare["status"], "phase podIP")
+    if "startTime" in bare["status"] and not terminal(obj):
+        status["phase"] = "Running"  # This tells a kubelet as much as the time does: that it took the pod.
+    return bare | {"spec": spec, "status": status}
+
+
 def _pod(pod: Json, meta: Json) -> Json:
     """It keeps its requests and host ports. Nobody schedules it, preempts it or drains it."""
     spec = pod["spec"]
@@ -32,7 +57,9 @@ def _pod(pod: Json, meta: Json) -> Json:
         kept[field] = [
             _only(each, "name ports restartPolicy") | _requests(each) for each in spec.get(field, ())
         ]
-    return {"metadata": meta, "spec": kept, "status": _only(pod.get("status", EMPTY), "phase podIP")}
+    # By its start time, a restarted kubelet knows that it has admitted a pod which is still starting.
+    status = _only(pod.get("status", EMPTY), "phase podIP startTime")
+    return {"metadata": meta, "spec": kept, "status": status}
 
 
 def _node(node: Json, meta: Json) -> Json:
