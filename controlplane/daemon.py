@@ -23,6 +23,7 @@ from controlplane.cluster import Cluster
 from controlplane.config.settings import Config
 from controlplane.controllers.catalog import CONTROLLERS
 from controlplane.controllers.identity.catalog import identity_controllers
+from controlplane.controllers.network import api_service
 from controlplane.live.page import Page, page_token
 from controlplane.manifests.apply import apply_manifests
 from controlplane.manifests.reading import Manifest
@@ -83,6 +84,7 @@ class Daemon:
             Aggregation(database)
             pipeline.follow_up()
             apply_manifests(pipeline.writer(), self.manifests)
+            api_service.restore(pipeline.own)
             folder = self.data_dir.absolute()
             addresses = Addresses(folder / "kubeconfig", api.getsockname()[1], scrapes.getsockname()[1])
 
@@ -94,6 +96,7 @@ class Daemon:
 
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(_keep_committing, commits, name="journal")
+                nursery.start_soon(api_service.keep, pipeline.own, name="the API's Service")
                 for kind in database.kinds.values():
                     if kind.ttl_s is not None:
                         nursery.start_soon(expire, store, kind, kind.ttl_s, name=f"expire {kind.resource}")

@@ -11,6 +11,9 @@ from controlplane.controllers.cleanup.namespaces import NamespaceDeletion
 from controlplane.controllers.cleanup.pod_gc import PodGc
 from controlplane.controllers.disruption import Disruption
 from controlplane.controllers.framework.context import Controller, ControllerContext
+from controlplane.controllers.network.endpoint_slices import EndpointSlices
+from controlplane.controllers.network.endpoints import Endpoints
+from controlplane.controllers.network.mirroring import Mirroring
 from controlplane.controllers.nodes.health import NodeHealth
 from controlplane.controllers.nodes.taint_eviction import TaintEviction
 from controlplane.controllers.nodes.taints import NodeTaints
@@ -39,6 +42,9 @@ CONTROLLERS: Catalog = {
     "pvc-protection-controller": ClaimProtection,
     "ephemeral_volume": EphemeralClaims,
     "default-storage-class": DefaultClass,
+    "endpoint-slice-controller": EndpointSlices,
+    "endpoint-slice-mirroring-controller": Mirroring,
+    "endpoint-controller": Endpoints,
     "garbage-collector-controller": GarbageCollector,
     "namespace-controller": NamespaceDeletion,
     "serviceaccount-controller": DefaultAccounts,
@@ -53,6 +59,8 @@ CONTROLLERS: Catalog = {
 ACCOUNTS = {
     "daemonset-controller": "daemon-set-controller",
     "job-finalizers": "job-controller",
+    "endpoint-slice-controller": "endpointslice-controller",
+    "endpoint-slice-mirroring-controller": "endpointslicemirroring-controller",
     "persistentvolume-controller": "persistent-volume-binder",
     "ephemeral_volume": "ephemeral-volume-controller",
     "garbage-collector-controller": "generic-garbage-collector",

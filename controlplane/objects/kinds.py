@@ -96,6 +96,14 @@ SERVICE = Kind(
     subresources=("status",),
     fields=_paths("spec.clusterIP spec.type"),
 )
+ENDPOINTS = Kind("v1", "Endpoints", "endpoints", short_names=("ep",))
+ENDPOINT_SLICE = Kind(
+    "discovery.k8s.io/v1",
+    "EndpointSlice",
+    "endpointslices",
+    rules=stored.Fixed("addressType"),
+    generation=True,
+)
 PERSISTENT_VOLUME = Kind(
     "v1",
     "PersistentVolume",
@@ -243,10 +251,10 @@ STORED_ONLY: tuple[Kind, ...] = (
     CONFIG_MAP,
     SECRET,
     HORIZONTAL_POD_AUTOSCALER,
-    Kind("v1", "Endpoints", "endpoints", short_names=("ep",)),
+    ENDPOINTS,
     _row("v1", "PodTemplate", **_COUNTED),
     _row("v1", "ResourceQuota", "quota", rules=stored.Fixed("spec.scopes"), **_STATUS),
-    _row("discovery.k8s.io/v1", "EndpointSlice", rules=stored.Fixed("addressType"), **_COUNTED),
+    ENDPOINT_SLICE,
     _row(_NETWORKING, "Ingress", "ing", rules=stored.IngressRules(), **_STATUS, **_COUNTED),
     _row(_NETWORKING, "IngressClass", rules=stored.Fixed("spec.controller"), **_CLUSTER, **_COUNTED),
     _row(_NETWORKING, "NetworkPolicy", "netpol", **_COUNTED),

@@ -114,6 +114,16 @@ class Cache:
         return self.controlled_by(None).index(terms)
 
     @functools.cached_property
+    def by_label(self) -> Index:
+        """Under `(namespace, label)` for each label, which is a key and a value."""
+
+        def terms(obj: Json) -> Iterable[Hashable]:
+            namespace = obj["metadata"].get("namespace", "")
+            return [(namespace, label) for label in obj["metadata"].get("labels", EMPTY).items()]
+
+        return self.index(terms)
+
+    @functools.cached_property
     def by_node(self) -> Index:
         """The pods, by the name of their node. Unbound ones are under the empty name."""
         return self.index(lambda pod: (pod["spec"].get("nodeName", ""),))

@@ -1,0 +1,1 @@
+"""The addresses behind Services: EndpointSlices and Endpoints."""
