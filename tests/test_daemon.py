@@ -21,3 +21,12 @@ async def test_cancelling_it_flushes_what_actors_wrote_and_frees_the_folder(tmp_
     with contextlib.closing(SqliteJournal(tmp_path)) as journal:
         (stored,) = (obj for resource, obj in journal.read_objects() if resource == "pods")
     assert stored["spec"]["nodeName"] == "n1"
+
+
+async def test_the_apis_service_has_endpoints_even_with_no_actor(tmp_path):
+    async with trio.open_nursery() as nursery:
+        await nursery.start(Daemon(tmp_path, Config(), actors=()).run)
+        nursery.cancel_scope.cancel()
+    with contextlib.closing(SqliteJournal(tmp_path)) as journal:
+        stored = {obj["kind"] for _, obj in journal.read_objects() if obj["metadata"]["name"] == "kubernetes"}
+    assert stored == {"Service", "Endpoints", "EndpointSlice"}

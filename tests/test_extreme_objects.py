@@ -56,6 +56,13 @@ def ordinary_objects():
         plain(kinds.PRIORITY_CLASS, "x", value=5),
         plain(kinds.RUNTIME_CLASS, "x", handler="x", overhead={"podFixed": {"cpu": "1m"}}),
         plain(kinds.SERVICE, "w", spec={"selector": {"app": "web"}, "ports": [{"port": 80}]}),
+        plain(kinds.SERVICE, "outside", spec={"ports": [{"port": 80}]}),
+        plain(
+            kinds.ENDPOINTS,
+            "outside",
+            subsets=[{"addresses": [{"ip": "192.0.2.1"}], "ports": [{"port": 80}]}],
+        ),
+        plain(kinds.ENDPOINT_SLICE, "own", addressType="IPv4", endpoints=[{"addresses": ["192.0.2.1"]}]),
         plain(kinds.CSI_DRIVER, volumes.DRIVER, spec={}),
         plain(kinds.LIMIT_RANGE, "l", spec={"limits": [{"type": "Container"}]}),
         budget("b", maxUnavailable=1),

@@ -95,6 +95,10 @@ class Bench:
         fields = ("replicas", "updatedReplicas", "availableReplicas")
         await self.life(kinds.DEPLOYMENT, owners, replicas, fields, replicas=replicas)
 
+    async def service(self) -> None:
+        self.create(kinds.SERVICE, "w0", {"selector": {"app": "w0"}, "ports": [{"port": 80}]})
+        await self.deployments(1, self.scaled(5000))
+
     async def one_by_one(self, kind: Kind, **spec: object) -> None:
         fields, count = ("replicas", "updatedReplicas", "availableReplicas"), self.scaled(2000)
         await self.life(kind, 1, count, fields, replicas=count, **spec)
@@ -116,6 +120,7 @@ SCENES: dict[str, Callable[[Bench], Awaitable[None]]] = {
     "surge": lambda bench: bench.one_by_one(
         kinds.DEPLOYMENT, strategy={"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
     ),
+    "service": Bench.service,
     "daemonset": Bench.daemonset,
     "job": Bench.job,
 }

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from controlplane.objects.meta import EMPTY, Json, labels_of, replace
+from controlplane.objects.meta import EMPTY, Json, labels_of, name_of, replace
 from controlplane.objects.placement.resources import is_sidecar
 from controlplane.objects.pods import terminal
 
@@ -47,7 +47,7 @@ def address_of(service: Json, pod: Json) -> Json | None:
         return None
     return replace(
         {"ip": ip},
-        hostname=spec.get("hostname") if spec.get("subdomain") == service["metadata"]["name"] else None,
+        hostname=spec.get("hostname") if spec.get("subdomain") == name_of(service) else None,
         nodeName=spec.get("nodeName"),
         targetRef={"kind": "Pod", "namespace": meta["namespace"], "name": meta["name"], "uid": meta["uid"]},
     )

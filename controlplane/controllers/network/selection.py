@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from controlplane.controllers.framework.context import ControllerContext
 from controlplane.controllers.network.backends import selects_pods
 from controlplane.objects.kinds import POD, SERVICE
-from controlplane.objects.meta import EMPTY, Json, key_of, labels_of, split_key
+from controlplane.objects.meta import EMPTY, Json, key_of, labels_of, namespace_of, split_key
 from controlplane.turns import each_in_turns
 
 # One pod's change rewrites an object that lists many. So a sync comes this long after a change, for each
@@ -47,7 +47,7 @@ class Selection(Generic[T]):
         if not ((service := self.services.objects.get(key)) and selects_pods(service)):
             return None
         selected = self.selected[key] = Selected(service, self._start(service))
-        namespace, selector = service["metadata"]["namespace"], selected.selector
+        namespace, selector = namespace_of(service), selected.selector
         by_values = self._selectors.setdefault(namespace, {}).setdefault(tuple(selector), {})
         by_values.setdefault(tuple(selector.values()), {})[key] = None
         rarest = min((self.pods.by_label[namespace, label] for label in selector.items()), key=len)
@@ -73,7 +73,7 @@ class Selection(Generic[T]):
         """Have the Service's next sync start afresh."""
         if not (selected := self.selected.pop(key, None)):
             return
-        namespace = selected.service["metadata"]["namespace"]
+        namespace = namespace_of(selected.service)
         keys, values = tuple(selected.selector), tuple(selected.selector.values())
         by_keys = self._selectors[namespace]
         del by_keys[keys][values][key]

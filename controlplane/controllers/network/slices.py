@@ -15,9 +15,12 @@ from controlplane.objects.meta import (
     key_of,
     labels_of,
     make_key,
+    name_of,
+    namespace_of,
     replace,
     replace_in,
     terminating,
+    uid_of,
     version_of,
 )
 from controlplane.objects.workloads.children import new_child
@@ -46,14 +49,14 @@ class ManagedSlices:
         return self._by_service[key]
 
     def labels(self, owner: Json) -> dict[str, str]:
-        return {SERVICE_NAME: owner["metadata"]["name"], MANAGED_BY: self._manager}
+        return {SERVICE_NAME: name_of(owner), MANAGED_BY: self._manager}
 
     def _service_of(self, stored: Json) -> list[str]:
         labels = labels_of(stored)
         ours = (
             labels.get(MANAGED_BY) == self._manager and labels.get(SERVICE_NAME) and not terminating(stored)
         )
-        return [make_key(stored["metadata"]["namespace"], labels[SERVICE_NAME])] if ours else []
+        return [make_key(namespace_of(stored), labels[SERVICE_NAME])] if ours else []
 
     def _changed(self, old: Json | None, new: Json | None) -> None:
         for stored in filter(None, (old, new)):
@@ -89,7 +92,7 @@ class Slices:
     def load(self, slices: Iterable[Json], identify: Callable[[Shape, Json], Hashable]) -> None:
         """Start from the stored slices, so that an endpoint stays in the one that it is in."""
         for stored in slices:
-            if controller_of(stored).get("uid") != self._owner["metadata"]["uid"]:
+            if controller_of(stored).get("uid") != uid_of(self._owner):
                 self._strays.append(stored)
                 continue
             shape = Shape(stored["addressType"], tuple(map(Port.parse, stored.get("ports") or ())))
@@ -162,7 +165,7 @@ class Slices:
     async def _write_one(self, each: _Slice, client: Client) -> Json | None:
         if not each.stored and terminating(self._owner):  # The garbage collector would delete it again.
             return None
-        metadata = {"generateName": f"{self._owner['metadata']['name']}-"}
+        metadata = {"generateName": f"{name_of(self._owner)}-"}
         wanted = replace(
             replace_in(
                 each.stored or new_child(ENDPOINT_SLICE, self._owner, metadata), "metadata", **self._metadata
