@@ -246,7 +246,7 @@ CERTIFICATE_SIGNING_REQUEST = _row(
     **_CLUSTER,
     **_ANY_NAME,
 )
-# No actor reads or writes these, but for the controllers that hand out credentials.
+# No actor reads or writes these, but for the controllers of credentials and of endpoints.
 STORED_ONLY: tuple[Kind, ...] = (
     CONFIG_MAP,
     SECRET,
