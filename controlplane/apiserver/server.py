@@ -144,6 +144,8 @@ class Metered:
             self._service.screen(request)
         except ApiError as error:
             self._count(error.code)
+            if isinstance(error, Unauthorized):
+                self._metrics.api_refusals["authentication"].inc()
             raise
 
     async def respond(self, request: Request) -> Reply:

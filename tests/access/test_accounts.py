@@ -42,6 +42,12 @@ def test_a_token_names_its_account_until_that_is_deleted(api, namespace):
     assert review(api, token)["error"] == '[invalid bearer token, serviceaccounts "bot" not found]'
 
 
+def test_a_bad_token_is_counted(api):
+    before = api.metric("api_refusals_total", step="authentication")
+    assert who(api, token="bad") == 401
+    assert api.metric("api_refusals_total", step="authentication") == before + 1
+
+
 def test_a_token_for_another_audience_is_good_only_in_a_review_for_it(api, namespace):
     token = token_for(api, namespace, "bot", audiences=["vault", "other"])
     assert who(api, token=token) == 401
