@@ -13,3 +13,6 @@ class Gates:
     nominated_node_name_for_expectation: bool = attrs.field(
         default=True, metadata={"key": "NominatedNodeNameForExpectation"}
     )
+    custom_resource_validation_expressions: bool = attrs.field(
+        default=True, metadata={"key": "CustomResourceValidationExpressions"}
+    )

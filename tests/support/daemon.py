@@ -7,6 +7,7 @@ import time
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from controlplane.apiserver.http.connections import IDLE_S
 from controlplane.testing.process import DaemonProcess
 from tests.support.programs import program
 
@@ -33,7 +34,7 @@ class Daemon(DaemonProcess):
 
     def __init__(self, folder, config=None):
         super().__init__(folder)
-        self._connection = None
+        self._connection, self._called_at = None, time.monotonic()
         folder.mkdir(exist_ok=True)
         if config is not None:
             (folder / "config.yaml").write_text(json.dumps(config))
@@ -66,6 +67,9 @@ class Daemon(DaemonProcess):
         sent = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
         sent |= {name.replace("_", "-").title(): value for name, value in headers.items()}
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        idle_s, self._called_at = time.monotonic() - self._called_at, time.monotonic()
+        if idle_s > IDLE_S / 3:  # A shared daemon may wait long for its next test, and hangs up meanwhile.
+            self._connection.close()
         self._connection.request(method, path, data, {name: value for name, value in sent.items() if value})
         reply = self._connection.getresponse()
         raw = reply.read()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from controlplane.objects.gates import Gates
 from tests.support.rules import DEFINITION, NAME, NUMBER, TEXT, Spans, causes, keyed, listed, record, ruled
 
 SPAN = record(low=NUMBER, high=NUMBER, tags={"type": "object", "additionalProperties": TEXT})
@@ -38,6 +39,12 @@ def test_a_broken_rule_is_worded_as_it_asks(spans, more, cause):
     spans.define(ruled(SPAN, {"rule": ORDERED, **more}))
     assert causes(spans.add, low=2, high=1) == [cause]
     assert spans.add(low=1, high=2) and not spans.warnings
+
+
+def test_a_gate_switches_the_rules_off(spans):
+    spans.database.gates = Gates(custom_resource_validation_expressions=False)
+    spans.define(ruled(SPAN, ORDERED))
+    assert spans.add(low=2, high=1)
 
 
 def test_a_rule_applies_to_each_item_and_value_that_is_present(spans):
