@@ -34,6 +34,7 @@ class ServiceAccount(BuiltIn):
     def mutate(self, draft: Draft) -> None:
         pod = draft.obj
         if draft.old or MIRROR in annotations_of(pod):
+            self.validate(draft)  # As upstream, this refusal comes before the pod's own errors.
             return
         name = pod["spec"].get("serviceAccountName", DEFAULT_ACCOUNT)
         spec = {**pod["spec"], "serviceAccountName": name, "serviceAccount": name}

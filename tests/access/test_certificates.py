@@ -119,14 +119,12 @@ def test_a_request_carries_whoever_made_it_and_not_whom_it_claims(api):
 def test_only_approval_approves_and_it_sets_no_certificate(api, tmp_path):
     stored = api.must("POST", REQUESTS, signing_request("apart", "CN=a", signer="example.com/signer")[0])
     approved = decided(stored)
-    assert api.must("PUT", f"{REQUESTS}/apart/status", approved)["status"] == {}
+    assert api.call("PUT", f"{REQUESTS}/apart/status", approved)[0] == 422
     approved["status"]["certificate"] = base64.b64encode(signed_in(tmp_path, 10**9)[0]).decode()
     status = api.must("PUT", f"{REQUESTS}/apart/approval", approved)["status"]
     assert list(status) == ["conditions"] and status["conditions"][0]["lastUpdateTime"]
-    emptied = api.must(
-        "PATCH", f"{REQUESTS}/apart/status", {"status": {"conditions": None}}, content_type=MERGE
-    )
-    assert emptied["status"] == status
+    reworded = {"status": {"conditions": [status["conditions"][0] | {"reason": "Other"}]}}
+    assert api.must("PATCH", f"{REQUESTS}/apart/status", reworded, content_type=MERGE)["status"] == status
 
 
 def test_a_foreign_certificate_is_ignored_until_there_is_an_authority_and_then_refused(serve, tmp_path):

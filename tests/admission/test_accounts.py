@@ -45,6 +45,11 @@ def test_a_pod_gets_the_default_account_and_a_token_in_their_stored_form():
     assert json.dumps(sent) == before
 
 
+def test_a_pod_may_project_a_token_of_the_account_that_it_is_about_to_get():
+    own = {"name": "vault", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}
+    assert World().create(pod("p", volumes=[own]))["spec"]["serviceAccountName"] == "default"
+
+
 def test_equal_pods_still_share_the_parts_of_their_spec():
     world = World()
     one, other = (world.create(pod(name))["spec"] for name in "ab")

@@ -113,9 +113,8 @@ class SigningRequestRules(Rules):
         if write.subresource == "status":
             verdicts = [had[type_] for type_ in VERDICTS if type_ in had]
             sent = [each["type"] for each in conditions if each["type"] in VERDICTS]
-            if sent and sent == [
-                each["type"] for each in verdicts
-            ]:  # `check` refuses one that comes or goes.
+            # `check` refuses a verdict that comes or goes.
+            if sent and sent == [each["type"] for each in verdicts]:
                 conditions = verdicts + [each for each in conditions if each["type"] not in VERDICTS]
         dated = [_dated(each, had.get(each["type"], {}), timestamp(write.now)) for each in conditions]
         status = obj["status"] if write.subresource == "status" else before
