@@ -8,6 +8,7 @@ from controlplane.admission.default_classes import DefaultIngressClass, DefaultS
 from controlplane.admission.environment import BuiltIn, Environment
 from controlplane.admission.escalation import Escalation
 from controlplane.admission.limit_ranges import LimitRanger
+from controlplane.admission.pod_security import PodSecurity
 from controlplane.admission.policies import ValidatingAdmissionPolicy
 from controlplane.admission.priorities import Priority
 from controlplane.admission.quota.plugin import ResourceQuota
@@ -20,6 +21,7 @@ from controlplane.store.pipeline import Pipeline
 PLUGINS: Sequence[type[BuiltIn]] = (
     LimitRanger,
     ServiceAccount,
+    PodSecurity,
     Priority,
     DefaultTolerationSeconds,
     DefaultStorageClass,
