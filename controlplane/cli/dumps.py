@@ -69,11 +69,13 @@ def load(
         raise click.UsageError("--context needs --kubeconfig.")
     process.set_up_simulation()
     items: Iterable[Item] = (item for name in dumps for item in items_in(name, progress, _warn))
+    unlisted: list[str] = []
     if kubeconfig:
         from controlplane.plan.live import listed_items
 
-        items = listed_items(kubeconfig, context, progress)
+        items = listed_items(kubeconfig, context, progress, lambda kind: unlisted.append(kind.plural))
     snapshot = Snapshot(read_dump(items, progress))
+    snapshot.dump.unlisted = unlisted
     if kinds.NODE in snapshot.absent and any(
         "nodeName" in p["spec"] for p in snapshot.objects[kinds.POD].values()
     ):

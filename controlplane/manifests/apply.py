@@ -1,6 +1,7 @@
 """Apply manifests to a database, as `kubectl apply` would: what has not changed is not written."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import msgspec
@@ -26,21 +27,30 @@ FIRST = (
     "StorageClass",
     "LimitRange",
     "ServiceAccount",
+    "ResourceQuota",
 )
+POLICIES = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
 EXPORTED = (
     "uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink",
     "deletionTimestamp", "deletionGracePeriodSeconds",
 )  # fmt: skip
 
 
-def apply_manifests(writer: Writer, manifests: Iterable[Manifest]) -> dict[tuple[Kind, str], Manifest]:
-    """Returns the manifests whose objects existed already, by kind and key.
+def _log_warning(place: str, text: str) -> None:
+    structlog.get_logger().warning("write_warning", warning=text, manifest=place)
+
+
+def apply_manifests(
+    writer: Writer, manifests: Iterable[Manifest], warn: Callable[[str, str], None] = _log_warning
+) -> dict[tuple[Kind, str], Manifest]:
+    """Returns the manifests whose objects existed already, by kind and key. `warn` takes a place and a text.
 
     Raises InputError at the first bad one. Those before it are applied, so the caller must not commit then.
     """
     seen: dict[tuple[str, str], Manifest] = {}
-    existing = {}
-    for manifest in sorted(manifests, key=_turn):
+    existing, manifests = {}, list(manifests)
+    parameters = parameter_kinds(each.obj for each in manifests)
+    for manifest in sorted(manifests, key=lambda each: _turn(each.obj, parameters)):
         try:
             kind = _kind_of(writer.database, manifest.obj)
             wanted = _wanted(kind, manifest.obj)
@@ -49,15 +59,28 @@ def apply_manifests(writer: Writer, manifests: Iterable[Manifest]) -> dict[tuple
                 raise BadRequest(f"{kind.name} {quote(key_of(wanted))} is also in {first.place}")
             if first is manifest and writer.database.find(kind.resource, key_of(wanted)):
                 existing[kind, key_of(wanted)] = manifest
-            _apply(writer, kind, wanted)
+            _apply(writer, kind, wanted, strict(functools.partial(warn, manifest.place)))
         except ApiError as error:
             raise InputError(f"{manifest.place}: {error.message}") from None
     return existing
 
 
-def _turn(manifest: Manifest) -> int:
-    kind = manifest.obj["kind"]
-    return FIRST.index(kind) if kind in FIRST else len(FIRST)
+def type_of(obj: Json) -> tuple[str, str]:
+    return str(obj.get("apiVersion")), str(obj.get("kind"))
+
+
+def parameter_kinds(objects: Iterable[Json]) -> set[tuple[str, str]]:
+    """The API versions and kinds of the parameters that the policies among these objects take."""
+    specs = (obj.get("spec") for obj in objects if obj["kind"] == POLICIES[0])
+    named = (spec.get("paramKind") for spec in specs if isinstance(spec, dict))
+    return {type_of(each) for each in named if isinstance(each, dict)}
+
+
+def _turn(obj: Json, parameters: Container[tuple[str, str]]) -> int:
+    """Policies follow their parameters, and come before the objects that they judge."""
+    if obj["kind"] in FIRST:
+        return FIRST.index(obj["kind"])
+    return len(FIRST) + (0 if type_of(obj) in parameters else 1 if obj["kind"] in POLICIES else 2)
 
 
 def _kind_of(database: Database, obj: Json) -> Kind:
@@ -96,19 +119,19 @@ def _wanted(kind: Kind, obj: Json) -> Json:
     return replace(obj, status=None) if "status" in kind.subresources and kind is not kinds.NODE else obj
 
 
-def _apply(writer: Writer, kind: Kind, wanted: Json) -> None:
+def _apply(writer: Writer, kind: Kind, wanted: Json, options: Options) -> None:
     database, key = writer.database, key_of(wanted)
     record = msgspec.json.encode(wanted, order="sorted").decode()
     marked = replace_in(
         wanted, "metadata", annotations=wanted["metadata"]["annotations"] | {LAST_APPLIED: record}
     )
     if not database.find(kind.resource, key):
-        writer.create(kind, marked, STRICT)
+        writer.create(kind, marked, options)
     elif (before := _last_applied(live := database.get(kind, key))) != wanted:
         merged = _merge(before, marked, live, schema.root_type(kind.api_version, kind.name) or "")
-        stored = writer.update(kind, merged, options=STRICT)
+        stored = writer.update(kind, merged, options=options)
         if kind is kinds.NODE:
-            writer.update(kind, replace(stored, status=merged.get("status")), "status", STRICT)
+            writer.update(kind, replace(stored, status=merged.get("status")), "status", options)
 
 
 def _last_applied(live: Json) -> Any:
@@ -153,8 +176,5 @@ def _refuse_unknown(paths: list[str]) -> None:
     raise BadRequest(", ".join(f"unknown field {quote(path)}" for path in paths[:10]))
 
 
-def _log_warning(text: str) -> None:
-    structlog.get_logger().warning("write_warning", warning=text)
-
-
-STRICT = Options(on_unknown=_refuse_unknown, warn=_log_warning)
+def strict(warn: Callable[[str], None]) -> Options:
+    return Options(on_unknown=_refuse_unknown, warn=warn)

@@ -57,6 +57,7 @@ from controlplane.plan.dump import STORED, WORKLOADS, Dump, kind_of
 
 UNDATED = "2025-01-01T00:00:00Z"  # the age of an object that gives none
 LATEST = "9000-01-01T00:00:00Z"  # The clock must have room to run.
+DEADLINE_MAX_S = 2**31 - 1  # the longest that Kubernetes accepts
 STARTING = ("ContainerCreating", "PodInitializing")
 SCRIPTS = (START_DELAY, RUN_FOR, EXIT_CODE, STOP_DELAY, SCALE_UP_DELAY)
 ADOPTERS = (
@@ -333,13 +334,17 @@ def is_starting(pod: Json) -> bool:
 
 
 def untimed_pod(pod: Json) -> Json:
-    """In a plan, a pod is ready at once and runs until it is removed: it has no script, gate or deadline."""
+    """In a plan, a pod is ready at once and runs until it is removed: it has no script and no gate.
+
+    Its deadline is put out of reach, but stays, because a quota's scope may depend on it.
+    """
     if isinstance(pod.get("spec"), dict) and "readinessGates" in pod["spec"]:
         pod = replace_in(pod, "spec", readinessGates=None)
     annotations = annotations_of(pod)
     if scripts := [key for key in annotations if key.startswith(SCRIPTS)]:
         pod = replace_in(pod, "metadata", annotations=replace(annotations, **dict.fromkeys(scripts)))
-    return untimed_job(pod)
+    timed = isinstance(pod.get("spec"), dict) and "activeDeadlineSeconds" in pod["spec"]
+    return replace_in(pod, "spec", activeDeadlineSeconds=DEADLINE_MAX_S) if timed else pod
 
 
 def untimed_job(job: Json) -> Json:

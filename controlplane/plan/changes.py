@@ -1,14 +1,17 @@
 """What the user asks about: manifests to apply, nodes to lose, and groups that may grow."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
 
+from controlplane.admission.quota.plugin import ResourceQuota
+from controlplane.admission.quota.usage import resource_behind
 from controlplane.autoscaler import machines
 from controlplane.config.settings import NodeGroup
-from controlplane.manifests.apply import apply_manifests
+from controlplane.manifests.apply import apply_manifests, type_of
 from controlplane.manifests.reading import Manifest
 from controlplane.objects import kinds, schema
 from controlplane.objects.annotations import LAST_APPLIED
@@ -30,10 +33,15 @@ from controlplane.objects.schema.conform import Findings, conform, conform_as
 from controlplane.objects.selector_syntax import parse_label_selector
 from controlplane.objects.selectors import Selector
 from controlplane.objects.times import timestamp
-from controlplane.plan.as_is import Snapshot, untimed_job, untimed_pod
-from controlplane.plan.dump import POD_AUTOSCALER, STORED, is_misspelt, kind_of, without_token
+from controlplane.objects.users import ADMIN
+from controlplane.plan.as_is import Snapshot, untimed_pod
+from controlplane.plan.dump import POD_AUTOSCALER, QUOTA, STORED, is_misspelt, kind_of, without_token
+from controlplane.plan.parameters import load_parameters
+from controlplane.plan.stores import PlanPipeline
 from controlplane.store.database import Database
 from controlplane.store.pipeline import Writer
+from controlplane.store.protocol import Change
+from controlplane.store.writes import Options, Verb, Write
 
 NEW_PODS_MAX = 150_000
 # The labels by which a cloud names a node's group.
@@ -55,19 +63,26 @@ class Applied:
     opaque: list[Json] = attrs.Factory(list)  # objects of custom kinds that describe pods
 
 
-def apply_all(writer: Writer, snapshot: Snapshot, manifests: Sequence[Manifest]) -> Applied:
+def apply_all(pipeline: PlanPipeline, snapshot: Snapshot, manifests: Sequence[Manifest]) -> Applied:
     """As `kubectl apply` would. Raises InputError."""
-    database, applied, stored = writer.database, Applied(), []
-    scalers = dict(snapshot.objects[POD_AUTOSCALER])
+    writer, database, applied, stored = pipeline.writer(), pipeline.database, Applied(), []
+    scalers, unstored = dict(snapshot.objects[POD_AUTOSCALER]), []
+    parameters = load_parameters(database, snapshot.dump, manifests)
+    applied.skipped.update(snapshot.dump.skipped)
+    for type_ in parameters:
+        applied.skipped -= Counter({type_[1]: len(snapshot.dump.others.get(type_, ()))})
     for manifest in manifests:
         obj, kind = manifest.obj, kind_of(manifest.obj)
         if kind is kinds.SERVICE and obj["metadata"].get("name"):
-            _load_service(database, _checked(manifest))
+            unstored.append(attrs.evolve(manifest, obj=_checked(manifest)))
             continue
         if kind in STORED or is_misspelt(obj):
-            stored.append(attrs.evolve(manifest, obj=_prepared(kind, obj)))
+            stored.append(attrs.evolve(manifest, obj=_prepared(database, obj)))
             continue
         checked = _checked(manifest)
+        if type_of(obj) in parameters:
+            continue
+        unstored.append(attrs.evolve(manifest, obj=checked))
         if kind and checked["metadata"].get("name"):
             checked = replace_in(checked, "metadata", namespace=obj["metadata"].get("namespace") or "default")
             snapshot.objects[kind][key_of(checked)] = checked
@@ -78,15 +93,17 @@ def apply_all(writer: Writer, snapshot: Snapshot, manifests: Sequence[Manifest])
             if obj["kind"] == "CronJob":
                 applied.notes.append(f"CronJob {_key(obj)} does not fire in a plan; give its Job instead.")
     if kinds.NAMESPACE in snapshot.absent:
-        stored = [*_namespaces_for(database, stored), *stored]
+        stored = [*_namespaces_for(database, [*stored, *unstored]), *stored]
     named = {(kind_of(each.obj), _key(each.obj)) for each in stored}
-    existing = apply_manifests(writer, stored)
+    existing = apply_manifests(writer, stored, pipeline.warnings.of_manifest)
     # With no record of an earlier apply, a second one also undoes what was changed by hand since.
     for kind, key in existing:
         live = database.get(kind, key)
         annotations = replace(annotations_of(live), **{LAST_APPLIED: None})
         database.load(kind.resource, replace_in(live, "metadata", annotations=annotations))
-    apply_manifests(writer, existing.values())
+    apply_manifests(writer, existing.values(), pipeline.warnings.of_manifest)
+    for manifest in unstored:
+        applied.notes += _judge(pipeline, manifest)
     for key, scaler in sorted(snapshot.objects[POD_AUTOSCALER].items()):
         target = scaler["spec"]["scaleTargetRef"]
         name = kind_of({"apiVersion": "apps/v1", **target}), make_key(key.partition("/")[0], target["name"])
@@ -96,18 +113,44 @@ def apply_all(writer: Writer, snapshot: Snapshot, manifests: Sequence[Manifest])
     return applied
 
 
-def _prepared(kind: Kind | None, obj: Json) -> Json:
-    """Strip a manifest as dumped objects are stripped, or it would seem to differ from its dumped copy."""
-    if kind is kinds.POD and isinstance(obj["metadata"].get("annotations", {}), dict):
-        return untimed_pod(without_token(obj))
-    return untimed_job(obj) if kind is kinds.JOB else obj
+def _prepared(database: Database, obj: Json) -> Json:
+    """Strip a pod's manifest as its dumped copy was stripped, or it would seem to differ from that."""
+    is_pod = kind_of(obj) is kinds.POD and isinstance(obj["metadata"].get("annotations", {}), dict)
+    return untimed_pod(without_token(obj)) if is_pod and database.find("pods", _key(obj)) else obj
 
 
-def _load_service(database: Database, service: Json) -> None:
-    """Only its selector counts, for spreading. Its addresses and ports are from ranges unknown to us."""
-    key = _key(service)
-    service = replace_in(service, "metadata", namespace=key.partition("/")[0], uid=key, resourceVersion="1")
+def _judge(pipeline: PlanPipeline, manifest: Manifest) -> Iterator[str]:
+    """Admission may refuse a manifest that changes no placement, and then the apply fails. Yields notes."""
+    database, obj = pipeline.database, manifest.obj
+    kind = next((e for e in database.served.values() if (e.api_version, e.name) == type_of(obj)), None)
+    if not (kind and obj["metadata"].get("name")):
+        return
+    namespace = (obj["metadata"].get("namespace") or "default") if kind.namespaced else ""
+    obj = replace_in(obj, "metadata", namespace=namespace or None)
+    old = database.find(kind.resource, key := key_of(obj))
+    verb: Verb = "update" if old else "create"
+    options = Options(warn=functools.partial(pipeline.warnings.of_manifest, manifest.place))
+    # The dump does not show whether an object of a skipped kind exists, and so is counted already.
+    without = () if kind is kinds.SERVICE else (ResourceQuota.name,)
+    try:
+        if not namespace or database.find(kinds.NAMESPACE.resource, namespace):
+            pipeline.judge(Write(ADMIN, verb, kind, key if old else "", obj, "", options), without)
+    except ApiError as error:
+        raise InputError(f"{manifest.place}: {error.message}") from None
+    if kind is kinds.SERVICE:
+        _load_service(database, obj, old)
+        return
+    for quota in database.each(QUOTA.resource, namespace) if namespace else ():
+        if kind.resource in map(resource_behind, dig(quota, "spec", "hard", default=())):
+            yield f"ResourceQuota {key_of(quota)} counts {kind.resource}, and was not checked for those."
+
+
+def _load_service(database: Database, service: Json, old: Json | None) -> None:
+    """It counts for spreading and for quotas. Its addresses and ports are from ranges unknown to us."""
+    service = replace_in(service, "metadata", uid=(key := key_of(service)), resourceVersion="1")
     database.load(kinds.SERVICE.resource, service)
+    for listener in database.listeners:
+        listener(kinds.SERVICE, Change("MODIFIED" if old else "ADDED", key, 1, service, old, b""))
 
 
 def _key(obj: Json) -> str:
@@ -155,7 +198,10 @@ def _keep_replicas(writer: Writer, snapshot: Snapshot, kind: Kind, key: str, sca
     had = dig(snapshot.objects[kind], key, "spec", "replicas", default=0)
     count = max(min(max(asked, had), scaler["spec"]["maxReplicas"]), scaler["spec"].get("minReplicas", 1), 1)
     if count != asked:
-        writer.update(kind, replace_in(live, "spec", replicas=count))
+        try:
+            writer.update(kind, replace_in(live, "spec", replicas=count))
+        except ApiError:  # The pipeline has noted the refusal.
+            return
         yield f"{kind.name} {key} has {count} replicas, not {asked}, for its HorizontalPodAutoscaler."
 
 

@@ -29,16 +29,20 @@ WORKLOADS = (
     kinds.DAEMON_SET,
     kinds.JOB,
 )
+_BUILT_IN = {kind.name: kind for kind in kinds.BUILT_IN}
+QUOTA = _BUILT_IN["ResourceQuota"]
+POLICY, BINDING = _BUILT_IN["ValidatingAdmissionPolicy"], _BUILT_IN["ValidatingAdmissionPolicyBinding"]
+WEBHOOKS = _BUILT_IN["MutatingWebhookConfiguration"], _BUILT_IN["ValidatingWebhookConfiguration"]
 STORED = tuple(
     dict.fromkeys((
         kinds.NODE, kinds.POD, *WORKLOADS, kinds.CONTROLLER_REVISION, *WATCHED,
-        kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS, kinds.LIMIT_RANGE,
+        kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS, kinds.LIMIT_RANGE, QUOTA, POLICY, BINDING, *WEBHOOKS,
     ))
 )  # fmt: skip
-# No actor reads these two kinds, so they stay in the dump and out of the database.
+# No actor reads this kind, so it stays in the dump and out of the database.
 POD_AUTOSCALER = kinds.HORIZONTAL_POD_AUTOSCALER
-QUOTA = next(kind for kind in kinds.BUILT_IN if kind.name == "ResourceQuota")
-KINDS = (*STORED, POD_AUTOSCALER, QUOTA)
+KINDS = (*STORED, POD_AUTOSCALER)
+MUTATING_POLICIES = ("MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding")  # not yet stable in 1.34
 
 _BY_NAME = {(kind.group, kind.name): kind for kind in KINDS}
 _VITAL = ("spec", "spec.containers", "spec.selector", "spec.template", "spec.capacity", "resources[storage]")
@@ -86,9 +90,12 @@ _POD_DECODER = msgspec.json.Decoder(_Pod)
 class Dump:
     objects: dict[Kind, dict[str, Json]] = attrs.Factory(lambda: {kind: {} for kind in KINDS})
     skipped: Counter[str] = attrs.Factory(Counter)  # by kind
+    # What was skipped, as JSON with its place, by API version and kind. A policy may take it as a parameter.
+    others: dict[tuple[str, str], list[tuple[bytes, str]]] = attrs.Factory(dict)
     unknown_fields: dict[str, None] = attrs.Factory(dict)  # as `Pod spec.field`
     # Of a workload or an unbound pod, by its key. The stored form lacks the fields that they rest on.
     unknown_constraints: dict[tuple[Kind | None, str], str] = attrs.Factory(dict)
+    unlisted: list[str] = attrs.Factory(list)  # the resources that a running cluster refused to list
     errors: list[str] = attrs.Factory(list)  # what 1.34 would not have stored
 
 
@@ -101,7 +108,7 @@ def is_misspelt(obj: Json) -> bool:
     """Whether it is of no known kind, and yet meant as one of ours and not as a custom one."""
     group, names = obj["apiVersion"].rpartition("/")[0], [kind.name.lower() for kind in KINDS]
     custom = "." in group and not any(kind.group == group for kind in KINDS)
-    known = schema.root_type(obj["apiVersion"], obj["kind"])
+    known = schema.root_type(obj["apiVersion"], obj["kind"]) or obj["kind"] in MUTATING_POLICIES
     plain = unicodedata.normalize("NFKC", obj["kind"][:100]).lower()
     return not (custom or known) and bool(difflib.get_close_matches(plain, names, 1, 0.85))
 
@@ -166,6 +173,11 @@ class _Reader:
                 )
             else:
                 self.dump.skipped[obj["kind"]] += 1
+                if obj["kind"] != kinds.EVENT.name:
+                    data = msgspec.json.encode(replace_in(obj, "metadata", managedFields=None))
+                    self.dump.others.setdefault((obj["apiVersion"], obj["kind"]), []).append(
+                        (data, found.place)
+                    )
 
     def _conformed(self, kind: Kind, obj: Json, place: str) -> Json:
         meta = obj["metadata"]

@@ -6,14 +6,20 @@ from pathlib import Path
 
 import trio
 
-from controlplane.objects.errors import ApiError, InputError, NotFound
-from controlplane.plan.dump import KINDS
+from controlplane.objects.errors import ApiError, Forbidden, InputError, NotFound
+from controlplane.objects.kind import Kind
+from controlplane.plan.dump import BINDING, KINDS, POLICY, WEBHOOKS
 from controlplane.plan.files import Item
 from controlplane.store.remote.store import open_store
 
+# Few users may list these, and a plan is of use without them.
+OPTIONAL = (POLICY, BINDING, *WEBHOOKS)
 
-def listed_items(kubeconfig: Path, context: str | None, report: Callable[[str], None]) -> list[Item]:
-    """Raises InputError if any list fails: a plan for part of a cluster would mislead."""
+
+def listed_items(
+    kubeconfig: Path, context: str | None, report: Callable[[str], None], refused: Callable[[Kind], None]
+) -> list[Item]:
+    """Raises InputError if a list fails, since a part of a cluster would mislead. See also `OPTIONAL`."""
 
     async def list_all() -> list[Item]:
         items: list[Item] = []
@@ -26,7 +32,9 @@ def listed_items(kubeconfig: Path, context: str | None, report: Callable[[str], 
                             items += (Item(obj, place, {}) for obj in page)
                             report(f"listed {len(items):,} objects")
                 except ApiError as error:
-                    raise InputError(f"{place}: {error.message}") from None
+                    if not (kind in OPTIONAL and isinstance(error, Forbidden)):
+                        raise InputError(f"{place}: {error.message}") from None
+                    refused(kind)
         if not items:
             raise InputError(f"{kubeconfig}: its server is not a Kubernetes API: it lists nothing")
         return items

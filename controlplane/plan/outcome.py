@@ -1,5 +1,6 @@
 """The result of a plan: the difference between the dump and the cluster at its end."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
@@ -8,16 +9,27 @@ import attrs
 from controlplane.autoscaler import machines
 from controlplane.autoscaler.view import is_daemon
 from controlplane.objects import kinds
-from controlplane.objects.errors import Forbidden
-from controlplane.objects.meta import Json, condition_of, controller_of, dig, is_true, key_of, make_key
+from controlplane.objects.kind import Kind
+from controlplane.objects.meta import (
+    Json,
+    condition_of,
+    controller_of,
+    dig,
+    is_true,
+    key_of,
+    make_key,
+    split_key,
+)
 from controlplane.objects.placement.resources import parse_resources
 from controlplane.objects.placement.views import Pod, Views
 from controlplane.objects.pods import active, ready, terminal
+from controlplane.objects.rules.cluster import NAME_LABEL
 from controlplane.objects.rules.new_pods import GATED
 from controlplane.objects.selectors import label_selector
+from controlplane.plan.admission import Refused, shown_key
 from controlplane.plan.as_is import Snapshot
 from controlplane.plan.by_label import ByLabel
-from controlplane.plan.dump import WORKLOADS, kind_of
+from controlplane.plan.dump import BINDING, MUTATING_POLICIES, POLICY, WEBHOOKS, WORKLOADS, kind_of
 from controlplane.plan.run import PlanRun, Question
 from controlplane.plan.stores import is_uncounted
 from controlplane.plan.unknowns import Unknowns, missing_owner, missing_priority
@@ -102,6 +114,14 @@ def some(names: Iterable[str], most: int = NAMED_MAX) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+@attrs.frozen
+class _Reason:
+    """Why a pod has no node."""
+
+    text: str
+    is_certain: bool = True  # It is not if a plugin failed, or met something that is not modelled.
+
+
 class _OutcomeBuilder:
     def __init__(self, run: PlanRun) -> None:
         self._run, self._snapshot, self._database = run, run.snapshot, run.database
@@ -112,7 +132,7 @@ class _OutcomeBuilder:
         self._dumped = {pod["metadata"]["uid"]: pod for pod in self._snapshot.objects[kinds.POD].values()}
         self._now = {pod["metadata"]["uid"]: pod for pod in self._database.each(kinds.POD.resource)}
         self._nodes = {key_of(node): node for node in self._database.each(kinds.NODE.resource)}
-        self._reasons: dict[Hashable, str] = {}
+        self._reasons: dict[Hashable, _Reason] = {}
 
     def outcome(self) -> Outcome:
         run, dumped_nodes = self._run, self._snapshot.objects[kinds.NODE]
@@ -131,8 +151,9 @@ class _OutcomeBuilder:
         out.new_nodes = {name: group for name, group in groups.items() if group}
         out.lost_nodes = sorted(run.lost_nodes)
         out.broken_budgets = sorted(self._broken_budgets())
-        out.skipped = self._snapshot.dump.skipped + run.applied.skipped
-        out.notes = [*run.applied.notes, *self._unfinished(), *self._caveats()]
+        out.skipped = run.applied.skipped
+        out.notes = [*self._unchecked(), *dict.fromkeys(run.applied.notes), *self._unfinished()]
+        out.notes += [*self._caveats(), *self._warnings()]
         return out
 
     def _add_new(self, pod: Pod, out: Outcome) -> None:
@@ -142,16 +163,17 @@ class _OutcomeBuilder:
             out.unknown.append(self._entry(pod.raw, why))
         elif pod.node:
             out.placed.append(self._entry(pod.raw, pod.node))
-        elif "not modelled" in (reason := self._reason(pod)) or reason.startswith("running "):
-            out.unknown.append(self._entry(pod.raw, reason))
+        elif not (reason := self._reason(pod)).is_certain:
+            out.unknown.append(self._entry(pod.raw, reason.text))
         else:
             scale_up = self._run.no_scale_up.get(pod.uid)
-            out.pending.append(self._entry(pod.raw, reason, f"no new node: {scale_up}" if scale_up else ""))
+            remark = f"no new node: {scale_up}" if scale_up else ""
+            out.pending.append(self._entry(pod.raw, reason.text, remark))
 
-    def _reason(self, pod: Pod) -> str:
+    def _reason(self, pod: Pod) -> _Reason:
         """The pod's own condition may count nodes as they were some time ago, so ask again."""
         if pod.spec.gated:
-            return GATED["message"]
+            return _Reason(GATED["message"])
         framework = self._run.core.frameworks[pod.spec.scheduler_name]
         if (signature := framework.signature(pod, pod.nominated and pod.uid)) not in self._reasons:
             self._table.unplace(pod.uid)
@@ -159,13 +181,13 @@ class _OutcomeBuilder:
             try:
                 feasible, refusals = framework.filter(pod, self._table)
             except PluginError as error:
-                return str(error)
+                return _Reason(str(error), is_certain=False)
             if feasible.any():  # A permit plugin or a volume holds it back.
-                said: str = condition_of(pod.raw, "PodScheduled").get("message", "it waits to be bound")
-                return said
-            self._reasons[signature] = diagnose(
-                framework, refusals, self._table.present
-            ).message.removesuffix(".")
+                said = condition_of(pod.raw, "PodScheduled")
+                failed = said.get("reason") == "SchedulerError"
+                return _Reason(said.get("message", "it waits to be bound"), is_certain=not failed)
+            diagnosis = diagnose(framework, refusals, self._table.present)
+            self._reasons[signature] = _Reason(diagnosis.message.removesuffix("."), not diagnosis.unmodelled)
         return self._reasons[signature]
 
     def _add_gone(self, pod: Pod, out: Outcome) -> None:
@@ -189,13 +211,8 @@ class _OutcomeBuilder:
 
     def _add_refused(self, out: Outcome) -> None:
         """Pods that admission or a kubelet refused, and those of kinds that we cannot run."""
-        for pod, error in self._run.pipeline.refused.values():
-            meta = pod["metadata"]
-            prefix, workload = meta.get("generateName", ""), self._workload(pod)
-            name = meta["name"] if kind_of(controller_of(pod)) is kinds.STATEFUL_SET else f"{prefix}*"
-            why = f"it cannot be created: {error.message.replace(meta.get('name', name), name)}"
-            entry = PodOutcome(make_key(meta["namespace"], name), workload, why)
-            (out.pending if isinstance(error, Forbidden) else out.unknown).append(entry)
+        for refused in filter(self._is_still_wanted, self._run.pipeline.refused.values()):
+            self._add_refused_write(refused, out)
         for pod in self._run.rejected.values():
             why = f"the kubelet of {pod['spec']['nodeName']} refuses it: {pod['status'].get('message')}"
             out.pending.append(self._entry(pod, why))
@@ -205,6 +222,51 @@ class _OutcomeBuilder:
             out.unknown.append(PodOutcome(f"{key}-*", f"{obj['kind']} {key}", why))
         if not (self._run.settled or out.unknown):
             out.unknown.append(PodOutcome("*/*", "Pod */*", UNSETTLED))
+
+    def _add_refused_write(self, refused: Refused, out: Outcome) -> None:
+        """A controller that cannot write a pod, a ReplicaSet or a claim cannot make its workload's pods."""
+        verb, kind, obj, message = refused.verb, refused.kind, refused.obj, refused.error.message
+        key = shown_key(obj) if verb == "create" else key_of(obj)
+        if kind is kinds.POD and verb == "create":
+            # The name in the message was made up, and differs at each try.
+            name = re.escape(obj["metadata"].get("generateName") or "") + '[^"]*'
+            message = re.sub(f'"{name}"', lambda _: f'"{split_key(key)[1]}"', message, count=1)
+            entry = PodOutcome(key, self._workload(obj), f"it cannot be created: {message}")
+            (out.pending if refused.is_certain else out.unknown).append(entry)
+        elif kind is kinds.POD:
+            out.unknown.append(self._entry(obj, f"a request to {verb} it is refused: {message}"))
+        else:
+            workload, why = (
+                self._workload_behind(kind, obj),
+                f"a request to {verb} {kind.name} {key} is refused",
+            )
+            entry = PodOutcome(f"{workload.partition(' ')[2]}-*", workload, f"{why}: {message}")
+            (out.pending if kind.namespaced else out.unknown).append(entry)
+
+    def _is_still_wanted(self, refused: Refused) -> bool:
+        """A ReplicaSet may have been scaled down since its pod was refused, and an object may have gone."""
+        if refused.verb != "create":
+            return bool(self._database.find(refused.kind.resource, key_of(refused.obj)))
+        owner = controller_of(refused.obj)
+        if refused.kind is not kinds.POD or kind_of(owner) is not kinds.REPLICA_SET:
+            return True
+        key = make_key(refused.obj["metadata"]["namespace"], owner["name"])
+        replica_set = self._database.find(kinds.REPLICA_SET.resource, key)
+        return bool(
+            replica_set and replica_set["status"].get("replicas", 0) < replica_set["spec"]["replicas"]
+        )
+
+    def _workload_behind(self, kind: Kind, obj: Json) -> str:
+        meta = obj["metadata"]
+        if owner := controller_of(obj):
+            return f"{owner['kind']} {make_key(meta.get('namespace', ''), owner['name'])}"
+        if kind is kinds.PERSISTENT_VOLUME_CLAIM:  # Only its name ties a claim to its StatefulSet.
+            for each in self._database.each(kinds.STATEFUL_SET.resource, meta["namespace"]):
+                for template in each["spec"].get("volumeClaimTemplates", ()):
+                    prefix = f"{dig(template, 'metadata', 'name')}-{each['metadata']['name']}"
+                    if meta["name"].rpartition("-")[0] == prefix:
+                        return f"{kinds.STATEFUL_SET.name} {key_of(each)}"
+        return f"{kind.name} {shown_key(obj)}"
 
     def _entry(self, pod: Json, detail: str, remark: str = "") -> PodOutcome:
         return PodOutcome(key_of(pod), self._workload(pod), detail, remark)
@@ -241,6 +303,38 @@ class _OutcomeBuilder:
             loses = len(hit.select(budget["metadata"]["namespace"], selector))
             if loses > (allows := dig(budget, "status", "disruptionsAllowed", default=0)):
                 yield BrokenBudget(key_of(budget), loses, allows)
+
+    def _unchecked(self) -> Iterator[str]:
+        """What the cluster's admission would do, and the plan could not."""
+        for webhook, written in sorted(self._run.pipeline.webhooks.matched.items()):
+            yield (
+                f"The webhook {webhook} was not called. "
+                f"It may change or refuse this plan's writes of: {', '.join(sorted(written))}."
+            )
+        if unlisted := self._snapshot.dump.unlisted:
+            yield f"The cluster refused to list these, so they were not checked: {', '.join(unlisted)}."
+        if any(self._run.applied.skipped[name] for name in MUTATING_POLICIES):
+            yield "MutatingAdmissionPolicies were not applied, and may change this plan's writes."
+        if kinds.NAMESPACE in self._snapshot.absent and (names := some(self._selecting_namespaces())):
+            yield f"These select namespaces by label, and the dump has no Namespaces: {names}."
+
+    def _selecting_namespaces(self) -> Iterator[str]:
+        for kind in (POLICY, BINDING, *WEBHOOKS):
+            for obj in self._database.each(kind.resource):
+                spec = obj.get("spec", {})
+                matches = obj.get("webhooks") or [
+                    spec.get("matchConstraints") or spec.get("matchResources", {})
+                ]
+                selectors = (label_selector(each.get("namespaceSelector", {})) for each in matches)
+                if any(each.key != NAME_LABEL for selector in selectors for each in selector.requirements):
+                    yield f"{kind.name} {key_of(obj)}"
+
+    def _warnings(self) -> Iterator[str]:
+        warnings = self._run.pipeline.warnings
+        for text, places in warnings.about.items():
+            yield f"Warning for {some(dict.fromkeys(places))}: {text}"
+        if warnings.is_cut:
+            yield f"Only the first {len(warnings.about):,} warnings are listed."
 
     def _unfinished(self) -> Iterator[str]:
         """The pods that a stalled rollout has yet to make are in no list, because they do not exist."""

@@ -95,7 +95,7 @@ class PlanRun(Simulation, Observer):
         self.pipeline = PlanPipeline(snapshot, config.feature_gates)
         super().__init__(attrs.evolve(config, node_groups=groups, faults=Faults()), 0, pipeline=self.pipeline)
         self.database.listeners += [self.sync_filter.notice, self._notice]
-        self.applied = changes.apply_all(self.writer, snapshot, question.manifests)
+        self.applied = changes.apply_all(self.pipeline, snapshot, question.manifests)
 
     def run(self) -> None:
         run_virtually(self._run, self.seed)

@@ -1,6 +1,7 @@
 """The pipeline of a plan, and the wrappers that keep actors from rewriting what was dumped."""
 
-from collections.abc import Callable, Container, Sequence
+import functools
+from collections.abc import Callable, Container, Hashable, Sequence
 from random import Random
 from typing import NoReturn
 
@@ -8,7 +9,7 @@ import attrs
 
 from controlplane.autoscaler import marks
 from controlplane.objects import kinds
-from controlplane.objects.errors import AlreadyExists, ApiError
+from controlplane.objects.errors import AlreadyExists, ApiError, Forbidden
 from controlplane.objects.gates import Gates
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import (
@@ -22,45 +23,94 @@ from controlplane.objects.meta import (
     replace_in,
     terminating,
 )
-from controlplane.plan.as_is import Snapshot, is_starting, untimed_pod
+from controlplane.objects.users import ADMIN
+from controlplane.plan.admission import Refused, UncalledWebhooks, Warnings, for_a_plan, shown_key
+from controlplane.plan.as_is import Snapshot, is_starting
 from controlplane.plan.dump import STORED
 from controlplane.simulation import now
+from controlplane.store.admitting import Plugin
 from controlplane.store.database import Database
+from controlplane.store.drafts import VALIDATION, Draft
 from controlplane.store.memory import MemoryStore
 from controlplane.store.pipeline import Pipeline, Result
 from controlplane.store.protocol import Change, StoreWrapper
-from controlplane.store.writes import Write
+from controlplane.store.writes import PLAIN, Write
 
 NO_SCHEDULER = "unknown.controlplane.local"  # a scheduler that does not exist
 _CLASSES = (("priorityClassName", kinds.PRIORITY_CLASS), ("runtimeClassName", kinds.RUNTIME_CLASS))
 
 
 class PlanPipeline(Pipeline):
-    """Its database starts with the dump. It notes what becomes of each pod that is created."""
+    """Its database starts with the dump. It notes the actors' writes that are refused or draw a warning."""
 
     def __init__(self, snapshot: Snapshot, gates: Gates) -> None:
-        super().__init__(Database(lambda: now(snapshot.now), Random("plan"), gates))
-        self.database.is_dump = True
+        database = Database(lambda: now(snapshot.now), Random("plan"), gates)
+        database.is_dump = True
+        self.webhooks, self.warnings = UncalledWebhooks(database), Warnings()
+        super().__init__(database)
         self.unscheduled: dict[str, str] = {}  # why, by the UID of a pod that no scheduler will see
-        self.refused: dict[str, tuple[Json, ApiError]] = {}  # by owner's UID, if its last create failed
+        # A pod's create is kept by its owner's UID, and any other write by its sort and key.
+        self.refused: dict[Hashable, Refused] = {}
+        self._refusing_step = VALIDATION
         for kind in STORED:
             for obj in snapshot.objects[kind].values():
                 self.database.load(kind.resource, obj)
 
+    def use(self, plugins: Sequence[Plugin], refused: Callable[[str], None] = lambda step: None) -> None:
+        def note(step: str) -> None:
+            self._refusing_step = step
+
+        super().use(for_a_plan(plugins, self.webhooks), note)
+
     def execute(self, write: Write) -> Result:
-        kind, obj = write.kind, write.body
-        if write.verb != "create" or kind not in (kinds.POD, kinds.NODE) or write.options.dry_run:
+        kind, verb, self._refusing_step = write.kind, write.verb, VALIDATION
+        obj = write.body if verb == "create" else self.database.find(kind.resource, write.key)
+        if not obj:
             return super().execute(write)
-        if kind is kinds.NODE:  # A plan says which nodes are added, even if they are needed only for a time.
+        if write.options.warn is PLAIN.warn:
+            warn = functools.partial(self.warnings.of_actor, kind, obj)
+            write = attrs.evolve(write, options=attrs.evolve(write.options, warn=warn))
+        if verb == "create" and kind is kinds.POD:
+            return self._create_pod(write)
+        if verb == "create" and kind is kinds.NODE:
+            # A plan says which nodes are added, even if they are needed only for a time.
             obj = replace_in(obj, "metadata", annotations={**annotations_of(obj), marks.DISABLED: "true"})
-            return super().execute(attrs.evolve(write, body=obj))
-        owner, (pod, why) = controller_of(obj).get("uid", ""), self._without_missing_classes(untimed_pod(obj))
+            write = attrs.evolve(write, body=obj)
+        what = kind, verb, write.subresource, shown_key(obj) if verb == "create" else write.key
+        try:
+            result = super().execute(write)
+        except ApiError as error:
+            if self._refusing_step != VALIDATION:
+                self.refused[what] = Refused(verb, kind, obj, error, is_certain=True)
+            raise
+        self.refused.pop(what, None)
+        return result
+
+    def judge(self, write: Write, without: Container[str] = ()) -> None:
+        """Have the plugins validate an object that a plan does not store. Raises ApiError."""
+        draft = Draft.of(self.database, write)
+        for plugin in self._chain(write).validators:
+            if plugin.name not in without:
+                plugin.validate(draft)
+
+    def as_admitted(self, pod: Json) -> Json:
+        """A new pod with all that admission would add, even if it would then refuse it. Raises ApiError."""
+        draft = Draft.of(self.database, write := Write(ADMIN, "create", kinds.POD, "", pod))
+        draft.mutators = self._chain(write).mutators
+        draft.mutate()
+        draft.validate()
+        return draft.obj
+
+    def _create_pod(self, write: Write) -> Result:
+        kind, obj = write.kind, write.body
+        owner, (pod, why) = controller_of(obj).get("uid", ""), self._without_missing_classes(obj)
         try:
             result = super().execute(attrs.evolve(write, body=pod))
         except ApiError as error:
             namesake = isinstance(error, AlreadyExists) and self.database.find(kind.resource, key_of(obj))
             if not (namesake and (terminating(namesake) or controller_of(namesake).get("uid") == owner)):
-                self.refused[owner] = obj, error
+                is_refusal = isinstance(error, Forbidden) or self._refusing_step != VALIDATION
+                self.refused[owner] = Refused("create", kind, obj, error, is_refusal and not why)
             raise
         self.refused.pop(owner, None)
         if why:

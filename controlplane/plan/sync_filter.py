@@ -13,11 +13,11 @@ from controlplane.controllers.framework.client import Client
 from controlplane.controllers.framework.context import Controller, ControllerContext
 from controlplane.objects import kinds
 from controlplane.objects.kind import Kind
-from controlplane.objects.meta import Json, controller_of, dig, key_of
+from controlplane.objects.meta import Json, condition_of, controller_of, dig, key_of, labels_of
 from controlplane.objects.placement.storage import SELECTED_NODE
 from controlplane.objects.pods import active
 from controlplane.plan.as_is import Snapshot, observed
-from controlplane.plan.dump import WORKLOADS
+from controlplane.plan.dump import BINDING, POLICY, QUOTA, WORKLOADS
 from controlplane.store.protocol import Change
 
 # The controllers that run, and the kinds of their keys. Those that are left out act on the passing
@@ -35,6 +35,14 @@ RUNNING: Mapping[str, tuple[Kind, ...]] = {
     "disruption-controller": (kinds.POD_DISRUPTION_BUDGET,),
     "taint-eviction-controller": (kinds.POD,),
 }
+# The words by which a dumped refusal shows that an object of this kind had a part in it.
+REFUSES_WITH = {
+    QUOTA: " quota: ",
+    kinds.LIMIT_RANGE: " usage per ",
+    kinds.NAMESPACE: "violates PodSecurity",
+    POLICY: POLICY.name,
+    BINDING: POLICY.name,
+}
 
 
 class SyncFilter:
@@ -45,6 +53,12 @@ class SyncFilter:
         self._left_alone: set[tuple[Kind, str]] = set()
         self._families: dict[str, list[tuple[Kind, str]]] = defaultdict(list)  # by the UID of each member
         self._stopped: set[str] = set()
+        self._refused = [
+            (obj, message)
+            for kind in WORKLOADS
+            for obj in snapshot.objects[kind].values()
+            if (message := condition_of(obj, "ReplicaFailure").get("message"))
+        ]
         self.retainted: set[str] = set()  # the nodes whose taints the plan has changed
         self.disturbed: set[str] = set()  # the namespaces in which a pod has come to a node, or left one
         for kind in (*WORKLOADS, kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME):
@@ -79,6 +93,10 @@ class SyncFilter:
             if not old or change.key in self.retainted or old["metadata"].get("labels") != labels:
                 for daemon_set in self._snapshot.objects[kinds.DAEMON_SET].values():
                     self._allow(daemon_set["metadata"]["uid"])
+        elif kind in REFUSES_WITH:
+            if not old or old.get("spec") != obj.get("spec") or labels_of(old) != labels_of(obj):
+                namespace = change.key if kind is kinds.NAMESPACE else obj["metadata"].get("namespace")
+                self._retry_refused(namespace, REFUSES_WITH[kind])
         elif not old or old.get("spec") != obj.get("spec") or kind not in WORKLOADS:
             self._allow(obj["metadata"]["uid"])
             self._allow(dig(obj, "spec", "claimRef", "uid", default=""))
@@ -97,6 +115,12 @@ class SyncFilter:
             )
 
         return _Filtered(CONTROLLERS[context.name](context), wanted)
+
+    def _retry_refused(self, namespace: str | None, words: str) -> None:
+        """The plan changes what refused these workloads' pods in the real cluster, so they try again."""
+        for obj, message in self._refused:
+            if namespace in (None, obj["metadata"]["namespace"]) and words in message:
+                self._allow(obj["metadata"]["uid"])
 
     def _allow(self, uid: str) -> None:
         self._left_alone.difference_update(self._families.pop(uid, ()))

@@ -1,14 +1,12 @@
 """Why a pod's outcome is unknown: it depends on something that is not modelled, or not in the dump."""
 
 import functools
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import (
-    EMPTY,
     Json,
     OwnerReference,
     controller_of,
@@ -18,20 +16,19 @@ from controlplane.objects.meta import (
     make_key,
     replace_in,
 )
-from controlplane.objects.placement.resources import parse_resources, peak_of, pod_requests
+from controlplane.objects.placement.resources import pod_requests
 from controlplane.objects.placement.storage import Claim
 from controlplane.objects.placement.views import Pod
-from controlplane.objects.pods import active, terminal
+from controlplane.objects.pods import active
 from controlplane.objects.references import needed_by_pod
 from controlplane.objects.rules.cluster import NAME_LABEL
 from controlplane.objects.selectors import NOTHING
 from controlplane.objects.workloads.children import REVISION_HASH, new_pod, template_of
 from controlplane.plan.as_is import Snapshot
-from controlplane.plan.dump import QUOTA, WORKLOADS, kind_of
+from controlplane.plan.dump import WORKLOADS, kind_of
 from controlplane.plan.stores import PlanPipeline
 from controlplane.scheduler.plugins.fit import human
 from controlplane.scheduler.state.storage import claims_of
-from controlplane.store.writes import Options
 
 
 def missing(kind: Kind, name: str) -> str:
@@ -56,7 +53,6 @@ class Unknowns:
         self._snapshot, self._database, self._schedulers = snapshot, pipeline.database, schedulers
         self._pipeline = pipeline
         self._of_workload = functools.cache(self._about_workload)
-        self._of_namespace = functools.cache(self._about_quota)
 
     def about(self, pod: Pod) -> str:
         """Why the outcome of a pod that had no node in the dump is unknown. Empty if it is known."""
@@ -83,7 +79,6 @@ class Unknowns:
         if dig(snapshot.objects[kinds.POD], pod.key, "metadata", "uid") != pod.uid:
             if owner := controller_of(pod.raw):
                 yield self._of_workload(kind_of(owner), make_key(pod.namespace, owner["name"]))
-            yield self._of_namespace(pod.namespace)
             for each in needed_by_pod(spec) if self._strict else ():
                 yield f"admission.strict needs its {each.kind.name} {each.name}, which a plan does not read"
         else:
@@ -154,7 +149,7 @@ class Unknowns:
             return ""
         try:
             plain = replace_in(new_pod(owner, template), "spec", priorityClassName=None)
-            made = self._pipeline.writer().create(kinds.POD, plain, Options(dry_run=True))
+            made = self._pipeline.as_admitted(plain)
         except ApiError:
             return ""
         given = pod_requests(made["spec"])
@@ -165,37 +160,3 @@ class Unknowns:
                     f"{human(name, given.get(name, 0))}: something that is not in the dump changes these pods"
                 )
         return ""
-
-    @functools.cached_property
-    def _quotas(self) -> Mapping[str, list[Json]]:
-        by_namespace = defaultdict(list)
-        for _, quota in sorted(self._snapshot.objects[QUOTA].items()):
-            by_namespace[quota["metadata"]["namespace"]].append(quota)
-        return by_namespace
-
-    def _about_quota(self, namespace: str) -> str:
-        """Quotas are not enforced, so report one that might have refused a pod. Their scopes are not read."""
-        if not (quotas := self._quotas.get(namespace)):
-            return ""
-        used = _usage(self._database.each(kinds.POD.resource, namespace))
-        for quota in quotas:
-            for name, most in parse_resources(_by_resource(quota["spec"].get("hard", EMPTY))).items():
-                if used[name] > most:
-                    return f"its namespace would pass ResourceQuota {key_of(quota)}, which is not modelled"
-        return ""
-
-
-def _by_resource(hard: Mapping[str, str]) -> dict[str, str]:
-    return {name.removeprefix("requests.").removeprefix("count/"): text for name, text in hard.items()}
-
-
-def _usage(pods: Iterable[Json]) -> Counter[str]:
-    """In the units of `parse_resources`, under which `limits.cpu` is whole cores."""
-    used = Counter[str]()
-    for pod in pods:
-        if not terminal(pod):
-            spec = pod["spec"]
-            limits = peak_of(spec, lambda each: parse_resources(dig(each, "resources", "limits", default={})))
-            used.update({"pods": 1, **pod_requests(spec), **{f"limits.{k}": v for k, v in limits.items()}})
-    used["limits.cpu"] = -(-used["limits.cpu"] // 1000)
-    return used

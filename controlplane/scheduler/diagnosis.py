@@ -21,6 +21,7 @@ class Diagnosis:
     wakes_on: list[Topic]
     plain: bool = True  # whether only filters marked `Plugin.plain` gave the reasons
     need: NodeNeed | None = None  # what the pod cannot do without, and every node lacks
+    unmodelled: bool = False  # whether one of the reasons is that we cannot judge
 
     @property
     def message(self) -> str:
@@ -34,11 +35,12 @@ def diagnose(framework: Framework, refusals: Refusals, among: Mask) -> Diagnosis
     reasons, resolvable = Counter[str](), among.copy()
     wakes_on: list[Topic] = []
     unclaimed = open_to_plugin = among
-    previous, plain, need = "", True, None
+    previous, plain, need, unmodelled = "", True, None, False
     for name, refusal in sorted(refusals, key=lambda pair: (pair[1].nodes is not None, not pair[1].early)):
         if refusal.nodes is None:
             reasons = Counter({refusal.reason: 0})
-            return Diagnosis(nodes, reasons, among & refusal.resolvable, list(refusal.wakes_on), plain=False)
+            resolvable, wakes_on = among & refusal.resolvable, list(refusal.wakes_on)
+            return Diagnosis(nodes, reasons, resolvable, wakes_on, plain=False, unmodelled=refusal.unmodelled)
         if name != previous or not framework.plugins[name].reports_all:
             open_to_plugin, previous = unclaimed, name
         claimed = refusal.nodes & open_to_plugin
@@ -49,4 +51,5 @@ def diagnose(framework: Framework, refusals: Refusals, among: Mask) -> Diagnosis
             wakes_on += refusal.wakes_on
             plain = plain and framework.plugins[name].plain
             need = need or (refusal.need if count == nodes else None)
-    return Diagnosis(nodes, reasons, resolvable, wakes_on, plain, need)
+            unmodelled = unmodelled or refusal.unmodelled
+    return Diagnosis(nodes, reasons, resolvable, wakes_on, plain, need, unmodelled)

@@ -87,6 +87,7 @@ class Refusal:
     detail: Callable[[int], str] = lambda row: ""  # Called only to explain, before the table changes.
     early: bool = False  # It takes precedence over earlier plugins, as an upstream PreFilter does.
     need: topics.NodeNeed | None = None  # If set, only a node that meets this can ever pass.
+    unmodelled: bool = False  # It is refused because we cannot judge it, and Kubernetes might accept it.
 
 
 Step = Callable[[Store], Awaitable[Rejection | None]]  # It may run again after a crash.

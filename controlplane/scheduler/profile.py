@@ -66,7 +66,7 @@ class Framework:
         """
         among = table.present if among is None else among
         if pod.spec.unknown:  # No profile can turn this off, since each filter might misread the pod.
-            return among & False, [("Unmodelled", Refusal(None, pod.spec.unknown))]
+            return among & False, [("Unmodelled", Refusal(None, pod.spec.unknown, unmodelled=True))]
         feasible, refusals = among.copy(), []
         for name, filter_all in self._filters:
             try:

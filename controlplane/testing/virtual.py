@@ -2,9 +2,11 @@
 
 import builtins
 import contextlib
+import functools
 import inspect
 import math
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+import warnings
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -14,7 +16,7 @@ import trio.testing
 
 from controlplane.config.loading import BUILT_IN, config_from, load_config
 from controlplane.config.settings import Config, names_of
-from controlplane.manifests.apply import STRICT, apply_manifests
+from controlplane.manifests.apply import apply_manifests, strict
 from controlplane.manifests.reading import Manifest, objects_in, read_manifests
 from controlplane.metrics import ACTORS
 from controlplane.objects import kinds
@@ -27,6 +29,7 @@ from controlplane.rival import Rival
 from controlplane.scheduler.config import load_profiles
 from controlplane.simulation import KindsByName, Simulation, copied
 from controlplane.store.doorbell import Doorbell
+from controlplane.store.writes import Options
 from controlplane.testing.setup import MARKER, Inline, Setup, Source, locate
 
 PODS_SHOWN_MAX = 10
@@ -53,20 +56,24 @@ class VirtualCluster:
         self._waiters: dict[Doorbell, None] = {}
         self._database.listeners.append(self._wake)
         self._simulation.create_initial_objects()
-        apply_manifests(self._writer, _manifests(setup.manifests))
+        with _warning() as warn:
+            apply_manifests(self._writer, _manifests(setup.manifests), warn)
 
     def apply(self, *manifests: Source) -> None:
         """As `kubectl apply`. Each is a dict, lines of YAML, or the path of a file or folder."""
         __tracebackhide__ = True
-        try:
-            located = [locate(each, self._folder, f"manifests[{n}]") for n, each in enumerate(manifests)]
-            existing = apply_manifests(self._writer, _manifests(located))
-        except InputError as error:
-            refusal = error.__context__
-            raise (type(refusal) if isinstance(refusal, ApiError) else BadRequest)(str(error)) from None
-        for kind, key in existing:  # Unlike `-f`, kubectl also undoes what others changed in its fields.
-            wanted = dig(self._database.get(kind, key), "metadata", "annotations", LAST_APPLIED)
-            self._writer.patch(kind, key, msgspec.json.decode(wanted))
+        with _warning() as warn:
+            try:
+                located = [locate(each, self._folder, f"manifests[{n}]") for n, each in enumerate(manifests)]
+                existing = apply_manifests(self._writer, _manifests(located), warn)
+            except InputError as error:
+                refusal = error.__context__
+                raise (type(refusal) if isinstance(refusal, ApiError) else BadRequest)(str(error)) from None
+            # Unlike `-f`, kubectl also undoes what others changed in its fields.
+            for (kind, key), manifest in existing.items():
+                wanted = dig(self._database.get(kind, key), "metadata", "annotations", LAST_APPLIED)
+                options = Options(warn=functools.partial(warn, manifest.place))
+                self._writer.patch(kind, key, msgspec.json.decode(wanted), options=options)
 
     def get(self, kind: str, name: str, *, namespace: str = "default") -> Json:
         __tracebackhide__ = True
@@ -97,12 +104,17 @@ class VirtualCluster:
             raise BadRequest(f"cannot patch the subresource {quote(subresource)} of {row.resource}")
         if "status" in patch and "status" in row.subresources and not subresource:
             raise BadRequest('the status would be ignored: patch it with subresource="status"')
-        return copied(self._writer.patch(row, key, copied(dict(patch)), subresource, STRICT))
+        with _warning() as warn:
+            options = strict(functools.partial(warn, f"{row.name} {key}"))
+            return copied(self._writer.patch(row, key, copied(dict(patch)), subresource, options))
 
     def delete(self, kind: str, name: str, *, namespace: str = "default") -> None:
         """Begin to delete. A grace period or a finalizer may keep the object for a while."""
         __tracebackhide__ = True
-        self._writer.delete(*self._kinds.locate(kind, name, namespace), {"propagationPolicy": "Background"})
+        row, key = self._kinds.locate(kind, name, namespace)
+        with _warning() as warn:
+            options = Options(warn=functools.partial(warn, f"{row.name} {key}"))
+            self._writer.delete(row, key, {"propagationPolicy": "Background"}, options)
 
     async def wait_until(self, check: Callable[[], T | None], *, timeout: float = 3600) -> T:
         """Let time pass until `check` returns a true value, and return that. `timeout` is virtual seconds.
@@ -155,6 +167,15 @@ class VirtualCluster:
         ]
         more = f"\n  and {len(lines) - PODS_SHOWN_MAX} more" if len(lines) > PODS_SHOWN_MAX else ""
         return "".join(lines[:PODS_SHOWN_MAX]) + more
+
+
+@contextlib.contextmanager
+def _warning() -> Iterator[Callable[[str, str], None]]:
+    """Python's warnings come after the writes, since a filter may turn one into an exception."""
+    said: dict[str, None] = {}
+    yield lambda place, text: said.setdefault(f"{place}: {text}")
+    for text in said:
+        warnings.warn(text, stacklevel=4)  # the test's own line
 
 
 def _config(source: Path | Inline | None) -> Config:

@@ -251,14 +251,6 @@ def test_a_workload_whose_pods_alone_were_dumped_is_not_planned_as_new():
     assert counts(plan(objects, d.manifest("Deployment", "web"))) == {"unknown": 1}
 
 
-def test_a_quota_is_unknown_only_once_it_is_passed():
-    quota = d.stored("v1", "ResourceQuota", "team", spec={"hard": {"requests.cpu": "2"}})
-    for replicas, expected in ((2, "placed"), (3, "unknown")):
-        assert counts(plan([d.node("a"), quota], d.manifest("Deployment", "x", replicas=replicas))) == {
-            expected: replicas
-        }
-
-
 @pytest.mark.parametrize(("strict", "expected"), [(False, "placed"), (True, "unknown")])
 def test_a_dump_does_not_show_whether_an_account_or_a_secret_is_absent(strict, expected):
     spec = d.pod_spec(serviceAccountName="bot", volumes=[{"name": "v", "secret": {"secretName": "s"}}])

@@ -52,8 +52,11 @@ class ResourceQuota(BuiltIn):
         super().__init__(environment)
         self._quotas: dict[str, dict[str, _Quota]] = {}  # by namespace, and then by key
         self._counted = Counter[str]()  # how many quotas count each resource
+        self._unseen: dict[str, Counter[str]] = {}  # by a quota's key: the usage of objects that a dump lacks
         for raw in self.database.each(QUOTAS):
             self._set_quota(key_of(raw), raw)
+            if self.database.is_dump:
+                self._trust_status(raw)
         self.database.listeners.append(self._changed)
 
     def handles(self, kind: Kind, verb: Verb, subresource: str) -> bool:
@@ -96,6 +99,12 @@ class ResourceQuota(BuiltIn):
         if kind.resource == QUOTAS:
             self._set_quota(change.key, new)
 
+    def _trust_status(self, raw: Json) -> None:
+        quota = self._quotas[raw["metadata"]["namespace"]][key_of(raw)]
+        said = {name: quantity.nano(text) for name, text in dig(raw, "status", "used", default={}).items()}
+        self._unseen[quota.key] = Counter(said) - quota.used
+        quota.used.update(self._unseen[quota.key])
+
     def _set_quota(self, key: str, raw: Json | None) -> None:
         namespace = split_key(key)[0]
         quotas = self._quotas.setdefault(namespace, {})
@@ -103,6 +112,7 @@ class ResourceQuota(BuiltIn):
             self._counted.subtract(quotas.pop(key).resources)
         if raw and key not in quotas:
             quota = quotas[key] = _Quota(raw)
+            quota.used.update(self._unseen.get(key, ()))
             self._counted.update(quota.resources)
             for resource in quota.resources & self.database.kinds.keys():
                 for obj in self.database.each(resource, namespace):

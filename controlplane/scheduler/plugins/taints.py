@@ -39,7 +39,7 @@ class TaintToleration(Plugin):
             yield Refusal(counts > 0, "node(s) had untolerated taint(s)", detail=detail)
         effects = table.memo("newer effects", lambda: _newer_effects(table))
         if effects and (counts := count_untolerated(table, pod.spec.tolerations, effects)) is not None:
-            yield Refusal(counts > 0, UNMODELLED)
+            yield Refusal(counts > 0, UNMODELLED, unmodelled=True)
 
     def score_all(self, pod: Pod, table: NodeTable, among: Mask) -> Vector:
         counts = count_untolerated(table, pod.spec.tolerations, ("PreferNoSchedule",))

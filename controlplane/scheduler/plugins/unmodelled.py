@@ -16,6 +16,5 @@ class DynamicResources(Plugin):
 
     def filter_all(self, pod: Pod, table: NodeTable, among: Mask) -> Iterator[Refusal]:
         if pod.raw["spec"].get("resourceClaims"):
-            yield Refusal(
-                None, "spec.resourceClaims needs dynamic resource allocation, which is not modelled"
-            )
+            why = "spec.resourceClaims needs dynamic resource allocation, which is not modelled"
+            yield Refusal(None, why, unmodelled=True)

@@ -143,4 +143,4 @@ def _unmatched(waiting: list[Claim], table: NodeTable) -> Iterator[Refusal]:
 
     feasible = np.logical_and.reduce(list(served.values()))
     yield Refusal(~feasible, NO_MATCH, False, wakes_on, detail)
-    yield Refusal(feasible & unknown, UNMODELLED, False, wakes_on)
+    yield Refusal(feasible & unknown, UNMODELLED, False, wakes_on, unmodelled=True)
