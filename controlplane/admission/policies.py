@@ -125,6 +125,10 @@ class _Review:
             if policy.fails:
                 yield self._refusal(f"'{policy.name}'", _Failure(f"failed to configure policy: {error}"))
             return
+        except Unchecked as error:
+            if any(binding.match.kind_for(self._draft) for binding in bindings):
+                self._unchecked(policy, error)
+            return
         for binding in bindings:
             if not binding.match.kind_for(self._draft):
                 continue
@@ -212,6 +216,8 @@ class _Review:
         for kind in self._draft.database.served.values():
             if (kind.api_version, kind.name) == (api_version, name):
                 return kind
+        if self._draft.database.is_dump:
+            raise Unchecked(f"its parameter, a {name}, is not in the dump")
         shown = api_version if "/" in api_version else f"/{api_version}"
         raise _Misconfigured(f"failed to find resource referenced by paramKind: '{shown}, Kind={name}'")
 
@@ -234,6 +240,8 @@ class _Review:
                 database.each(kind.resource, namespace),
             )
             found = [obj for obj in candidates if selector.matches(obj["metadata"].get("labels", EMPTY))]
+        if not found and database.is_dump:
+            raise Unchecked(f"its parameter, a {kind.name}, is not in the dump")
         if not found and ref.get("parameterNotFoundAction") == "Deny":
             raise _Misconfigured("no params found for policy binding with `Deny` parameterNotFoundAction")
         return [kind.shown(obj) for obj in found]

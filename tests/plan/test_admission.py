@@ -56,7 +56,10 @@ SAME_IMAGE = "object.spec.containers[0].image == params.data.name"
 @pytest.mark.parametrize(
     ("guards", "words"),
     [
-        ([quota({"requests.cpu": "2"})], "exceeded quota: q, requested: requests.cpu=1, used: requests.cpu=2"),
+        (
+            [quota({"requests.cpu": "2"})],
+            "exceeded quota: q, requested: requests.cpu=1, used: requests.cpu=2",
+        ),
         ([quota({"limits.memory": "8Gi"})], "must specify limits.memory"),
         ([quota({"count/replicasets.apps": "1"})], "create ReplicaSet default/web-"),
         ([namespace(enforce="restricted")], 'pods "web-'),
@@ -157,7 +160,11 @@ def test_a_warning_is_noted_once():
 
 
 def webhook(resource, **more):
-    hook = {"name": "w.example.com", "rules": [rule(resource)], "clientConfig": {"url": "https://127.0.0.1:9"}}
+    hook = {
+        "name": "w.example.com",
+        "rules": [rule(resource)],
+        "clientConfig": {"url": "https://127.0.0.1:9"},
+    }
     hook |= {"sideEffects": "None", "admissionReviewVersions": ["v1"], **more}
     return d.stored(ADMISSION, "MutatingWebhookConfiguration", "c", None, webhooks=[hook])
 

@@ -175,3 +175,23 @@ async def test_the_outside_binder_races_here_too(autojump_clock):
             return await it.wait_until(lambda: it.get("Pod", "p")["spec"]["nodeName"])
 
     assert await placed(bindDelay="1s") != await placed(bindDelay="1s", bindElsewhereEvery=1)
+
+
+def test_admission_holds_and_its_warnings_reach_the_test():
+    def level(**labels):
+        labels = {f"pod-security.kubernetes.io/{mode}": value for mode, value in labels.items()}
+        return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default", "labels": labels}}
+
+    def on_host(name):
+        return pod(name) | {"spec": pod(name)["spec"] | {"hostPID": True}}
+
+    mark = SimpleNamespace(args=(), kwargs={"manifests": [on_host("a"), level(warn="baseline")]})
+    with pytest.warns(UserWarning, match=r"manifests\[0\].*would violate PodSecurity"):
+        cluster = VirtualCluster(Setup.of([mark], Path()))
+    with pytest.warns(UserWarning, match="would violate PodSecurity") as caught:
+        cluster.apply(on_host("b"))
+    assert [each.filename for each in caught] == [__file__]
+    with pytest.warns(UserWarning, match=r"existing pods|a \(and 1 other pod\): host namespaces"):
+        cluster.patch("Namespace", "default", level(enforce="baseline"))
+    with pytest.raises(ApiError, match="violates PodSecurity"):
+        cluster.apply(on_host("c"))
