@@ -28,9 +28,8 @@ from controlplane.plan.admission import Refused, UncalledWebhooks, Warnings, for
 from controlplane.plan.as_is import Snapshot, is_starting
 from controlplane.plan.dump import STORED
 from controlplane.simulation import now
-from controlplane.store.admitting import Plugin
+from controlplane.store.admitting import Draft, Plugin
 from controlplane.store.database import Database
-from controlplane.store.drafts import VALIDATION, Draft
 from controlplane.store.memory import MemoryStore
 from controlplane.store.pipeline import Pipeline, Result
 from controlplane.store.protocol import Change, StoreWrapper
@@ -51,19 +50,19 @@ class PlanPipeline(Pipeline):
         self.unscheduled: dict[str, str] = {}  # why, by the UID of a pod that no scheduler will see
         # A pod's create is kept by its owner's UID, and any other write by its sort and key.
         self.refused: dict[Hashable, Refused] = {}
-        self._refusing_step = VALIDATION
+        self._plugin_refused = False  # of the write in hand
         for kind in STORED:
             for obj in snapshot.objects[kind].values():
                 self.database.load(kind.resource, obj)
 
     def use(self, plugins: Sequence[Plugin], refused: Callable[[str], None] = lambda step: None) -> None:
         def note(step: str) -> None:
-            self._refusing_step = step
+            self._plugin_refused = any(plugin.name == step for plugin in plugins)
 
         super().use(for_a_plan(plugins, self.webhooks), note)
 
     def execute(self, write: Write) -> Result:
-        kind, verb, self._refusing_step = write.kind, write.verb, VALIDATION
+        kind, verb, self._plugin_refused = write.kind, write.verb, False
         obj = write.body if verb == "create" else self.database.find(kind.resource, write.key)
         if not obj:
             return super().execute(write)
@@ -80,7 +79,7 @@ class PlanPipeline(Pipeline):
         try:
             result = super().execute(write)
         except ApiError as error:
-            if self._refusing_step != VALIDATION:
+            if self._plugin_refused:
                 self.refused[what] = Refused(verb, kind, obj, error, is_certain=True)
             raise
         self.refused.pop(what, None)
@@ -109,7 +108,7 @@ class PlanPipeline(Pipeline):
         except ApiError as error:
             namesake = isinstance(error, AlreadyExists) and self.database.find(kind.resource, key_of(obj))
             if not (namesake and (terminating(namesake) or controller_of(namesake).get("uid") == owner)):
-                is_refusal = isinstance(error, Forbidden) or self._refusing_step != VALIDATION
+                is_refusal = isinstance(error, Forbidden) or self._plugin_refused
                 self.refused[owner] = Refused("create", kind, obj, error, is_refusal and not why)
             raise
         self.refused.pop(owner, None)

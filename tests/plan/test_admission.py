@@ -1,9 +1,16 @@
 """Quotas, pod security and policies hold at every step of a plan. What it cannot check, it says."""
 
+import contextlib
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 
-from controlplane.objects.errors import InputError
+from controlplane.objects.errors import Forbidden, InputError
 from controlplane.objects.meta import replace_in
+from controlplane.plan import live
+from controlplane.plan.outcome import plan as plan_snapshot
+from controlplane.plan.run import Question
 from tests.plan import dumps as d
 from tests.plan.dumps import counts, plan, planned
 
@@ -188,3 +195,24 @@ def test_what_matches_and_cannot_be_checked_is_noted(dumped, words):
     answer = plan([d.node("a"), *dumped], NEW, replace_in(IMAGE, "metadata", name="unrelated"))
     assert counts(answer) == {"placed": 2}
     assert [words in note for note in answer["notes"]] == ([True] if words else [])
+
+
+def test_a_cluster_may_refuse_to_list_its_webhooks_but_not_its_quotas(monkeypatch):
+    async def pages(kind):
+        if kind.plural in hidden:
+            raise Forbidden("no")
+        yield [d.node("a")] if kind.name == "Node" else [], 1
+
+    def notes():
+        unlisted = []
+        items = live.listed_items(Path("k"), None, print, lambda kind: unlisted.append(kind.plural))
+        snapshot = d.snapshot([item.value for item in items])
+        snapshot.dump.unlisted = unlisted
+        return plan_snapshot(snapshot, Question()).notes
+
+    monkeypatch.setattr(live, "open_store", lambda *_: contextlib.nullcontext(SimpleNamespace(pages=pages)))
+    hidden = ["mutatingwebhookconfigurations"]
+    assert notes() == [f"The cluster refused to list these, so they were not checked: {hidden[0]}."]
+    hidden = ["resourcequotas"]
+    with pytest.raises(InputError, match="resourcequotas: no"):
+        notes()
