@@ -27,7 +27,7 @@ BUILT_BY_USERS = ("Rejection", "Wait")
 INTERNAL = {
     "Plugin": {"filter_all", "score_all", "reserve", "unreserve", "plain", "reports_all"},
     "Result": {"replay_s", "timeline"},
-    "ApiError": {"status"},
+    "ApiError": {"status", "quoting_no_values"},
 }
 SET_BY_INIT = {"Client": ["random"], "ApiError": ["message"]}
 

@@ -56,9 +56,10 @@ class Draft:
             obj = write.transform(old)
         elif write.verb == "patch" and old:
             obj = apply_patch(kind, old, obj, write.options.patch_type)
-        if write.verb == "update":
+        whole = write.subresource != "scale"  # A Scale's uid and version are preconditions, and optional.
+        if whole and write.verb == "update":
             obj = _versioned(kind, old, obj)
-        elif old and write.verb in ON_OBJECTS and not write.user.internal and write.subresource != "scale":
+        elif whole and old and write.verb in ON_OBJECTS and not write.user.internal:
             _require_same_uid(kind, old, obj)
         about = database.now(), database.gates, database, database.random, write.user, write.options.warn
         attributes = Attributes(kind, old, write.subresource, *about)

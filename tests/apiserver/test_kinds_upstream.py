@@ -28,7 +28,8 @@ DRAWN = r"[0-9a-f-]{36}|\d{4}-[\d-]+T[\d:]+Z|10\.(9[6-9]|1\d\d)\.\d+\.\d+|\b3[0-
 
 @pytest.fixture(scope="module")
 def both(real, tmp_path_factory):
-    config = {"admission": {"disable": ["ServiceAccount"]}}  # as it is in `real`
+    # In `real` the first is off too, and no controller counts a quota.
+    config = {"admission": {"disable": ["ServiceAccount", "ResourceQuota"]}}
     ours = Daemon(tmp_path_factory.mktemp("ours"), config).start("--actors=binder")
     try:
         for server in (ours, real):
