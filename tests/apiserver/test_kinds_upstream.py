@@ -16,12 +16,6 @@ pytestmark = pytest.mark.programs
 
 EXCHANGES = sorted(Path(__file__).parent.glob("testdata/*.txt"))
 NOT_SERVED = {"componentstatuses"}
-UNCHECKED = (
-    ("HorizontalPodAutoscaler", "apiVersion"),
-    ("PriorityLevelConfiguration", "limited"),
-    ("PriorityLevelConfiguration", "queuing"),
-    ("ValidatingAdmissionPolicy", "resourceRules"),
-)
 # Each server draws these for itself: uids, times, cluster IPs and node ports.
 DRAWN = r"[0-9a-f-]{36}|\d{4}-[\d-]+T[\d:]+Z|10\.(9[6-9]|1\d\d)\.\d+\.\d+|\b3[0-2]\d{3}\b"
 
@@ -111,4 +105,4 @@ def test_a_manifest_with_any_one_field_left_out_is_accepted_or_refused_alike(bot
             ours, real = (server.call("POST", target, head | blanked(obj, path))[0] for server in both)
             if ours != real:
                 differences.add((kind.name, path[-1], ours))
-    assert differences == {(kind, field, 201) for kind, field in UNCHECKED}
+    assert differences == set()
