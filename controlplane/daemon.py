@@ -16,6 +16,7 @@ from controlplane.access.aggregation import Aggregation
 from controlplane.access.reconciling import reconcile_roles
 from controlplane.admission.chain import admit_with
 from controlplane.admission.environment import Environment
+from controlplane.admission.webhooks.connections import Connections
 from controlplane.apiserver.credentials import Credentials, load_or_create, write_kubeconfig
 from controlplane.apiserver.http.ports import listen, listener
 from controlplane.apiserver.server import serve_api, serve_metrics
@@ -70,11 +71,12 @@ class Daemon:
             contextlib.closing(SqliteJournal(self.data_dir)) as journal,
             listen(self.port, "--port") as api,
             listen(self.metrics_port, "--metrics-port") as scrapes,
+            contextlib.closing(Connections()) as connections,
         ):
             metrics, database = Metrics(), self._load(journal)
             commits = Commits(database, journal, metrics)
             store = MemoryStore(pipeline := Pipeline(database, commits))
-            admit_with(pipeline, environment := Environment(database, self.config, metrics))
+            admit_with(pipeline, environment := Environment(database, self.config, metrics, connections))
             measure(database, metrics)
             definitions.resume(database, pipeline.own)
             for kind, obj in kinds.initial_objects():

@@ -47,17 +47,40 @@ class Histogram:
     def __init__(self, name: str, meaning: str, bounds: Sequence[float]) -> None:
         self.bounds = tuple(map(float, bounds))
         self.counts = [0] * (len(bounds) + 1)  # not cumulative
-        self._sum = 0.0
+        self.sum = 0.0
         self._name, self._meaning = name, meaning
 
     def observe(self, value: float) -> None:
         self.counts[bisect_left(self.bounds, value)] += 1
-        self._sum += value
+        self.sum += value
+
+    def buckets(self) -> list[tuple[str, float]]:
+        edges = [*map(floatToGoString, self.bounds), "+Inf"]
+        return list(zip(edges, itertools.accumulate(self.counts), strict=True))
 
     def collect(self) -> list[HistogramMetricFamily]:
-        edges = [*map(floatToGoString, self.bounds), "+Inf"]
-        buckets = list(zip(edges, itertools.accumulate(self.counts), strict=True))
-        return [HistogramMetricFamily(self._name, self._meaning, buckets, self._sum)]
+        return [HistogramMetricFamily(self._name, self._meaning, self.buckets(), self.sum)]
+
+
+class Histograms:
+    """One for each value of a label that users choose. Values past `SERIES_MAX` are counted as `other`."""
+
+    SERIES_MAX = 100
+
+    def __init__(self, name: str, meaning: str, bounds: Sequence[float], label: str) -> None:
+        self._name, self._meaning, self._bounds, self._label = name, meaning, bounds, label
+        self._series = {"other": Histogram(name, meaning, bounds)}
+
+    def observe(self, label: str, value: float) -> None:
+        if label not in self._series and len(self._series) <= self.SERIES_MAX:
+            self._series[label] = Histogram(self._name, self._meaning, self._bounds)
+        self._series.get(label, self._series["other"]).observe(value)
+
+    def collect(self) -> list[HistogramMetricFamily]:
+        family = HistogramMetricFamily(self._name, self._meaning, labels=[self._label])
+        for label, series in self._series.items():
+            family.add_metric([label], series.buckets(), series.sum)
+        return [family]
 
 
 class TurnTimer(trio.abc.Instrument):

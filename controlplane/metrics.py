@@ -1,4 +1,4 @@
-"""Every metric of one cluster. Each series exists from the start, and no label names an object."""
+"""Every metric of one cluster. But for a webhook's, each series exists from the start and names no object."""
 
 import contextlib
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import trio
 from prometheus_client import CollectorRegistry, Gauge
 
-from controlplane.meters import Counter, Histogram, TurnTimer, instrumented
+from controlplane.meters import Counter, Histogram, Histograms, TurnTimer, instrumented
 
 ACTORS = ("scheduler", "binder", "kubelet", "autoscaler", "controllers")
 BUCKETS_S = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
@@ -142,6 +142,13 @@ class Metrics:
             "Requests and actors' writes that were refused, by the step that refused them.",
             step=("authentication", "authorization", "validation", *ADMISSION_PLUGINS),
         )
+        self.webhook_seconds = Histograms(
+            "controlplane_webhook_seconds",
+            "From a call to an admission or conversion webhook to its reply or its failure.",
+            BUCKETS_S,
+            "webhook",
+        )
+        self.registry.register(self.webhook_seconds)
         self.api_faults = self._labelled(
             Counter,
             "api_faults",

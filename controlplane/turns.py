@@ -4,8 +4,10 @@ That much work is a turn. It is counted, never timed, so that one seed always gi
 A change to a figure that an actor uses therefore changes the soak's digests.
 """
 
+import contextlib
+import contextvars
 import itertools
-from collections.abc import AsyncIterator, Callable, Generator, Iterable
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
 from typing import TypeVar
 
 import trio
@@ -36,6 +38,21 @@ LOOK_US = 2  # to read a few fields of one object
 MOVE_US = 8  # to put a pod in a node table, or take it out
 FILTER_US = 30  # to run the scheduler's filters for one pod
 NODE_US = 60  # to put a node in a node table, or take it out
+
+
+# Whoever has a limited number of workers sets this for them. It is told 1 when one begins to wait on a
+# webhook and -1 when that ends, and may meanwhile start another, so that other writes are not held up.
+ON_WAIT = contextvars.ContextVar[Callable[[int], None]]("on_wait", default=lambda change: None)
+EXTRA_WORKERS_MAX = 4096
+
+
+@contextlib.contextmanager
+def waiting_on_webhook() -> Iterator[None]:
+    (tell := ON_WAIT.get())(1)
+    try:
+        yield
+    finally:
+        tell(-1)
 
 
 async def finish(work: Work[T]) -> T:

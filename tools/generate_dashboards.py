@@ -30,8 +30,8 @@ def once_a_job(name: str, label: str) -> str:
     return f"max by (job, {label}) ({series(name)})"
 
 
-def quantile(share: float, buckets: str) -> str:
-    return f"histogram_quantile({share}, sum by (le) ({buckets}))"
+def quantile(share: float, buckets: str, by: str = "le") -> str:
+    return f"histogram_quantile({share}, sum by ({by}) ({buckets}))"
 
 
 def quantiles(name: str, prefix: str = "") -> Queries:
@@ -236,6 +236,20 @@ INTERNALS = [
             "ops",
             summed(rate("api_faults_total"), "fault"),
             "What the config's faults.api did to clients. Zero unless you asked for faults.",
+        ),
+    ],
+    [
+        chart(
+            "Refusals",
+            "ops",
+            summed(rate("api_refusals_total"), "step"),
+            "Of clients and actors alike, by the step that refused.",
+        ),
+        chart(
+            "Webhook latency",
+            "s",
+            {"{{webhook}}": quantile(0.99, rate("webhook_seconds_bucket"), "le, webhook")},
+            "The 99th percentile of each webhook's calls. A conversion webhook has its definition's name.",
         ),
     ],
     [

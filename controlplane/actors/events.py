@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import trio
 
+from controlplane import turns
 from controlplane.metrics import Metrics
 from controlplane.objects.errors import ApiError, NotFound
 from controlplane.objects.kinds import EVENT, EVENT_TTL_S
@@ -57,14 +58,26 @@ class Recorder:
 
     async def run(self, writers: int = 1) -> None:
         """One writer keeps the events in order. A store that is slow to answer needs more."""
-        async with trio.open_nursery() as nursery:
-            for _ in range(writers - 1):
-                nursery.start_soon(self._write_all)
-            await self._write_all()
+        waiting = 0  # how many writers wait on a webhook
 
-    async def _write_all(self) -> None:
+        def on_wait(change: int) -> None:
+            nonlocal waiting
+            waiting += change
+            if change > 0 and len(nursery.child_tasks) < min(waiting, turns.EXTRA_WORKERS_MAX):
+                nursery.start_soon(self._write_all, lambda: waiting > 0)
+
+        before = turns.ON_WAIT.set(on_wait)
+        try:
+            async with trio.open_nursery() as nursery:
+                for _ in range(writers - 1):
+                    nursery.start_soon(self._write_all)
+                await self._write_all()
+        finally:
+            turns.ON_WAIT.reset(before)
+
+    async def _write_all(self, needed: Callable[[], bool] = lambda: True) -> None:
         with contextlib.suppress(trio.EndOfChannel):
-            while True:
+            while needed():
                 try:
                     event, when = self._receive.receive_nowait()  # The store's writes yield often enough.
                 except trio.WouldBlock:

@@ -61,12 +61,24 @@ class WorkQueue(Generic[K]):
 
     async def run(self, handler: Callable[[K], Awaitable[None]], workers_max: int) -> NoReturn:
         context = contextvars.copy_context()  # A worker logs as our actor, whoever added its key.
+        waiting = 0  # how many workers wait on a webhook
 
         def hire() -> None:
             context.run(nursery.start_soon, self._work, handler)
-            if len(nursery.child_tasks) >= workers_max:
+            if not has_room():
                 self._hire = None
 
+        def has_room() -> bool:
+            return len(nursery.child_tasks) < workers_max + min(waiting, turns.EXTRA_WORKERS_MAX)
+
+        def on_wait(change: int) -> None:
+            nonlocal waiting
+            waiting += change
+            if change > 0 and has_room() and not nursery.cancel_scope.cancel_called:
+                self._hire = hire
+                self._call_worker()
+
+        context.run(turns.ON_WAIT.set, on_wait)
         async with trio.open_nursery() as nursery:
             self._hire = hire
             try:

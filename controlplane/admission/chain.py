@@ -15,6 +15,8 @@ from controlplane.admission.quota.plugin import ResourceQuota
 from controlplane.admission.runtime_classes import RuntimeClass
 from controlplane.admission.signers import CertificateApproval, CertificateSigning
 from controlplane.admission.tolerations import DefaultTolerationSeconds
+from controlplane.admission.webhooks.conversion import WebhookConverter
+from controlplane.admission.webhooks.plugins import MutatingAdmissionWebhook, ValidatingAdmissionWebhook
 from controlplane.store.pipeline import Pipeline
 
 # `metrics.ADMISSION_PLUGINS` has their names, for the config and the metrics.
@@ -30,8 +32,10 @@ PLUGINS: Sequence[type[BuiltIn]] = (
     CertificateSigning,
     CertificateSubjectRestriction,
     DefaultIngressClass,
+    MutatingAdmissionWebhook,
     ValidatingAdmissionPolicy,
     Escalation,
+    ValidatingAdmissionWebhook,
     ResourceQuota,
 )
 
@@ -41,4 +45,5 @@ def admit_with(pipeline: Pipeline, environment: Environment) -> None:
     disabled = environment.config.admission.disable
     plugins = [plugin(environment) for plugin in PLUGINS if plugin.name not in disabled]
     pipeline.use(plugins, lambda step: environment.metrics.api_refusals[step].inc())
+    pipeline.converter = WebhookConverter(environment)
     pipeline.follow_up()

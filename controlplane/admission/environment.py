@@ -3,6 +3,7 @@
 import attrs
 
 from controlplane.access.authorizer import Authorizer
+from controlplane.admission.webhooks.connections import Connections
 from controlplane.config.settings import Config
 from controlplane.metrics import Metrics
 from controlplane.store.admitting import Plugin
@@ -14,6 +15,7 @@ class Environment:
     database: Database
     config: Config
     metrics: Metrics
+    connections: Connections | None = None  # to webhooks. With none, nothing calls out.
     authorizer: Authorizer = attrs.field(init=False)
 
     @authorizer.default

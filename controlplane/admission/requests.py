@@ -55,6 +55,8 @@ def objects_of(draft: Draft, kind: Kind) -> tuple[Json | None, Json | None]:
 def converted(draft: Draft, obj: Json, source: Kind, target: Kind) -> Json:
     if source is target:
         return obj
+    if draft.conversions:
+        return draft.conversions.to(obj, target.api_version)
     stored = draft.database.find(source.resource, draft.key)
     return target.shown(source.conversion.store(obj, stored) if source.conversion else obj)
 

@@ -13,6 +13,7 @@ from controlplane.apiserver.http.messages import Request
 from controlplane.objects.errors import BadRequest, Cause, Invalid, printable, quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, make_key
+from controlplane.store.converting import Conversions
 from controlplane.store.memory import MemoryStore
 from controlplane.store.pipeline import Result
 from controlplane.store.writes import Options, Verb, Write
@@ -59,6 +60,28 @@ class Call:
             asked = AccessAttributes("create", self.kind.plural, self.name, self.kind.group, self.namespace)
             self.authorizer.require(self.request.user, asked)
         return transform(old)
+    def conversions(self) -> Conversions:
+        return Conversions.of(self.kind, self.store.pipeline.converter, self.warn_once)
+
+    def warn_once(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+    async def get(self) -> Json:
+        """The object that the path names, in the path's version."""
+        obj = self.store.database.get(self.kind, self.key)
+        if self.kind.webhook:
+            (obj,) = await self.conversions().all_shown(
+                [self.store.database.table(self.kind).objects[self.key]]
+            )
+        return obj
+
+    async def converted(self, stored: list[Json]) -> list[Json]:
+        """The part of showing objects that takes a webhook, and so may wait. `shown` does the rest."""
+        return await self.conversions().all_shown(stored) if self.kind.webhook else stored
+
+    def shown(self, converted: Json) -> Json:
+        return converted if self.kind.webhook else self.kind.shown(converted)
 
     def flag(self, name: str) -> bool:
         return is_set(self.query, name)

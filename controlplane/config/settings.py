@@ -1,6 +1,7 @@
 """The settings of `--config`. A key in the file is its field's name in camel case, less any `_s`."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -159,6 +160,21 @@ class AdmissionConfig:
                 raise ValueError(f"unknown admission plugin {quote(name)}{nearest(name, ADMISSION_PLUGINS)}")
 
 
+def split_address(address: str) -> tuple[str, int]:
+    """The host and the port. Raises ValueError."""
+    found = re.fullmatch(r"(?:([\w.-]+)|\[([0-9A-Fa-f:.]+)\]):([0-9]{1,5})", address, re.ASCII)
+    if not found or not 0 < int(found[3]) < 2**16:
+        raise ValueError(f'{quote(address)} is not a host and a port, such as "127.0.0.1:9443"')
+    return found[1] or found[2], int(found[3])
+
+
+def _services(_: object, __: object, addresses: Mapping[str, str]) -> None:
+    for key, address in addresses.items():
+        if not re.fullmatch(r"[a-z0-9-]+/[a-z0-9-]+", key):
+            raise ValueError(f'{quote(key)} is not a namespace and a name, such as "kueue-system/webhook"')
+        split_address(address)
+
+
 @attrs.frozen
 class AuthorizationConfig:
     mode: Literal["RBAC", "AlwaysAllow"] = "RBAC"
@@ -173,3 +189,4 @@ class Config:
     faults: Faults = Faults()
     admission: AdmissionConfig = AdmissionConfig()
     authorization: AuthorizationConfig = AuthorizationConfig()
+    services: Mapping[str, str] = attrs.field(factory=dict, validator=_services)  # where each is served

@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import attrs
 
@@ -55,8 +55,8 @@ class Cause:
 class ApiError(Exception):
     """A request that failed. Unless it is an `Unknown`, it had no effect."""
 
-    code: ClassVar[int] = 500
-    reason: ClassVar[str] = "InternalError"
+    code: int = 500
+    reason: str = "InternalError"
 
     def __init__(self, message: str, causes: Iterable[Cause] = (), **details: Any) -> None:
         super().__init__(message)

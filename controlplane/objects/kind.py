@@ -86,6 +86,13 @@ class Conversion(Protocol):
 
 
 @attrs.frozen
+class ConversionWebhook:
+    raw: Json  # a definition's `spec.conversion.webhook`
+    storage: str  # the API version to store
+    schemas: Mapping[str, Json]  # by API version
+
+
+@attrs.frozen
 class Custom:
     """What a CustomResourceDefinition says of one of its versions."""
 
@@ -115,6 +122,8 @@ class Kind:
     ttl_s: float | None = None  # how long after its last write an object expires
     conversion: Conversion | None = None  # None: objects are served as they are stored
     custom: Custom | None = None
+    # With one, `shown` is right only in its metadata. `store/converting.py` gets the rest right.
+    webhook: ConversionWebhook | None = None
     group: str = attrs.field(init=False)
     # `pods`, `leases.coordination.k8s.io`: the name of the table and in the journal. Versions can share one.
     resource: str = attrs.field(kw_only=True)

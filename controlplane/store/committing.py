@@ -48,7 +48,7 @@ class Committer:
         if verb in ("delete", "evict"):
             lifecycle.require_preconditions(kind, old, obj.get("preconditions") or EMPTY)
             return self._delete(draft, old) if verb == "delete" else self._evict(draft, old)
-        if obj is old:
+        if obj is old and not (draft.conversions and draft.conversions.migrates(self._replaced(draft))):
             return Result(old, "MODIFIED")
         return self._store(draft, "DELETED" if lifecycle.due(kind, obj) else "MODIFIED", obj, limited)
 
@@ -71,8 +71,10 @@ class Committer:
 
     def _store(self, draft: Draft, type_: ChangeType, obj: Json, limited: bool) -> Result:
         database, kind, stored, replaced = self._database, draft.kind, obj, draft.old
-        if kind.conversion:
-            replaced = database.find(kind.resource, draft.key)
+        if draft.conversions:
+            replaced, (stored, obj) = self._replaced(draft), self.converted(draft, obj)
+        elif kind.conversion:
+            replaced = self._replaced(draft)
             stored = kind.conversion.store(obj, replaced)
         change = self._next_change(type_, stored, replaced)
         too_large = len(change.encoded) > OBJECT_BYTES_MAX and limited and type_ != "DELETED"
@@ -85,7 +87,21 @@ class Committer:
         self._record(database.kinds[kind.resource], change)
         if kind.custom or kind is kinds.CUSTOM_RESOURCE_DEFINITION:
             definitions.follow(database, self._own, kind, change)
+        if draft.conversions:
+            return Result(replace_in(obj, "metadata", resourceVersion=str(change.version)), type_)
         return Result(kind.shown(change.obj), type_)
+
+    def converted(self, draft: Draft, obj: Json) -> tuple[Json, Json]:
+        """For a kind with a conversion webhook: what to store, and what to answer. Raises Unconverted."""
+        assert draft.conversions
+        if (replaced := self._replaced(draft)) and draft.write.verb == "delete":
+            own = {field: replaced["metadata"].get(field) for field in ("labels", "annotations")}
+            return replace(replaced, metadata=replace(obj["metadata"], **own)), obj
+        stored = draft.conversions.stored(obj, replaced)
+        return stored, draft.conversions.to(stored, draft.kind.api_version)
+
+    def _replaced(self, draft: Draft) -> Json | None:
+        return self._database.find(draft.kind.resource, draft.key)
 
     def _remove_definition(self, definition: Json, old: Json | None) -> Json:
         """Objects remain only if someone took the definition's finalizer off by force. They go with it."""

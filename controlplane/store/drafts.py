@@ -15,6 +15,7 @@ from controlplane.objects.patching.patches import apply_patch
 from controlplane.objects.rules import lifecycle
 from controlplane.objects.schema.conform import Findings, conform
 from controlplane.objects.validation.causes import invalid
+from controlplane.store.converting import Conversions, T
 from controlplane.store.database import Database
 from controlplane.store.writes import Write
 
@@ -47,11 +48,14 @@ class Draft:
     findings: Findings = attrs.field(init=False)
     mutators: Sequence[tuple[str, Callable[["Draft"], None]]] = ()  # each with its plugin's name
     step: str = VALIDATION  # the one that is running, so that a refusal can be counted against it
+    conversions: Conversions | None = None  # if the kind has a conversion webhook
 
     @classmethod
-    def of(cls, database: Database, write: Write) -> "Draft":
-        kind, obj = database.current(write.kind), write.body
+    def of(cls, database: Database, write: Write, conversions: Conversions | None = None) -> "Draft":
+        kind, obj = conversions.kind if conversions else database.current(write.kind), write.body
         old = None if _creates(database, write) else database.get(kind, write.key)
+        if old and conversions:
+            old, obj = _converted(conversions, write, database.tables[kind.resource].objects[write.key])
         if write.transform:
             obj = write.transform(old)
         elif write.verb == "patch" and old:
@@ -65,6 +69,7 @@ class Draft:
         attributes = Attributes(kind, old, write.subresource, *about)
         attributes.dry_run = write.options.dry_run
         draft = cls(database, write, kind, write.key, old, obj, attributes)
+        draft.conversions = conversions
         draft.default(obj)
         if not old:
             draft._require_open_namespace()
@@ -87,6 +92,10 @@ class Draft:
 
     def forbidden(self, why: str) -> Forbidden:
         return self.kind.forbidden(self.name, why)
+
+    async def converting(self, stage: Callable[[], T]) -> T:
+        """Run a stage that may need the object in another version, which only a webhook may know."""
+        return await self.conversions.completing(stage) if self.conversions else stage()
 
     def amend(self, obj: Json) -> None:
         """Take a plugin's change that may be invalid, as a default limit below the request is."""
@@ -210,6 +219,16 @@ def _creates(database: Database, write: Write) -> bool:
     else:
         may = write.verb == "apply" and not write.subresource
     return write.verb == "create" or (may and not database.find(resource, write.key))
+
+
+def _converted(conversions: Conversions, write: Write, stored: Json) -> tuple[Json, Json]:
+    """The old object in the write's version, and the write's body."""
+    old, body = conversions.shown(stored), write.body
+    if write.user.internal and write.verb == "update" and stored["apiVersion"] != old["apiVersion"]:
+        # An actor read this object unconverted. It changes only owners and finalizers.
+        converted = {field: old["metadata"].get(field) for field in ("labels", "annotations")}
+        body = replace(old, metadata=replace(body["metadata"], **converted))
+    return old, body
 
 
 def _versioned(kind: Kind, old: Json | None, obj: Json) -> Json:

@@ -5,6 +5,7 @@
 If the object moved during a wait, the write starts again from its new version.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 
 import attrs
@@ -19,6 +20,7 @@ from controlplane.objects.users import ADMIN, API_SERVER, User
 from controlplane.store.admitting import Plugin
 from controlplane.store.committing import Committer
 from controlplane.store.committing import Result as Result
+from controlplane.store.converting import Conversions, Converter
 from controlplane.store.database import Database
 from controlplane.store.drafts import VALIDATION, Draft
 from controlplane.store.group_commit import Commits
@@ -53,6 +55,7 @@ class Pipeline:
         # For the store's own writes. As upstream's, they are not admitted.
         self.own = Writer(database, self._unadmitted, API_SERVER)
         self._committer = Committer(database, self.own)
+        self.converter: Converter | None = None
         self._writes = 0
         self.use(())
         database.listeners.append(self._changed)
@@ -78,10 +81,16 @@ class Pipeline:
     async def submit(self, write: Write) -> Result:
         await self.writable()
         chain = self._chain(write)
-        if not (chain.waiters and any(each.waits(write) for each in chain.waiters)):
+        waits = chain.waiters and any(each.waits(write) for each in chain.waiters)
+        if not (waits or (write.kind.custom and self.database.current(write.kind).webhook)):
             return self.execute(write)
         for _ in range(TRIES_MAX):
-            draft = Draft.of(self.database, write)
+            if conversions := self._conversions(write, self.converter, may_wait=True):
+                draft = await conversions.completing(
+                    functools.partial(Draft.of, self.database, write, conversions)
+                )
+            else:
+                draft = Draft.of(self.database, write)
             try:
                 admitted = await self._admit(draft)
             except ApiError as error:
@@ -100,18 +109,26 @@ class Pipeline:
         if draft.is_stale():
             return False
         draft.validate()
+        if draft.conversions and draft.write.verb != "delete":  # The commit needs this, and cannot wait.
+            await draft.converting(lambda: self._committer.converted(draft, draft.obj))
+            if draft.is_stale():
+                return False
         # The chain is looked up anew for each plugin, since a quota may have been made during a wait.
         for plugin in self.plugins:
             if plugin in (chain := self._chain(draft.write)).plugins:
                 draft.step = plugin.name
-                await plugin.validate_waiting(draft)
-                if plugin in chain.waiters and draft.is_stale():
+                if waits := plugin in chain.waiters:
+                    await plugin.validate_waiting(draft)
+                else:
+                    await draft.converting(functools.partial(plugin.validate, draft))
+                if (waits or draft.conversions) and draft.is_stale():
                     return False
         return True
 
     def execute(self, write: Write) -> Result:
         """Every stage but those that wait."""
-        draft, chain = Draft.of(self.database, write), self._chain(write)
+        conversions = self._conversions(write, self.converter) if write.kind.custom else None
+        draft, chain = Draft.of(self.database, write, conversions), self._chain(write)
         try:
             draft.mutators = chain.mutators
             draft.mutate()
@@ -138,9 +155,15 @@ class Pipeline:
         return result
 
     def _unadmitted(self, write: Write) -> Result:
-        draft = Draft.of(self.database, write)
+        draft = Draft.of(self.database, write, self._conversions(write, None))
         draft.validate()
         return self._committer.commit(draft)
+
+    def _conversions(
+        self, write: Write, converter: Converter | None, may_wait: bool = False
+    ) -> Conversions | None:
+        kind = self.database.current(write.kind)
+        return Conversions.of(kind, converter, write.options.warn, may_wait) if kind.webhook else None
 
     def _count(self, draft: Draft, error: ApiError) -> None:
         if draft.step != VALIDATION or isinstance(error, Invalid):  # A conflict is no refusal.

@@ -28,6 +28,7 @@ from controlplane.objects.selector_syntax import parse_label_selector
 from controlplane.rival import Rival
 from controlplane.scheduler.config import load_profiles
 from controlplane.simulation import KindsByName, Simulation, copied
+from controlplane.store.converting import Conversions
 from controlplane.store.doorbell import Doorbell
 from controlplane.store.writes import Options
 from controlplane.testing.setup import MARKER, Inline, Setup, Source, locate
@@ -77,7 +78,12 @@ class VirtualCluster:
 
     def get(self, kind: str, name: str, *, namespace: str = "default") -> Json:
         __tracebackhide__ = True
-        return copied(self._database.get(*self._kinds.locate(kind, name, namespace)))
+        row, key = self._kinds.locate(kind, name, namespace)
+        if row.webhook and (stored := self._database.find(row.resource, key)):
+            with _warning() as warn:
+                conversions = Conversions.of(row, None, functools.partial(warn, f"{row.name} {key}"))
+                return copied(conversions.shown(stored))
+        return copied(self._database.get(row, key))
 
     def list(
         self, kind: str, *, namespace: str | None = "default", selector: str = ""

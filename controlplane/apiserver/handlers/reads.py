@@ -42,7 +42,7 @@ class Cursor:
 async def get(call: Call) -> Reply:
     form = choose_form(call)
     require_reached(call, asked := call.resource_version() or 0)
-    obj = call.store.database.get(call.kind, call.key)
+    obj = await call.get()
     reply = json_reply(form.single(obj))
     if not call.kind.custom:  # A custom object is shown through its definition, which may be newer.
         reply.reflects = max(version_of(obj), asked)
@@ -71,7 +71,7 @@ async def page(call: Call) -> tuple[Json, list[Json]]:
         metadata["continue"] = Cursor(start.version, key_of(objects[-1]), remaining).token
         if remaining:
             metadata["remainingItemCount"] = remaining
-    return metadata, objects
+    return metadata, await call.converted(objects) if selection.everything else objects
 
 
 def _start_and_limit(call: Call) -> tuple[Cursor, int]:
@@ -107,16 +107,21 @@ def require_reached(call: Call, version: int) -> None:
 
 
 async def snapshot(call: Call, selection: Selection, start: Cursor, limit: int | None = None) -> list[Json]:
-    """The selected objects in key order, as they were at the cursor's version. Raises Expired."""
+    """The selected objects in key order, as they were at the cursor's version. Raises Expired.
+
+    A selector is about converted objects, so with one they are given converted, and without one as stored.
+    """
     table = call.store.database.table(call.kind)
     named = selection.name and (call.namespace or not call.kind.namespaced)
     if named and not start.after and start.version >= table.version:
         obj = table.objects.get(make_key(call.namespace, selection.name))
-        return [obj] if obj and selection.matches(obj) else []
+        return list(filter(selection.matches, await call.converted([obj] if obj else [])))
     found: list[Json] = []
     after, stride = start.after, selection.objects_per_turn
     while True:
         scanned = table.scan(call.namespace, after, start.version, turns.CHECKS)
+        if not selection.everything:
+            scanned = await call.converted(scanned)
         for index in range(0, len(scanned), stride):
             found += filter(selection.matches, scanned[index : index + stride])
             await trio.lowlevel.checkpoint()
@@ -139,9 +144,7 @@ def batches(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def list_reply(call: Call, form: Whole, metadata: Json, stored: Sequence[Json]) -> Reply:
-    rest = batches(
-        form.encode_list(metadata, map(call.kind.shown, stored) if call.kind.conversion else stored)
-    )
+    rest = batches(form.encode_list(metadata, map(call.shown, stored) if call.kind.conversion else stored))
     first, second = next(rest), next(rest, b"")
 
     async def produce(send: Send) -> None:

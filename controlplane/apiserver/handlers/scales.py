@@ -11,7 +11,7 @@ from controlplane.store.writes import Options
 
 
 async def get(call: Call) -> Reply:
-    return json_reply(scale_of(call.kind, call.store.database.get(call.kind, call.key)))
+    return json_reply(scale_of(call.kind, await call.get()))
 
 
 async def update(call: Call) -> Reply:

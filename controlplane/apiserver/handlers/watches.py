@@ -6,12 +6,13 @@ import attrs
 import msgspec
 import trio
 
+from controlplane import turns
 from controlplane.apiserver.call import Call, forbid_option, require_choice
 from controlplane.apiserver.forms import Whole, choose_form
 from controlplane.apiserver.handlers.reads import BATCH_BYTES_MAX, Cursor, batches, require_reached, snapshot
 from controlplane.apiserver.http.messages import Reply, Send
 from controlplane.apiserver.selection import Selection
-from controlplane.objects.errors import ApiError
+from controlplane.objects.errors import ApiError, Expired
 from controlplane.objects.meta import Json, replace_in
 from controlplane.store.batches import Batch
 from controlplane.store.protocol import Change
@@ -46,6 +47,11 @@ async def watch(call: Call) -> Reply:
         bookmarks=call.flag("allowWatchBookmarks"),
         ends_at=trio.current_time() + timeout_s,
     )
+    # A watch cannot warn once it has begun, so it does so now, of what it may come to send.
+    if call.kind.webhook and (conversions := call.conversions()).skipped:
+        watcher.warned = True
+        if len(call.kind.webhook.schemas) > 1:
+            conversions.warn_skipped("Objects that are stored in another version will be shown unconverted")
     return Reply(200, watcher.produce)
 
 
@@ -59,6 +65,7 @@ class Watcher:
     initial: bool
     bookmarks: bool
     ends_at: float
+    warned: bool = False  # that the kind's conversion webhook is not called
 
     async def produce(self, send: Send) -> None:
         try:
@@ -80,10 +87,17 @@ class Watcher:
         return database.tables.get(kind.resource) is self.table or self.table.version <= self.since
 
     def _single(self, stored: Json) -> Json:
-        return self.form.single(self.call.kind.shown(stored))
+        return self.form.single(self.call.shown(stored))
+
+    async def _converted(self, stored: list[Json]) -> list[Json]:
+        if self.call.kind.webhook and not self.warned and self.call.conversions().skipped:
+            raise Expired("the conversion webhook can no longer be called")  # The next list will warn of it.
+        return await self.call.converted(stored)
 
     async def _send_initial(self, send: Send) -> None:
         objects = await snapshot(self.call, self.selection, Cursor(self.since))
+        if self.selection.everything:
+            objects = await self._converted(objects)
         await self.call.store.durable(self.since)
         for batch in batches(_line("ADDED", self._single(obj)) for obj in objects):
             await send(batch)
@@ -103,7 +117,12 @@ class Watcher:
                     await store.changed(call.kind, self.since)
             if first := table.changes(self.since, 1):
                 await store.durable(first[0].version)
-                batch, self.since = store.batches.get((alike, self.since), store.durable_version, self._batch)
+                if call.kind.webhook:
+                    batch, self.since = await self._converted_batch()
+                else:
+                    batch, self.since = store.batches.get(
+                        (alike, self.since), store.durable_version, self._batch
+                    )
                 await send(batch)
 
     async def _send_bookmark(self, send: Send) -> None:
@@ -126,6 +145,26 @@ class Watcher:
                 lines.append(self._event(change))
                 size += len(lines[-1])
         return b"".join(lines), reached
+
+    async def _converted_batch(self) -> Batch:
+        """`_batch`, for a kind that has a conversion webhook."""
+        prefix = f"{self.call.namespace}/" if self.call.namespace else ""
+        durable, everything = self.call.store.durable_version, self.selection.everything
+        changes = self.table.changes(self.since, turns.HANDLED_OBJECTS)
+        changes = [change for change in changes if change.version <= durable]
+        ours = [change for change in changes if change.key.startswith(prefix)]
+        olds = (
+            [] if everything else [change.old for change in ours if change.old]
+        )  # Only a selector reads them.
+        stored = list({id(obj): obj for obj in (*olds, *(change.obj for change in ours))}.values())
+        shown = dict(zip(map(id, stored), await self._converted(stored), strict=True))
+        lines = []
+        for change in ours:
+            obj, old = shown[id(change.obj)], shown.get(id(change.old), change.old)
+            lines.append(
+                self._event(attrs.evolve(change, obj=obj, old=old, encoded=msgspec.json.encode(obj)))
+            )
+        return b"".join(lines), changes[-1].version
 
     def _event(self, change: Change) -> bytes:
         """To a filtered watch, an object that starts to match is added, and one that stops is deleted."""

@@ -31,7 +31,9 @@ REQUEST_S = 60.0  # From a request's first byte to its last.
 LINGER_S = 1.0
 ACCEPT_RETRY_S = 0.1
 
-STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for status in HTTPStatus}
+# A webhook may deny a write with a code that has no name.
+STATUS_LINES = {code: f"HTTP/1.1 {code} status code {code}" for code in range(400, 600)}
+STATUS_LINES |= {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for status in HTTPStatus}
 
 
 class Service(Protocol):

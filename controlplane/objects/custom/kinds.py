@@ -10,7 +10,7 @@ import msgspec
 from controlplane.objects.custom import scaling
 from controlplane.objects.custom.definitions import DEFINITIONS, has_rules, is_established
 from controlplane.objects.custom.pruning import Schema, Shaping
-from controlplane.objects.kind import Attributes, Custom, Kind, Rules
+from controlplane.objects.kind import Attributes, ConversionWebhook, Custom, Kind, Rules
 from controlplane.objects.meta import EMPTY, Json, dig, replace, replace_in, version_of
 from controlplane.objects.validation.causes import Causes
 
@@ -30,7 +30,9 @@ def kinds_of(definition: Json) -> list[Kind]:
     }
     schemas = {api_version: version["schema"]["openAPIV3Schema"] for api_version, version in versions.items()}
     since = int(definition["metadata"].get("resourceVersion") or 0)
-    webhook = dig(spec, "conversion", "strategy") == "Webhook"
+    storage, webhook = next(iter(versions)), None
+    if dig(spec, "conversion", "strategy") == "Webhook":
+        webhook = ConversionWebhook(spec["conversion"].get("webhook", {}), storage, schemas)
     return [
         Kind(
             api_version,
@@ -45,9 +47,9 @@ def kinds_of(definition: Json) -> list[Kind]:
                 each["jsonPath"][1:]: each["jsonPath"][1:] for each in version.get("selectableFields", ())
             },
             generation=True,
-            conversion=VersionConversion(api_version, next(iter(versions)), schemas, since),
-            # With no webhook called, another version would show an object's fields wrongly, or lose them.
-            custom=Custom(names, version, served=version["served"] and (version["storage"] or not webhook)),
+            conversion=VersionConversion(api_version, storage, schemas, since),
+            custom=Custom(names, version, served=version["served"]),
+            webhook=webhook,
         )
         for api_version, version in versions.items()
     ]
