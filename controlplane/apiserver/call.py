@@ -60,6 +60,7 @@ class Call:
             asked = AccessAttributes("create", self.kind.plural, self.name, self.kind.group, self.namespace)
             self.authorizer.require(self.request.user, asked)
         return transform(old)
+
     def conversions(self) -> Conversions:
         return Conversions.of(self.kind, self.store.pipeline.converter, self.warn_once)
 

@@ -95,7 +95,9 @@ class _Webhooks(BuiltIn):
 
         assert webhook.conditions
         try:
-            return webhook.conditions.hold(request_scope(request, Budget(), self.environment.authorizer.review))
+            return webhook.conditions.hold(
+                request_scope(request, Budget(), self.environment.authorizer.review)
+            )
         except Unchecked as error:
             self._skip(webhook, draft, f"its matchConditions could not be checked: {error}")
         except EvaluationError as error:
