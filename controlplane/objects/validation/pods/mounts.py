@@ -28,15 +28,20 @@ def relative_path(path: str) -> Causes:
 
 def mounts(spec: Json, claims: Iterable[str] = ()) -> Causes:
     """Each mount and device names a volume, or one of a StatefulSet's claim templates."""
-    volumes = None
+    for field in ("containers", "initContainers"):  # Most pods mount nothing, and should pay little.
+        for container in spec.get(field, ()):
+            if "volumeMounts" in container or "volumeDevices" in container:
+                return _all_mounts(spec, claims)
+    return ()
+
+
+def _all_mounts(spec: Json, claims: Iterable[str]) -> Causes:
+    volumes = {volume["name"]: volume for volume in spec.get("volumes", ())}
+    volumes |= {name: {"persistentVolumeClaim": {}} for name in claims}
     for path, container in indexed(spec, "containers", "initContainers"):
-        if "volumeMounts" in container or "volumeDevices" in container:
-            if volumes is None:
-                volumes = {volume["name"]: volume for volume in spec.get("volumes", ())}
-                volumes |= {name: {"persistentVolumeClaim": {}} for name in claims}
-            yield from under(path, _mounts(container, volumes))
-            if "volumeDevices" in container:
-                yield from under(path, _devices(container, volumes))
+        yield from under(path, _mounts(container, volumes))
+        if "volumeDevices" in container:
+            yield from under(path, _devices(container, volumes))
 
 
 def _mounts(container: Json, volumes: Json) -> Causes:
