@@ -52,12 +52,13 @@ def objects_of(draft: Draft, kind: Kind) -> tuple[Json | None, Json | None]:
     return None if write.verb == "delete" else converted(draft, obj, draft.kind, kind), shown_old
 
 
-def converted(draft: Draft, obj: Json, source: Kind, target: Kind) -> Json:
+def converted(draft: Draft, obj: Json, source: Kind, target: Kind, before: Json | None = None) -> Json:
+    """`before` is the object in the target's version, if that has parts which the source cannot show."""
     if source is target:
         return obj
     if draft.conversions:
         return draft.conversions.to(obj, target.api_version)
-    stored = draft.database.find(source.resource, draft.key)
+    stored = before if before and not target.conversion else draft.database.find(source.resource, draft.key)
     return target.shown(source.conversion.store(obj, stored) if source.conversion else obj)
 
 

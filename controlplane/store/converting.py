@@ -65,13 +65,16 @@ class Conversions:
                 return stage()
             except Unconverted as needed:
                 obj, api_version = needed.obj, needed.api_version
-            self._done[id(obj), api_version] = obj, (await self._call([obj], api_version))[0]
+            self._done[id(obj), api_version] = obj, await self.convert(obj, api_version)
         raise self.kind.conflict(obj["metadata"].get("name", ""), STALE)
+
+    async def convert(self, obj: Json, api_version: str) -> Json:
+        return (await self._call([obj], api_version))[0]
 
     async def all_shown(self, stored: Sequence[Json]) -> list[Json]:
         """Stored objects in the version that was asked for, converted in batches."""
         wanted = self.kind.api_version
-        if not (due := [obj for obj in stored if self._can_convert(obj, wanted)]):
+        if not (due := [obj for obj in stored if self.can_convert(obj, wanted)]):
             return list(map(self.shown, stored))
         converted = dict(zip(map(id, due), await self._call(due, wanted), strict=True))
         return [converted.get(id(obj)) or self.shown(obj) for obj in stored]
@@ -85,7 +88,7 @@ class Conversions:
         """Raises Unconverted."""
         if obj["apiVersion"] == api_version:
             return obj
-        if not self._can_convert(obj, api_version):
+        if not self.can_convert(obj, api_version):
             self.warn_skipped("Fields that differ between its versions are missing or wrong")
             return replace(Shaping().whole(obj, self.webhook.schemas[api_version]), apiVersion=api_version)
         if (done := self._done.get((id(obj), api_version))) is None:
@@ -122,7 +125,7 @@ class Conversions:
         why = self.skipped or "an object is stored in a version that the definition no longer has"
         return f"the conversion webhook of {quote(self.kind.resource)} was not called: {why}"
 
-    def _can_convert(self, obj: Json, api_version: str) -> bool:
+    def can_convert(self, obj: Json, api_version: str) -> bool:
         return not self.skipped and api_version != obj["apiVersion"] in self.webhook.schemas
 
     async def _call(self, objects: Sequence[Json], api_version: str) -> list[Json]:

@@ -49,6 +49,7 @@ class Draft:
     mutators: Sequence[tuple[str, Callable[["Draft"], None]]] = ()  # each with its plugin's name
     step: str = VALIDATION  # the one that is running, so that a refusal can be counted against it
     conversions: Conversions | None = None  # if the kind has a conversion webhook
+    unpatched: Json | None = None  # `obj` as it was before any webhook changed it, if one has
 
     @classmethod
     def of(cls, database: Database, write: Write, conversions: Conversions | None = None) -> "Draft":
@@ -183,6 +184,10 @@ class Draft:
             obj = lifecycle.succeeding(obj, old)
         obj = self._judged(obj)
         if self.write.verb == "apply":
+            obj = ownership.after_apply(obj, old)
+        elif self.unpatched:  # The writer does not come to own what a webhook changed.
+            tracked = ownership.after_update(self.unpatched, self.attributes, self.write.options.manager)
+            obj = replace_in(obj, "metadata", managedFields=tracked["metadata"].get("managedFields"))
             obj = ownership.after_apply(obj, old)
         else:
             obj = ownership.after_update(obj, self.attributes, self.write.options.manager)

@@ -25,6 +25,7 @@ from controlplane.store.database import Database
 from controlplane.store.drafts import VALIDATION, Draft
 from controlplane.store.group_commit import Commits
 from controlplane.store.protocol import Change
+from controlplane.store.version_owners import VersionOwners
 from controlplane.store.writes import Verbs, Write
 
 TRIES_MAX = 100  # of one write whose object keeps moving
@@ -103,13 +104,19 @@ class Pipeline:
     async def _admit(self, draft: Draft) -> bool:
         """Says whether the draft still holds after the waits."""
         draft.mutators = (chain := self._chain(draft.write)).mutators
+        write, conversions, old = draft.write, draft.conversions, draft.old
+        owners = VersionOwners(conversions, write, old) if conversions and old else None
+        if owners and write.verb == "apply":
+            draft.default(await owners.after_apply(draft.obj))
         for plugin in chain.plugins:
             draft.step = plugin.name
             await plugin.mutate_waiting(draft)
         if draft.is_stale():
             return False
         draft.validate()
-        if draft.conversions and draft.write.verb != "delete":  # The commit needs this, and cannot wait.
+        if owners and write.verb in ("update", "patch") and draft.obj is not old and not write.user.internal:
+            draft.obj = await owners.after_update(draft.obj)
+        if conversions and write.verb != "delete":  # The commit needs this, and cannot wait.
             await draft.converting(lambda: self._committer.converted(draft, draft.obj))
             if draft.is_stale():
                 return False
@@ -121,7 +128,7 @@ class Pipeline:
                     await plugin.validate_waiting(draft)
                 else:
                     await draft.converting(functools.partial(plugin.validate, draft))
-                if (waits or draft.conversions) and draft.is_stale():
+                if (waits or conversions) and draft.is_stale():
                     return False
         return True
 

@@ -27,6 +27,7 @@ class Options:
     patch_type: str = STRATEGIC
     # Words the refusal of an object that cannot be read as its kind, where the request itself was readable.
     unreadable: Callable[[BadRequest], ApiError] | None = None
+    force: bool = False  # whether an apply takes the fields that others own
 
 
 PLAIN = Options()

@@ -262,3 +262,35 @@ def test_cleanup_works_on_objects_that_are_stored_in_another_version(daemon, hoo
     boxes.create("v2", "last", 1)
     daemon.must("DELETE", boxes.definition)
     assert daemon.call("GET", boxes.definition)[0] == 404
+
+
+def test_an_apply_meets_the_managers_of_other_versions(daemon, boxes):
+    def managers():
+        return [
+            each["manager"] for each in daemon.must("GET", boxes.at("v1", "/a"))["metadata"]["managedFields"]
+        ]
+
+    assert boxes.apply("v1", "old", {"size": 1})[0] == 201
+    code, reply = boxes.apply("v2", "new", {"count": 2})
+    assert (code, reply["message"]) == (409, 'Apply failed with 1 conflict: conflict with "old": .spec.size')
+    assert boxes.apply("v2", "new", {"count": 2}, "&force=true")[0] == 200 and managers() == ["new"]
+    daemon.must("PATCH", boxes.at("v1", "/a?fieldManager=edit"), {"spec": {"size": 3}}, content_type=MERGE)
+    assert managers() == ["edit"]
+
+
+def test_an_applier_that_moves_to_another_version_drops_only_what_it_no_longer_sends(boxes):
+    boxes.apply("v1", "chart", {"size": 1, "note": "n"})
+    assert boxes.apply("v2", "chart", {"count": 1})[1]["spec"] == {"count": 1}
+    assert boxes.apply("v1", "chart", {"note": "n"})[1]["spec"] == {"note": "n"}
+
+
+def test_an_object_whose_version_has_gone_stays_readable(daemon, boxes):
+    boxes.create("v1", "a", 1)
+    boxes.change(versions=boxes.versions("v2"))
+    daemon.must(
+        "PATCH", f"{boxes.definition}/status", {"status": {"storedVersions": ["v2"]}}, content_type=MERGE
+    )
+    boxes.change(versions=boxes.versions("v2")[1:])
+    for rest in ("/a", "?watch=1&timeoutSeconds=1"):
+        code, _, (warning,) = warned(daemon, "GET", boxes.at("v2", rest))
+        assert code == 200 and "no longer has" in warning

@@ -1,5 +1,6 @@
 """Admission webhooks, called by a real daemon on loopback."""
 
+import contextlib
 import itertools
 import json
 import threading
@@ -12,12 +13,14 @@ from structlog.testing import capture_logs
 
 from controlplane import turns
 from controlplane.actors.workqueue import WorkQueue
+from controlplane.admission.webhooks import connections
+from controlplane.admission.webhooks.addresses import locate
 from controlplane.admission.webhooks.connections import REPLY_BYTES_MAX
 from controlplane.config.reader import read
 from controlplane.config.settings import Config
 from controlplane.meters import Histograms
 from controlplane.objects import kinds
-from controlplane.objects.errors import InputError
+from controlplane.objects.errors import InputError, TooManyRequests
 from controlplane.simulation import Simulation
 from controlplane.store.writes import Options
 from tests.support.daemon import MERGE, PODS, wait_for
@@ -336,3 +339,46 @@ def test_workers_that_wait_on_a_webhook_hold_up_no_other_key():
         return trio.current_time()
 
     assert trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0)) == 0
+
+
+def test_nobody_owns_what_a_webhook_adds(daemon, hooks, install):
+    path = f"{MAPS}/{daemon.must('POST', MAPS, settings())['metadata']['name']}"
+    install("mutating", webhook("add", hooks.client("add", patching(("/data/hook", "1")))))
+    obj = daemon.must("PATCH", f"{path}?fieldManager=edit", {"data": {"own": "1"}}, content_type=MERGE)
+    (owned,) = (each["fieldsV1"] for each in obj["metadata"]["managedFields"] if each["manager"] == "edit")
+    assert "hook" in obj["data"] and owned == {"f:data": {"f:own": {}}}
+
+
+def test_a_rule_about_one_form_of_a_built_in_kind_covers_the_other(daemon, hooks, install):
+    client = hooks.client("cpu", patching(("/spec/targetCPUUtilizationPercentage", 42)))
+    install("mutating", webhook("cpu", client, "horizontalpodautoscalers", group="autoscaling", version="v1"))
+    spec = {"maxReplicas": 2, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "a"}}
+    path = "/apis/autoscaling/v2/namespaces/default/horizontalpodautoscalers"
+    made = daemon.must(
+        "POST",
+        path,
+        {"metadata": {"name": "a"}, "spec": spec | {"behavior": {"scaleUp": {"selectPolicy": "Min"}}}},
+    )
+    assert made["spec"]["metrics"][0]["resource"]["target"]["averageUtilization"] == 42
+    assert made["spec"]["behavior"]["scaleUp"]["selectPolicy"] == "Min"
+
+
+def test_a_call_that_never_gets_its_turn_is_no_failure_of_the_webhook(hooks, monkeypatch):
+    monkeypatch.setattr(connections, "CALLS_MAX", 1)
+    monkeypatch.setattr(connections, "QUEUED_MAX_S", 0.2)
+    slow, fast = (
+        locate(client, {}, None) for client in (hooks.client("slow", hooks.hang), hooks.client("allow"))
+    )
+    body = json.dumps({"request": {"uid": "u"}}).encode()
+
+    async def main():
+        with contextlib.closing(connections.Connections()) as pool:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(pool.post, slow, body, 30)
+                await trio.testing.wait_all_tasks_blocked()
+                with pytest.raises(TooManyRequests):
+                    await pool.post(slow, body, 30)
+                assert b"allowed" in await pool.post(fast, body, 30)
+                hooks.released.set()
+
+    trio.run(main)

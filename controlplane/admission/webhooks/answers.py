@@ -106,7 +106,8 @@ def patched(webhook: str, draft: Draft, kind: Kind, sent: Json | None, operation
         else:
             obj = conform(kind, obj, sent, Findings())
     except (ApiError, ValueError, RecursionError) as error:
-        why = without_values(str(error)) if kind.resource == "secrets" else str(error)
+        logged = draft.write.user.internal  # An actor logs its failures, and a patch may hold a secret.
+        why = without_values(str(error)) if logged or kind.resource == "secrets" else str(error)
         raise internal_error(f"{name} sent a patch that cannot be used: {why}") from None
     meta, before = obj["metadata"], sent["metadata"]
     if draft.write.verb != "create" and meta.get("name") != before.get("name"):
@@ -129,4 +130,4 @@ def take(draft: Draft, kind: Kind, obj: Json) -> None:
     elif draft.write.verb == "bind":
         draft.default(obj)
     else:
-        draft.default(converted(draft, obj, kind, draft.kind))
+        draft.default(converted(draft, obj, kind, draft.kind, draft.obj))

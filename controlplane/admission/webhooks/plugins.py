@@ -191,6 +191,7 @@ class MutatingAdmissionWebhook(_Webhooks):
             return False
         kind, sent = invocation.kind, invocation.request["object"]
         obj = answers.patched(invocation.webhook.name, draft, kind, sent, operations)
+        draft.unpatched = draft.unpatched or draft.obj
         await draft.converting(functools.partial(answers.take, draft, kind, obj))
         return bool(obj != sent)
 

@@ -69,7 +69,7 @@ def _read(call: Call, kind: Kind) -> tuple[Json, Options]:
         raise applying.untyped(kind, sent, f".{paths[0]}: field not declared in schema").quoting_no_values()
 
     sent = replace_in(sent | {"metadata": meta}, "metadata", managedFields=None)
-    return sent, attrs.evolve(options, on_unknown=refuse)
+    return sent, attrs.evolve(options, on_unknown=refuse, force=call.flag("force"))
 
 
 def _named(call: Call, sent: Json) -> Json:

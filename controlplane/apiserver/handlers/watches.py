@@ -47,10 +47,11 @@ async def watch(call: Call) -> Reply:
         bookmarks=call.flag("allowWatchBookmarks"),
         ends_at=trio.current_time() + timeout_s,
     )
-    # A watch cannot warn once it has begun, so it does so now, of what it may come to send.
-    if call.kind.webhook and (conversions := call.conversions()).skipped:
-        watcher.warned = True
-        if len(call.kind.webhook.schemas) > 1:
+    if webhook := call.kind.webhook:  # A watch cannot warn once it has begun, so it does so now.
+        conversions, stored = call.conversions(), watcher.table.objects.values()
+        watcher.warned = bool(conversions.skipped)
+        outdated = any(obj["apiVersion"] not in webhook.schemas for obj in stored)
+        if outdated or (conversions.skipped and len(webhook.schemas) > 1):
             conversions.warn_skipped("Objects that are stored in another version will be shown unconverted")
     return Reply(200, watcher.produce)
 

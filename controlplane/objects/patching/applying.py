@@ -43,7 +43,7 @@ def apply(kind: Kind, live: Json | None, sent: Json, manager: Manager, force: bo
     obj: Json = merging.prune(merging.merge(live, sent, shape), shape, last.fields, owned)
     changed, removed = ownership.changes(live, obj, shape)
     if not force:
-        _require_no_conflict(
+        require_no_conflict(
             manager, others, fieldsets.minus(changed, _as_last_applied(kind, live, shape, manager))
         )
     owners = ownership.without(others, (changed, removed))
@@ -123,7 +123,7 @@ def _with_last_applied(obj: Json, sent: Json) -> Json:
     return replace_in(obj, "metadata", annotations=annotations)
 
 
-def _require_no_conflict(applier: Manager, others: Owners, contested: FieldSet) -> None:
+def require_no_conflict(applier: Manager, others: Owners, contested: FieldSet) -> None:
     conflicts = (
         (manager, path[:QUOTE_CHARS_MAX])
         for manager in sorted(others, key=lambda who: (who.name, who.operation, not who.subresource, who))

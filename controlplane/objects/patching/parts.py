@@ -54,8 +54,12 @@ DEDUCED = Shape(dict)  # With no schema, objects divide and lists do not.
 @functools.lru_cache(maxsize=256)
 def shape_of(kind: Kind) -> Shape:
     if kind.custom:
-        return _from_openapi(kind.custom.schema, embedded=True)
+        return shape_of_schema(kind.custom.schema)
     return _struct(schema.root_type(kind.api_version, kind.name) or "")
+
+
+def shape_of_schema(root: Json) -> Shape:
+    return _from_openapi(root, embedded=True)
 
 
 def zero_of(kind: Kind) -> Json:
