@@ -24,6 +24,7 @@ OBJECT_BYTES_MAX = 3 * 2**20  # A client's write may not grow an object past thi
 class Result(NamedTuple):
     obj: Json
     type: ChangeType
+    encoded: bytes = b""  # `obj` as JSON, if the commit has made that
 
 
 class Committer:
@@ -89,7 +90,7 @@ class Committer:
             definitions.follow(database, self._own, kind, change)
         if draft.conversions:
             return Result(replace_in(obj, "metadata", resourceVersion=str(change.version)), type_)
-        return Result(kind.shown(change.obj), type_)
+        return Result(kind.shown(change.obj), type_, b"" if kind.conversion else change.encoded)
 
     def converted(self, draft: Draft, obj: Json) -> tuple[Json, Json]:
         """For a kind with a conversion webhook: what to store, and what to answer. Raises Unconverted."""

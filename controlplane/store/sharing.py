@@ -14,6 +14,7 @@ class Sharing:
 
     def __init__(self) -> None:
         self._seen: dict[bytes, Any] = {}
+        self._seen_ids: set[int] = set()  # of the same values, which need not be encoded again
         self._seen_bytes = 0
 
     def share(self, obj: Json) -> Json:
@@ -22,7 +23,7 @@ class Sharing:
             return obj
         spec = spec.copy()
         for name, part in spec.items():
-            if part and isinstance(part, (list, dict)):
+            if part and isinstance(part, (list, dict)) and id(part) not in self._seen_ids:
                 spec[name] = self._first(part)
         return {**obj, "spec": spec}
 
@@ -37,7 +38,9 @@ class Sharing:
         if encoded not in self._seen:
             if self._seen_bytes > SHARED_BYTES_MAX:
                 self._seen.clear()
+                self._seen_ids.clear()
                 self._seen_bytes = 0
             self._seen[encoded] = part
+            self._seen_ids.add(id(part))
             self._seen_bytes += len(encoded)
         return self._seen[encoded]

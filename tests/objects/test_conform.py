@@ -155,3 +155,15 @@ def test_unchanged_parts_are_the_old_objects_own_and_are_not_judged_again():
     new = conform(kinds.POD, replace_in(copy.deepcopy(old), "spec", hostname="H"), old, findings)
     assert new["spec"]["containers"] is old["spec"]["containers"]
     assert [cause.field for cause in findings.causes] == ["spec.hostname"]
+
+
+def test_a_spec_that_was_seen_before_is_judged_as_it_was_the_first_time():
+    def judged(**container):
+        pod = {"metadata": {"name": "a"}, "spec": {"containers": [{"name": "c", "image": "i", **container}]}}
+        spec = conform(kinds.POD, pod, None, findings := Findings())["spec"]
+        return spec, findings
+
+    assert judged()[0] is judged()[0]
+    for _ in range(2):
+        assert [cause.field for cause in judged(name="C")[1].causes] == ["spec.containers[0].name"]
+        assert judged(odd=1)[1].unknown == ["spec.containers[0].odd"]

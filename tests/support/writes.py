@@ -47,7 +47,7 @@ class Writes:
 
     def delete(self, kind, **how):
         """The object, and whether it is gone."""
-        obj, change = self.pipeline.execute(Write(ADMIN, "delete", kind, _key(kind), how))
+        obj, change, _ = self.pipeline.execute(Write(ADMIN, "delete", kind, _key(kind), how))
         return obj, change == "DELETED"
 
     def bind(self, node, **metadata):

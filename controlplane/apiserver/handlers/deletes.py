@@ -24,7 +24,7 @@ RETURNED_WHEN_GONE = frozenset({
 
 async def delete(call: Call) -> Reply:
     form, (how, options) = choose_form(call), _delete_options(call)
-    obj, type_ = await call.submit("delete", how, options)
+    obj, type_, _ = await call.submit("delete", how, options)
     gone = type_ == "DELETED"
     if gone and (call.kind.custom or call.kind.plural not in RETURNED_WHEN_GONE):
         details = {"name": call.name, "group": call.kind.group or None, "kind": call.kind.plural}

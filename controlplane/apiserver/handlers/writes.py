@@ -47,7 +47,12 @@ async def patch(call: Call) -> Reply:
 
 
 def stored_reply(form: Whole, result: Result) -> Reply:
-    return json_reply(form.single(result.obj), 201 if result.type == "ADDED" else 200)
+    shown, code = form.single(result.obj), 201 if result.type == "ADDED" else 200
+    return (
+        Reply(code, result.encoded + b"\n")
+        if result.encoded and shown is result.obj
+        else json_reply(shown, code)
+    )
 
 
 async def bind(call: Call) -> Reply:

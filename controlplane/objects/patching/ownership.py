@@ -109,7 +109,15 @@ def _remembered_entries(kind: Kind, encoded: bytes, name: str, time: str) -> lis
 
 def _entries(kind: Kind, obj: Json, name: str, time: str) -> list[Json]:
     fields, _ = changes(zero_of(kind), obj, shape_of(kind))
+    if len(encoded := msgspec.json.encode(fields)) <= REMEMBERED_BYTES_MAX:
+        fields = _shared_fields(encoded)
     return [_entry(Manager(name, UPDATE), Holding(fields, kind.api_version, time))] if fields else []
+
+
+@functools.lru_cache(maxsize=REMEMBERED_MAX)
+def _shared_fields(encoded: bytes) -> FieldSet:
+    """Objects that differ only in their values have equal fields, which take several times their room."""
+    return msgspec.json.decode(encoded, type=FieldSet)
 
 
 def after_update(obj: Json, write: Attributes, name: str) -> Json:

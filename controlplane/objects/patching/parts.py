@@ -101,12 +101,15 @@ def differences(old: Any, new: Any, shape: Shape) -> tuple[FieldSet, FieldSet]:
         now, now_shape = after.get(step, (ABSENT, LEAF))
         if was is now or was == now:
             continue
+        if was is ABSENT:
+            changed[step] = _whole(now, now_shape)
+            continue
         inner = was_shape if now_shape is LEAF else now_shape
         added, lost = differences(was, now, inner)
         if now is ABSENT:
             removed[step] = member(lost)
             continue
-        if was is ABSENT or not (added or lost or type(was) is type(now) is inner.splits):
+        if not (added or lost or type(was) is type(now) is inner.splits):
             changed[step] = member(added)
         elif any(side is not None and type(side) is not inner.splits for side in (was, now)):
             changed[step] = member(added)  # A leaf became an object, or the reverse.
@@ -115,6 +118,13 @@ def differences(old: Any, new: Any, shape: Shape) -> tuple[FieldSet, FieldSet]:
         if lost:
             removed[step] = lost
     return changed, removed
+
+
+def _whole(value: Any, shape: Shape) -> FieldSet:
+    """A value that is new, with every field in it."""
+    if type(value) is not shape.splits:
+        return {}
+    return member({step: _whole(*part) for step, part in shape.parts(value).items()})
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import attrs
 import msgspec
 
-from controlplane.objects.meta import EMPTY, Json, condition_of
+from controlplane.objects.meta import EMPTY, Json, condition_of, replace
 from controlplane.objects.placement.constraints import (
     ANYWHERE,
     HostPort,
@@ -137,14 +137,19 @@ class Views:
     def pod(self, raw: Json) -> Pod:
         uid = raw["metadata"]["uid"]
         if (pod := self._pods.get(uid)) is None or pod.raw is not raw:
-            pod = self._pods[uid] = self._parse(raw)
+            pod = self._pods[uid] = self._parse(raw, pod)
         return pod
 
-    def _parse(self, raw: Json) -> Pod:
+    def _parse(self, raw: Json, last: Pod | None) -> Pod:
         meta, spec = raw["metadata"], dict(raw["spec"])
         namespace, node, status = meta["namespace"], spec.pop("nodeName", ""), raw.get("status") or EMPTY
-        signature = msgspec.json.encode((namespace, spec))
-        if (parsed := self._specs.get(signature)) is None:
+        if last and spec == replace(
+            last.raw["spec"], nodeName=None
+        ):  # Their parts are shared, so it is quick.
+            parsed: PodSpec | None = last.spec
+        else:
+            parsed = self._specs.get(signature := msgspec.json.encode((namespace, spec)))
+        if parsed is None:
             parsed = self._specs[signature] = PodSpec.parse(spec, namespace)
         return Pod(
             meta["uid"],

@@ -33,6 +33,7 @@ from controlplane.objects.validation.causes import Checks, join, newly
 FINDINGS_MAX = 100  # of each sort, for one object
 # Stands for the kind in a row's name, where the metadata is that of a template and not of an object.
 TEMPLATE = "PodTemplateSpec"
+REMEMBERED_MAX, REMEMBERED_BYTES_MAX = 256, 8192  # of pods' specs, and of each
 MILLI_NANO = 10**6
 NOTHING: Json = {}  # Nothing writes to this, and a dict reads faster than EMPTY.
 DEFINITION_TYPE, SCHEMA_TYPE = "apiextensions.v1.CustomResourceDefinition", "apiextensions.v1.JSONSchemaProps"
@@ -171,7 +172,25 @@ def _struct(root: str, type_name: str) -> Walker:
             _check(checks, new, old, path, findings)
         return new
 
-    return walk
+    return _remembering(walk) if (root, type_name) == ("Pod", "PodSpec") else walk
+
+
+def _remembering(walk: Walker) -> Walker:
+    """Walk each new value once. Most new pods have the spec of one that came just before."""
+    sound: dict[bytes, Json] = {}  # what the walk made of values in which it found nothing, by their JSON
+
+    def recall(value: Any, old: Any, path: Path, findings: Findings) -> Any:
+        if old is not None or len(encoded := msgspec.json.encode(value)) > REMEMBERED_BYTES_MAX:
+            return walk(value, old, path, findings)
+        if (new := sound.get(encoded)) is None:
+            new = walk(value, old, path, findings)
+            if not (findings.causes or findings.unknown):
+                if len(sound) >= REMEMBERED_MAX:
+                    sound.clear()
+                sound[encoded] = new
+        return new
+
+    return recall
 
 
 def _check(checks: Checks, new: Json, old: Json, path: Path, findings: Findings) -> None:
