@@ -151,3 +151,20 @@ async def test_a_new_toleration_wakes_its_pod(autojump_clock, world):
         world.patch(kinds.POD, "web", {"spec": {"tolerations": [*tolerations, {"operator": "Exists"}]}})
         await trio.sleep(1)
     assert world.node_of("web") == "a"
+
+
+@pytest.mark.parametrize("whose", ["own affinity", "own anti-affinity", "another's anti-affinity"])
+async def test_a_namespaces_new_label_wakes_a_pod_that_a_term_kept_out(autojump_clock, world, whose):
+    attracts = whose == "own affinity"
+    affinity = about(kind := "podAffinity" if attracts else "podAntiAffinity", "db")
+    tier = {"key": "tier", "operator": "Exists" if attracts else "DoesNotExist"}
+    affinity[kind][REQUIRED][0]["namespaceSelector"] = {"matchExpressions": [tier]}
+    with_term, selected = {"affinity": affinity}, {"labels": {"app": "db"}}
+    waiting, placed = (with_term, selected) if whose.startswith("own") else (selected, with_term)
+    async with world.running(*PAIR):
+        world.create(node("a"), pod("placed", nodeName="a", **placed), pod("waiting", **waiting))
+        await trio.sleep(60)
+        assert world.node_of("waiting") is None
+        world.patch(kinds.NAMESPACE, "default", {"metadata": {"labels": {"tier": "gold"}}})
+        await trio.sleep(60)
+    assert world.node_of("waiting") == "a"

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
+from controlplane.objects import kinds
 from controlplane.objects.placement.constraints import PodTerm
 from controlplane.objects.placement.views import Pod
+from controlplane.objects.selectors import NOTHING
 from controlplane.scheduler import topics
 from controlplane.scheduler.plugin import SCORE_MAX, Plugin, Refusal
 from controlplane.scheduler.state.index import anchors
@@ -72,7 +74,7 @@ def _affinity(pod: Pod, table: NodeTable, terms: list[PodTerm]) -> Iterator[Refu
     # The first pod of a group with affinity to itself matches no pod yet, so it may go anywhere.
     first = not any(map(np.count_nonzero, nearby)) and all(table.placed.selects(t.query, pod) for t in terms)
     tags = anchors(terms[0].query.selector)
-    wakes_on = topics.came(tags) + topics.left(tags)
+    wakes_on = topics.came(tags) + topics.left(tags) + _relabelling(*terms)
     for term, column, counts in zip(terms, columns, nearby, strict=True):
         detail = functools.partial(_detail, table, term, counts)
         yield Refusal((column.codes if first else counts) == 0, NO_FRIEND, False, wakes_on, detail)
@@ -86,7 +88,13 @@ def _repelled(
     rivals = column.in_domain(counts[0])
     for nominated in counts[1:]:
         rivals = rivals + nominated * (column.codes > 0)
+    wakes_on = wakes_on + _relabelling(term)
     return Refusal(rivals > 0, reason, True, wakes_on, functools.partial(_detail, table, term, rivals))
+
+
+def _relabelling(*terms: PodTerm) -> list[topics.Topic]:
+    """A term that selects namespaces by label can come to match other pods when a namespace changes."""
+    return [kinds.NAMESPACE] if any(term.query.namespace_selector != NOTHING for term in terms) else []
 
 
 def _detail(table: NodeTable, term: PodTerm, counts: Vector, row: int) -> str:
