@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from tests.support.daemon import Daemon
+from tests.support.roles import Account
 
 NUMBERS = itertools.count()
 
@@ -25,3 +26,8 @@ def namespace(api):
     api.must("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
     api.must("POST", f"/api/v1/namespaces/{name}/serviceaccounts", {"metadata": {"name": "bot"}})
     return name
+
+
+@pytest.fixture
+def bot(api, namespace):
+    return Account(api, namespace)
