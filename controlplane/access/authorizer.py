@@ -112,7 +112,7 @@ class Authorizer:
                 for position, subject in enumerate(binding.get("subjects", ())):
                     grant = _Grant(name_of(binding), position, binding)
                     grants.setdefault(_identity(subject, namespace), []).append(grant)
-            if grants:  # A request can name any namespace, so empty answers are not kept.
+            if grants or not namespace:  # A request can name any namespace, so an empty one is not kept.
                 self._grants[resource][namespace] = grants
         return grants
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import structlog
 
 from controlplane.access.aggregation import selectors_of
+from controlplane.access.authorizer import role_of
 from controlplane.access.default_roles import AUTOUPDATE, BUILT_IN_LABEL, default_objects
 from controlplane.access.rules import RuleSet, as_rules
 from controlplane.objects.errors import ApiError
@@ -18,16 +19,22 @@ def reconcile_roles(database: Database, own: Verbs[Json]) -> None:
     for kind, wanted in default_objects():
         stored = database.find(kind.resource, key := key_of(wanted))
         try:
-            if not stored:
+            if "roleRef" in wanted and not _is_built_in(database.find(*role_of(wanted))):
+                _left(kind, key, "its role is not marked as built in")  # It may grant far more.
+            elif not stored:
                 own.create(kind, wanted)
             elif annotations_of(stored).get(AUTOUPDATE) == "false":
                 continue
-            elif AUTOUPDATE in annotations_of(stored) or BUILT_IN_LABEL in labels_of(stored):
+            elif _is_built_in(stored):
                 _restore(own, kind, stored, wanted)
             else:  # Made to aggregate, a user's own `view` would lose its rules.
                 _left(kind, key, "it is not marked as built in")
         except ApiError as error:  # A finalizer may hold it, or an earlier release have stored it invalid.
             _left(kind, key, error.message)
+
+
+def _is_built_in(obj: Json | None) -> bool:
+    return obj is not None and (AUTOUPDATE in annotations_of(obj) or BUILT_IN_LABEL in labels_of(obj))
 
 
 def _left(kind: Kind, key: str, why: str) -> None:

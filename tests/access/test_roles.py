@@ -7,7 +7,6 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
 from controlplane.access.keys import new_key
-
 from tests.support.daemon import MERGE, wait_for
 from tests.support.roles import GROUP, RBAC, binding, role, rule
 
