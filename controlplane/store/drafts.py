@@ -133,8 +133,8 @@ class Draft:
         if self.write.verb in ON_OBJECTS:
             self.obj = self._changed(self.obj, self.old) if self.old else self._new(self.obj)
 
-    def is_stale(self) -> bool:
-        """After a wait: whether what the draft rests on has changed."""
+    def has_moved(self) -> bool:
+        """After a wait: whether the object or its kind has changed. Raises if its namespace has closed."""
         database, kind = self.database, self.kind
         if database.current(self.write.kind) is not kind:
             return True
@@ -143,11 +143,13 @@ class Draft:
             return True
         if not self.old:
             self._require_open_namespace()
-        if self.write.verb not in ON_OBJECTS or not self.key:
-            return False
-        return any(
-            database.holder(kind.resource, each) not in (None, self.key) for each in self._newly_held()
-        )
+        return False
+
+    def is_stale(self) -> bool:
+        """After `validate` and a wait: whether it has moved, or another has taken its address or port."""
+        newly_held = self._newly_held() if self.write.verb in ON_OBJECTS else ()
+        holders = (self.database.holder(self.kind.resource, each) for each in newly_held)
+        return self.has_moved() or any(holder not in (None, self.key) for holder in holders)
 
     def _newly_held(self) -> set[object]:
         holds = self.kind.rules.holds

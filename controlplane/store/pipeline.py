@@ -111,7 +111,7 @@ class Pipeline:
         for plugin in chain.plugins:
             draft.step = plugin.name
             await plugin.mutate_waiting(draft)
-        if draft.is_stale():
+        if draft.has_moved():
             return False
         draft.validate()
         if owners and write.verb in ("update", "patch") and draft.obj is not old and not write.user.internal:

@@ -136,6 +136,16 @@ async def test_two_services_that_wait_cannot_take_one_address(autojump_clock):
     assert results.count(Invalid) == 1
 
 
+async def test_a_change_to_a_port_that_is_taken_is_refused_at_the_first_try(autojump_clock):
+    world = world_with(slow := Slow(kinds.SERVICE, mutating=True))
+    for name, port in ("a", 30001), ("b", 30002):
+        spec = {"type": "NodePort", "ports": [{"port": 80, "nodePort": port}]}
+        world.writer.create(kinds.SERVICE, {"metadata": {"name": name, "namespace": "default"}, "spec": spec})
+    with pytest.raises(Invalid, match="already allocated"):
+        await world.store.patch(kinds.SERVICE, "default/a", {"spec": spec})
+    assert len(slow.seen) == 1
+
+
 async def test_nothing_is_created_in_a_namespace_that_began_to_go_meanwhile(autojump_clock):
     world = world_with(Slow(MAP))
     world.writer.create(kinds.NAMESPACE, {"metadata": {"name": "brief"}})
