@@ -8,6 +8,7 @@ from controlplane.admission.default_classes import DefaultIngressClass, DefaultS
 from controlplane.admission.environment import BuiltIn, Environment
 from controlplane.admission.escalation import Escalation
 from controlplane.admission.limit_ranges import LimitRanger
+from controlplane.admission.parameter_access import ParameterAccess
 from controlplane.admission.pod_security import PodSecurity
 from controlplane.admission.policies import ValidatingAdmissionPolicy
 from controlplane.admission.priorities import Priority
@@ -35,6 +36,7 @@ PLUGINS: Sequence[type[BuiltIn]] = (
     MutatingAdmissionWebhook,
     ValidatingAdmissionPolicy,
     Escalation,
+    ParameterAccess,
     ValidatingAdmissionWebhook,
     ResourceQuota,
 )

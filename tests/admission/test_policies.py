@@ -6,6 +6,7 @@ from structlog.testing import capture_logs
 from controlplane.admission.policies import BINDINGS, POLICIES
 from controlplane.objects.errors import ApiError
 from controlplane.objects.patching.patches import MERGE
+from controlplane.objects.users import User
 from controlplane.store.writes import Options
 from tests.support.rules import causes
 from tests.support.writes import Writes
@@ -251,3 +252,40 @@ def test_the_authorizer_answers_by_the_roles_that_are_bound(cluster):
     subjects = [{"kind": "ServiceAccount", "name": "robot", "namespace": "default"}]
     cluster.put(f"rolebindings.{rbac}", "r", roleRef={"kind": "Role", "name": "r"}, subjects=subjects)
     assert cluster.verdict() is None and not cluster.warnings
+
+
+def test_only_someone_who_may_read_a_parameter_can_name_it(cluster):
+    admin, ann = cluster.writer, cluster.pipeline.writer(User("ann"))
+
+    def grant(name, verb, **only):
+        cluster.writer, rbac = admin, "rbac.authorization.k8s.io"
+        rule = {"apiGroups": [""], "resources": ["secrets"], "verbs": [verb], **only}
+        cluster.put(f"clusterroles.{rbac}", name, rules=[rule])
+        role, subject = {"kind": "ClusterRole", "name": name}, {"kind": "User", "name": "ann"}
+        cluster.put(f"clusterrolebindings.{rbac}", name, roleRef=role, subjects=[subject])
+        cluster.writer = ann
+
+    def bind(**ref):
+        cluster.binding(paramRef={"parameterNotFoundAction": "Allow", **ref})
+
+    secrets, policies = {"apiVersion": "v1", "kind": "Secret"}, cluster.database.kinds[POLICIES]
+    grant("one", "get", resourceNames=["hers"])
+    with pytest.raises(ApiError, match='paramKind: Forbidden: user ann must have "get" permission'):
+        cluster.policy("true", paramKind=secrets)
+    with pytest.raises(ApiError, match="paramRef: Forbidden"):  # The policy could name any kind later.
+        bind(name="hers")
+
+    cluster.writer = admin
+    cluster.policy("true", paramKind=secrets)
+    cluster.writer = ann
+    ann.patch(policies, "p", {"metadata": {"labels": {"a": "b"}}}, "", cluster.options)
+    with pytest.raises(ApiError, match="paramKind: Forbidden"):
+        ann.patch(policies, "p", {"spec": {"paramKind": MAPS}}, "", cluster.options)
+    for ref, verb in ({"name": "his"}, "get"), ({"selector": {}}, "list"):
+        with pytest.raises(ApiError, match=f'user ann does not have "{verb}" permission'):
+            bind(**ref)
+    bind(name="hers")
+
+    admin.delete(policies, "p", {})
+    grant("all", "get")
+    assert cluster.policy("true", paramKind=secrets)["spec"]["paramKind"] == secrets
