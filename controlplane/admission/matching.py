@@ -22,7 +22,9 @@ OPERATIONS: Mapping[Verb, Sequence[str]] = {
     "delete": ("DELETE",),
     "bind": ("CREATE",),
     "evict": ("CREATE",),
+    "token": ("CREATE",),
 }
+SENT_WHOLE = ("bind", "token")  # The body of such a write is the object that is reviewed.
 
 
 def operation_of(draft: Draft) -> str:
@@ -98,8 +100,10 @@ class Match:
     def _selects_object(self, draft: Draft) -> bool:
         if not self.objects.requirements:
             return True
-        if draft.write.subresource in ("scale", "binding", "eviction"):  # What is sent there has no labels.
-            return self.objects.matches(_labels(draft.obj if draft.write.verb == "bind" else None))
+        if draft.write.verb in SENT_WHOLE:
+            return self.objects.matches(_labels(draft.obj))
+        if draft.write.subresource in ("scale", "eviction"):  # What is sent there has no labels.
+            return self.objects.matches(EMPTY)
         shown = (draft.old,) if draft.write.verb == "delete" else (draft.obj, draft.old)
         return any(obj and self.objects.matches(_labels(obj)) for obj in shown)
 

@@ -1,6 +1,6 @@
 """A write as an AdmissionRequest, which is what a webhook is sent and a policy reads."""
 
-from controlplane.admission.matching import operation_of
+from controlplane.admission.matching import SENT_WHOLE, operation_of
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import Json, replace, replace_in
 from controlplane.objects.workloads.templates import scale_of
@@ -11,6 +11,7 @@ SENT_AS = {
     "scale": ("autoscaling/v1", "Scale"),
     "binding": ("v1", "Binding"),
     "eviction": ("policy/v1", "Eviction"),
+    "token": ("authentication.k8s.io/v1", "TokenRequest"),
 }
 
 
@@ -41,9 +42,9 @@ def request_of(draft: Draft, kind: Kind) -> Json:
 def objects_of(draft: Draft, kind: Kind) -> tuple[Json | None, Json | None]:
     """The request's `object` and `oldObject`, in the version that matched."""
     write, obj, old = draft.write, draft.obj, draft.old
-    if write.verb in ("bind", "evict"):
+    if write.verb in (*SENT_WHOLE, "evict"):
         api_version, name = SENT_AS[write.subresource]
-        sent = obj if write.verb == "bind" else {"deleteOptions": obj}
+        sent = obj if write.verb in SENT_WHOLE else {"deleteOptions": obj}
         head = {"apiVersion": api_version, "kind": name}
         return replace_in(sent | head, "metadata", name=draft.name, namespace=draft.namespace), None
     if write.subresource == "scale":

@@ -44,6 +44,8 @@ class Committer:
         limited = not draft.write.user.internal
         if not old:
             return self._store(draft, "ADDED", obj, limited)
+        if verb == "token":
+            return Result(obj, "ADDED")
         if verb == "bind":
             return self._store(draft, "MODIFIED", pods.bind(old, obj, draft.attributes), limited=False)
         if verb in ("delete", "evict"):

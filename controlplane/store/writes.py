@@ -13,7 +13,8 @@ from controlplane.objects.meta import Json, key_of, split_key
 from controlplane.objects.patching.patches import STRATEGIC
 from controlplane.objects.users import User
 
-Verb = Literal["create", "update", "patch", "apply", "delete", "bind", "evict"]
+# A request for a token is admitted like a write to its service account, but stores nothing.
+Verb = Literal["create", "update", "patch", "apply", "delete", "bind", "evict", "token"]
 R = TypeVar("R")
 
 
@@ -39,7 +40,7 @@ class Write:
     verb: Verb
     kind: Kind
     key: str  # empty for a create, whose name may be generated
-    body: Any  # the object, the patch, the Binding, or for a delete or an eviction the DeleteOptions
+    body: Any  # the object, patch, Binding or TokenRequest, or for a delete or an eviction the DeleteOptions
     subresource: str = ""
     options: Options = PLAIN
     # From the old object, if there is one, to the new, where `body` alone does not say. It may run again.

@@ -382,3 +382,19 @@ def test_a_call_that_never_gets_its_turn_is_no_failure_of_the_webhook(hooks, mon
                 hooks.released.set()
 
     trio.run(main)
+
+
+def test_a_request_for_a_token_is_reviewed(daemon, hooks, install):
+    accounts, token = "/api/v1/namespaces/default/serviceaccounts", "serviceaccounts/token"
+    account = daemon.must("POST", accounts, {"metadata": {"name": "asker"}})
+    shorten = hooks.client("shorten", patching(("/spec/expirationSeconds", 700)))
+    install("mutating", webhook("short.m", shorten, token))
+    reply = daemon.must("POST", f"{accounts}/asker/token", {"spec": {"expirationSeconds": 9000}})
+    ((_, request),) = hooks.taken()
+    assert reply["spec"]["expirationSeconds"] == 700
+    assert [request[each] for each in ("operation", "name", "oldObject")] == ["CREATE", "asker", None]
+    assert request["kind"]["kind"] == request["object"]["kind"] == "TokenRequest"
+
+    install("validating", webhook("no.v", hooks.client("no", deny(code=403)), token))
+    assert daemon.call("POST", f"{accounts}/asker/token", {"spec": {}})[0] == 403
+    assert daemon.must("GET", f"{accounts}/asker") == account

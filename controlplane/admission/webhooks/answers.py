@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from controlplane.admission.matching import SENT_WHOLE
 from controlplane.admission.requests import SENT_AS, converted
 from controlplane.admission.webhooks.addresses import CallFailed
 from controlplane.admission.webhooks.calls import BadResponse, Response, Status
@@ -127,7 +128,7 @@ def take(draft: Draft, kind: Kind, obj: Json) -> None:
         draft.default(scaled(draft.kind, draft.obj, obj))
     elif draft.write.verb == "evict":
         draft.default(obj.get("deleteOptions", {}))
-    elif draft.write.verb == "bind":
+    elif draft.write.verb in SENT_WHOLE:
         draft.default(obj)
     else:
         draft.default(converted(draft, obj, kind, draft.kind, draft.obj))

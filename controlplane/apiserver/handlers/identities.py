@@ -48,16 +48,15 @@ def review_token(call: Call, spec: Json) -> Json:
 
 
 async def request_token(call: Call) -> Reply:
-    write_options(call, "CreateOptions")  # It only checks the query: upstream gives a token on a dry run too.
+    options = write_options(call, "CreateOptions")  # Upstream gives a token on a dry run too.
     database, findings = call.store.database, Findings()
     body = read_object(call, TOKEN_REQUEST.api_version, TOKEN_REQUEST.name)
     sent = conform(TOKEN_REQUEST, body, None, findings)
     if findings.unknown:
         call.object_to_fields("unknown", findings.unknown)
-    account = database.get(call.kind, call.key)["metadata"]
-    spec = {"expirationSeconds": LIFETIME_S, **sent["spec"]}
-    spec["audiences"] = spec.get("audiences") or list(tokens.API_AUDIENCES)
-    _check_request(sent["metadata"], spec["expirationSeconds"], account)
+    sent = (await call.submit("token", _checked(call, sent), options)).obj
+    sent = _checked(call, sent)  # A webhook may have changed it, or the account have been made anew.
+    spec, account = sent["spec"], database.get(call.kind, call.key)["metadata"]
 
     named = {
         "serviceaccount": account,
@@ -81,6 +80,15 @@ async def request_token(call: Call) -> Reply:
     }
     metadata["creationTimestamp"] = timestamp(now)
     return json_reply(replace(sent, metadata=metadata, spec=spec, status=status), 201)
+
+
+def _checked(call: Call, sent: Json) -> Json:
+    """A TokenRequest with its defaults."""
+    account = call.store.database.get(call.kind, call.key)["metadata"]
+    spec = {"expirationSeconds": LIFETIME_S, **sent["spec"]}
+    spec["audiences"] = spec.get("audiences") or list(tokens.API_AUDIENCES)
+    _check_request(sent["metadata"], spec["expirationSeconds"], account)
+    return replace(sent, spec=spec)
 
 
 def _check_request(sent: Json, lifetime_s: int, account: Json) -> None:
