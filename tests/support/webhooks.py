@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 SERVICE = {"namespace": "default", "name": "hook"}
 
 
-def _write_leaf(folder):
+def write_leaf(folder):
     """A certificate whose authority is then thrown away, so that only the leaf can be trusted."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     subject, issuer = (x509.Name.from_rfc4514_string(name) for name in ("CN=hook", "CN=authority"))
@@ -63,7 +63,7 @@ class Hooks(http.server.ThreadingHTTPServer):
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.bundle = base64.b64encode(_write_leaf(folder)).decode()
+        self.bundle = base64.b64encode(write_leaf(folder)).decode()
         self.answers, self.calls, self.clients = {"allow": allow}, [], set()
         self.released = threading.Event()
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
