@@ -244,6 +244,8 @@ class _Review:
             raise Unchecked(f"its parameter, a {kind.name}, is not in the dump")
         if not found and ref.get("parameterNotFoundAction") == "Deny":
             raise _Misconfigured("no params found for policy binding with `Deny` parameterNotFoundAction")
+        if kind.webhook and any(obj["apiVersion"] != kind.api_version for obj in found):
+            raise Unchecked(f"its parameter, a {kind.name}, is not stored as {kind.api_version}")
         return [kind.shown(obj) for obj in found]
 
     def _refusal(self, who: str, failure: _Failure) -> ApiError:

@@ -188,6 +188,24 @@ def test_an_unknown_kind_of_parameter_denies_even_a_binding_that_warns(cluster):
     assert cluster.verdict().endswith("resource referenced by paramKind: 'example.com/v1, Kind=Gone'")
 
 
+def test_a_parameter_that_only_a_webhook_can_convert_is_not_read_unconverted(cluster):
+    def version(name, field):
+        schema = {"type": "object", "properties": {field: {"type": "integer"}}}
+        return {"name": name, "served": True, "storage": name == "v1", "schema": {"openAPIV3Schema": schema}}
+
+    client = {"service": {"namespace": "default", "name": "hook"}}
+    webhook = {"conversionReviewVersions": ["v1"], "clientConfig": client}
+    spec = {"group": "example.com", "scope": "Namespaced", "names": {"kind": "Box", "plural": "boxes"}}
+    spec["versions"] = [version("v1", "size"), version("v2", "count")]
+    spec["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+    cluster.put("customresourcedefinitions.apiextensions.k8s.io", "boxes.example.com", spec=spec)
+    cluster.put("boxes.example.com", "box", size=1)
+    cluster.policy("!has(params.count)", paramKind={"apiVersion": "example.com/v2", "kind": "Box"})
+    cluster.binding(paramRef={"name": "box", "parameterNotFoundAction": "Deny"})
+    assert cluster.verdict() is None
+    assert cluster.warnings[-1].endswith("as its parameter, a Box, is not stored as example.com/v2")
+
+
 def test_what_cannot_be_evaluated_is_a_warning_and_not_a_denial(cluster):
     cluster.policy("'%e'.format([1.0]) == ''")
     cluster.binding()
