@@ -8,7 +8,7 @@ import msgspec
 from controlplane.objects import kinds
 from controlplane.objects.errors import BadRequest, Forbidden, Unclassified
 from controlplane.objects.kind import Attributes, Kind
-from controlplane.objects.meta import Json, key_of, make_key, name_or_prefix, replace, replace_in
+from controlplane.objects.meta import Json, key_of, make_key, name_or_prefix, replace, replace_in, terminating
 from controlplane.objects.names import generated_name
 from controlplane.objects.patching import ownership
 from controlplane.objects.patching.patches import apply_patch
@@ -146,7 +146,11 @@ class Draft:
         return False
 
     def is_stale(self) -> bool:
-        """After `validate` and a wait: whether it has moved, or another has taken its address or port."""
+        """After a wait that follows `validate`: whether it has moved, or would now be judged otherwise."""
+        if self.kind.custom and not self.old:  # Nothing would delete it, so its definition could never go.
+            definition = self.database.find(kinds.CUSTOM_RESOURCE_DEFINITION.resource, self.kind.resource)
+            if definition and terminating(definition):
+                return True
         newly_held = self._newly_held() if self.write.verb in ON_OBJECTS else ()
         holders = (self.database.holder(self.kind.resource, each) for each in newly_held)
         return self.has_moved() or any(holder not in (None, self.key) for holder in holders)

@@ -157,6 +157,31 @@ async def test_nothing_is_created_in_a_namespace_that_began_to_go_meanwhile(auto
     assert (await outcomes(lambda: world.store.create(MAP, config_map("a", "brief")), delete))[0] is Forbidden
 
 
+async def test_nothing_is_created_under_a_definition_that_began_to_go_meanwhile(autojump_clock):
+    world, definitions = world_with(), kinds.CUSTOM_RESOURCE_DEFINITION
+    version = {
+        "name": "v1",
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": {"type": "object"}},
+    }
+    spec = {"group": "example.com", "scope": "Cluster", "names": {"kind": "Box", "plural": "boxes"}}
+    world.writer.create(
+        definitions, {"metadata": {"name": "boxes.example.com"}, "spec": spec | {"versions": [version]}}
+    )
+    box = world.store.database.kinds["boxes.example.com"]
+    world.writer.create(box, {"metadata": {"name": "held", "finalizers": ["example.com/hold"]}})
+    world.store.pipeline.use([Slow(box)])
+
+    async def delete():
+        await trio.sleep(0.5)
+        await world.store.delete(definitions, "boxes.example.com", {})
+
+    assert (await outcomes(lambda: world.store.create(box, {"metadata": {"name": "late"}}), delete))[
+        0
+    ] is Forbidden
+
+
 async def test_a_changed_object_is_defaulted_and_validated(autojump_clock):
     def with_sidecar(obj):
         sidecar = {"name": obj["metadata"]["name"], "image": "side"}
