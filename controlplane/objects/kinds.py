@@ -18,7 +18,7 @@ from controlplane.objects.rules import (
     volumes,
     workloads,
 )
-from controlplane.objects.rules.expressions import ExpressionRules
+from controlplane.objects.rules.expressions import DeviceClassRules, ExpressionRules
 
 EVENT_TTL_S = 3600.0
 _DESCRIPTIONS = {
@@ -274,7 +274,7 @@ STORED_ONLY: tuple[Kind, ...] = (
     CERTIFICATE_SIGNING_REQUEST,
     _row(_FLOW_CONTROL, "FlowSchema", **_CLUSTER, **_STATUS, **_COUNTED),
     _row(_FLOW_CONTROL, "PriorityLevelConfiguration", **_CLUSTER, **_STATUS, **_COUNTED),
-    _row(_RESOURCE, "DeviceClass", **_CLUSTER, **_COUNTED),
+    _row(_RESOURCE, "DeviceClass", rules=DeviceClassRules(), **_CLUSTER, **_COUNTED),
     _row(_RESOURCE, "ResourceClaim", rules=stored.ResourceClaimRules(), **_STATUS),
     _row(_RESOURCE, "ResourceClaimTemplate", rules=stored.ResourceClaimRules()),
     _row(

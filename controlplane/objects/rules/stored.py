@@ -6,6 +6,7 @@ from controlplane.objects.errors import quote
 from controlplane.objects.kind import Attributes, Kind, Rules
 from controlplane.objects.meta import EMPTY, Json, annotations_of, dig, replace, replace_in, terminating
 from controlplane.objects.rules.changes import changed, immutable
+from controlplane.objects.rules.expressions import selector_errors
 from controlplane.objects.times import timestamp
 from controlplane.objects.validation.causes import Causes, forbidden, indexed, invalid, under
 from controlplane.objects.validation.certificates import FINAL_CONDITIONS
@@ -74,6 +75,7 @@ class ResourceClaimRules(Fixed):
 
     def check(self, obj: Json, write: Attributes) -> Causes:
         yield from immutable(obj, write, "spec")
+        yield from selector_errors(obj, write)
         status, before = (dig(each or EMPTY, "status", default=EMPTY) for each in (obj, write.old))
         if not write.old:
             requests = indexed(obj["spec"].get("spec", obj["spec"])["devices"], "requests")

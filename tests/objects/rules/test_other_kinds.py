@@ -97,3 +97,29 @@ def test_a_service_that_changes_type_drops_what_only_the_old_type_had():
         "sessionAffinity": "None",
         "internalTrafficPolicy": "Cluster",
     }
+
+
+@pytest.mark.parametrize(
+    ("expression", "sound"),
+    [
+        ('device.driver == "a" && device.attributes["a"].model == "b"', True),
+        ('device.capacity["a"].memory.compareTo(quantity("1Gi")) >= 0', True),
+        ('device.attributes["a"].healthy', True),
+        ('cel.bind(a, device.attributes["a"], a.healthy)', True),
+        ("device.driver ==", False),
+        ("device.maker == 'a'", False),
+        ("device.driver", False),
+    ],
+)
+def test_a_selector_of_devices_must_compile(expression, sound):
+    writes, selectors = Writes(), [{"cel": {"expression": expression}}]
+    request = {"name": "r", "exactly": {"deviceClassName": "c", "selectors": selectors}}
+    for plural, spec, path in (
+        ("deviceclasses", {"selectors": selectors}, "spec"),
+        ("resourceclaims", {"devices": {"requests": [request]}}, "spec.devices.requests[0].exactly"),
+    ):
+        kind = writes.database.kinds[f"{plural}.resource.k8s.io"]
+        if sound:
+            assert writes.create(kind, {"spec": spec})
+        else:
+            assert blamed(writes.create, kind, {"spec": spec}) == f"{path}.selectors[0].cel.expression"
