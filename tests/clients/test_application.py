@@ -9,6 +9,10 @@ pytestmark = pytest.mark.programs
 
 SHOP = MANIFESTS / "shop.yaml"
 PODS = "/api/v1/namespaces/shop/pods"
+AGENT_WARNING = (
+    'Warning: would violate PodSecurity "baseline:latest": '
+    'host namespaces (hostNetwork=true), hostPath volumes (volume "logs")\n'
+)
 
 
 def phases(cluster):
@@ -21,23 +25,27 @@ def phases(cluster):
 def test_it_runs_is_upgraded_and_goes(growing, how):
     cluster = growing()
 
-    def kubectl(*args, stdin=None, status=0):
+    def kubectl(*args, stdin=None, status=0, warning=""):
         done = cluster.kubectl("--namespace=shop", *args, stdin=stdin)
-        assert (done.returncode, done.stderr) == (status, "")
+        assert (done.returncode, done.stderr) == (status, warning)
         return done.stdout
 
-    kubectl("apply", how, "-f", SHOP)
+    # Only a server-side apply sends an object that has not changed.
+    again = AGENT_WARNING if how == "--server-side" else ""
+    kubectl("apply", how, "-f", SHOP, warning=AGENT_WARNING)
     running = [(name, "Running") for name in ("agent", "db", "db", "web", "web")]
     wait_for(lambda: phases(cluster) == sorted([*running, ("migrate", "Succeeded")]), "its pods")
     assert kubectl("get", "pvc", "-ojsonpath={..status.phase}") == "Bound Bound"
     assert kubectl("get", "serviceaccounts", "-ojsonpath={.items[*].metadata.name}") == "default web"
     assert "statefulset.apps/db" in kubectl("get", "all")
     assert "shop.example.com" in kubectl("describe", "-f", SHOP)
-    assert kubectl("diff", how, "-f", SHOP) == ""
+    assert kubectl("diff", how, "-f", SHOP, warning=again) == ""
 
     upgraded = SHOP.read_text().replace("image: postgres:17", "image: postgres:18")
-    assert "+      - image: postgres:18" in kubectl("diff", how, "-f-", stdin=upgraded, status=1)
-    kubectl("apply", how, "-f-", stdin=upgraded)
+    assert "+      - image: postgres:18" in kubectl(
+        "diff", how, "-f-", stdin=upgraded, status=1, warning=again
+    )
+    kubectl("apply", how, "-f-", stdin=upgraded, warning=again)
     kubectl("rollout", "status", "statefulset/db")
     assert kubectl("get", "pods", "db-0", "db-1", "-ojsonpath={..spec..image}") == "postgres:18 postgres:18"
 
