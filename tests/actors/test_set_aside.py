@@ -1,5 +1,7 @@
 """A bug that one object brings out is planted in each actor. The actor sets the object aside, and goes on."""
 
+import copy
+
 import pytest
 import trio
 from structlog.testing import capture_logs
@@ -98,7 +100,7 @@ async def test_an_unreadable_pod_keeps_its_room_until_it_goes(
 
 
 def test_an_amount_that_cannot_be_read_takes_all_there_is(world):
-    stored = world.create(pod("odd", nodeName="a"))
+    stored = copy.deepcopy(world.create(pod("odd", nodeName="a")))  # Pods share their parts.
     stored["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "2", "memory": "a lot"}
     assert Views().pod(placeholder(stored)).spec.requests == {"cpu": 2000, "memory": 2**63 - 1}
 

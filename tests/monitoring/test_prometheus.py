@@ -18,6 +18,7 @@ from tests.monitoring.shipped import ALERTS, DASHBOARDS, RULES, TARGETS, config,
 from tests.support.daemon import PATIENCE_S, PODS, Daemon, wait_for
 from tests.support.objects import pod
 from tests.support.programs import ROOT
+from tests.support.webhooks import configuration, configurations, serving, webhook
 
 pytestmark = pytest.mark.programs
 
@@ -108,6 +109,17 @@ def load(daemon):
     wait_for(lambda: daemon.pod("needs-a-node")["spec"].get("nodeName"), "a new node")
 
 
+def call_a_webhook(daemon, prometheus, folder):
+    """Twice, since its series begins with the first call, and a rate needs a rise between two scrapes."""
+    calls = 'controlplane_webhook_seconds_count{webhook="allow.example.com"}'
+    with serving(folder) as hooks:
+        hook = webhook("allow", hooks.client("allow"), "secrets")
+        daemon.must("POST", configurations("validating"), configuration("validating", hook))
+        for name in ("first", "second"):
+            daemon.must("POST", "/api/v1/namespaces/default/secrets", {"metadata": {"name": name}})
+            wait_for(lambda: prometheus.query(calls), "a scrape of it")
+
+
 def measured(alert):
     """What an alert looks at, without its threshold."""
     parsed = promql_parser.parse(alert["expr"])
@@ -122,10 +134,11 @@ def assert_variables_offer_the_daemon(prometheus):
             assert found == [{"job": "controlplane", "instance": prometheus.instance}[variable["name"]]]
 
 
-def test_every_panel_and_rule_has_data_and_the_faults_raise_their_alerts(sick, prometheus):
+def test_every_panel_and_rule_has_data_and_the_faults_raise_their_alerts(sick, prometheus, tmp_path):
     promtool("check", "metrics", stdin=sick.metrics())
     wait_for(lambda: prometheus.query("up == 1"), "a first scrape")
     load(sick)
+    call_a_webhook(sick, prometheus, tmp_path)
 
     queries = [target["expr"] for target in TARGETS] + [measured(alert) for alert in ALERTS.values()]
     queries += [rule[key] for rule in RULES if "record" in rule for key in ("record", "expr")]

@@ -2,10 +2,10 @@
 
 import contextlib
 import json
-from types import SimpleNamespace
 
 import trio
 
+from controlplane.apiserver.http.messages import Request
 from controlplane.live.page import Page
 from controlplane.metrics import ACTORS
 from controlplane.scheduler.config import default_profiles
@@ -19,7 +19,7 @@ async def looking(world):
 
     async def ask(question, query=""):
         headers = {b"authorization": b"Bearer secret"}
-        request = SimpleNamespace(target=f"/live/{question}?{query}".encode(), headers=headers)
+        request = Request(target=f"/live/{question}?{query}".encode(), headers=headers)
         return json.loads((await page.respond(request)).body)
 
     async with trio.open_nursery() as nursery:
