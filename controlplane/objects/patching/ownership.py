@@ -98,20 +98,29 @@ def after_create(obj: Json, write: Attributes, name: str) -> Json:
     if len(encoded := msgspec.json.encode(ownable)) <= REMEMBERED_BYTES_MAX:
         entries = _remembered_entries(write.kind, encoded, name, timestamp(write.now))
     else:
-        entries = _entries(write.kind, ownable, name, timestamp(write.now))
+        entries = _entries(write.kind, _fields(write.kind, ownable), name, timestamp(write.now))
     return {**obj, "metadata": replace(meta, managedFields=entries or None)}
 
 
 @functools.lru_cache(maxsize=REMEMBERED_MAX)
 def _remembered_entries(kind: Kind, encoded: bytes, name: str, time: str) -> list[Json]:
-    return _entries(kind, msgspec.json.decode(encoded), name, time)
+    return _entries(kind, _remembered_fields(kind, encoded), name, time)
 
 
-def _entries(kind: Kind, obj: Json, name: str, time: str) -> list[Json]:
-    fields, _ = changes(zero_of(kind), obj, shape_of(kind))
-    if len(encoded := msgspec.json.encode(fields)) <= REMEMBERED_BYTES_MAX:
-        fields = _shared_fields(encoded)
+def _entries(kind: Kind, fields: FieldSet, name: str, time: str) -> list[Json]:
     return [_entry(Manager(name, UPDATE), Holding(fields, kind.api_version, time))] if fields else []
+
+
+@functools.lru_cache(maxsize=REMEMBERED_MAX)
+def _remembered_fields(kind: Kind, encoded: bytes) -> FieldSet:
+    """An entry holds for one second, and its fields for longer."""
+    return _fields(kind, msgspec.json.decode(encoded))
+
+
+def _fields(kind: Kind, obj: Json) -> FieldSet:
+    fields, _ = changes(zero_of(kind), obj, shape_of(kind))
+    encoded = msgspec.json.encode(fields)
+    return _shared_fields(encoded) if len(encoded) <= REMEMBERED_BYTES_MAX else fields
 
 
 @functools.lru_cache(maxsize=REMEMBERED_MAX)
