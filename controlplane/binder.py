@@ -7,7 +7,6 @@ from controlplane.actors.context import Context
 from controlplane.actors.messages import BindRefusal, BindRequest, Links, PreBindFailed, UnknownOutcome
 from controlplane.actors.workqueue import WorkQueue
 from controlplane.objects.errors import ApiError, Conflict, NotFound, Unknown
-from controlplane.objects.placement.newer import ignored_fields
 from controlplane.store.doorbell import Doorbell
 
 IN_FLIGHT_MAX = 128  # bindings sent and not yet answered
@@ -83,7 +82,7 @@ class Binder:
             metrics.binding_latency_seconds.observe(trio.current_time() - request.decided_at)
             message = f"Successfully assigned {pod.key} to {request.node}"
             self._context.recorder.record(pod.raw, pod.spec.scheduler_name, "Scheduled", message)
-            if ignored := ignored_fields(pod.raw["spec"]):
+            if ignored := pod.spec.ignored:
                 message = f"Placed without regard to fields that Kubernetes 1.34 lacks: {', '.join(ignored)}"
                 self._context.recorder.record(
                     pod.raw, pod.spec.scheduler_name, "FieldsIgnored", message, warning=True

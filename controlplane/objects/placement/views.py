@@ -17,7 +17,7 @@ from controlplane.objects.placement.constraints import (
     Toleration,
     pod_terms,
 )
-from controlplane.objects.placement.newer import unknown_constraint
+from controlplane.objects.placement.newer import ignored_fields, unknown_constraint
 from controlplane.objects.placement.resources import (
     NON_ZERO_DEFAULTS,
     Resources,
@@ -50,6 +50,7 @@ class PodSpec:
     images: tuple[str, ...]
     mounts: Mounts | None
     unknown: str = ""  # a constraint that we cannot judge, so that no node can be chosen
+    ignored: tuple[str, ...] = ()  # other fields that we do not know, which hold nothing back
 
     @classmethod
     def parse(cls, spec: Json, namespace: str) -> "PodSpec":
@@ -77,6 +78,7 @@ class PodSpec:
             images=tuple(container.get("image", "") for container in (*init, *main)),
             mounts=Mounts.parse(spec.get("volumes", [])),
             unknown=unknown_constraint(spec),
+            ignored=tuple(ignored_fields(spec)),
         )
 
 
@@ -143,9 +145,8 @@ class Views:
     def _parse(self, raw: Json, last: Pod | None) -> Pod:
         meta, spec = raw["metadata"], dict(raw["spec"])
         namespace, node, status = meta["namespace"], spec.pop("nodeName", ""), raw.get("status") or EMPTY
-        if last and spec == replace(
-            last.raw["spec"], nodeName=None
-        ):  # Their parts are shared, so it is quick.
+        # Their parts are shared, so this is quick.
+        if last and spec == replace(last.raw["spec"], nodeName=None):
             parsed: PodSpec | None = last.spec
         else:
             parsed = self._specs.get(signature := msgspec.json.encode((namespace, spec)))
