@@ -14,10 +14,10 @@ from controlplane.objects.accounts import (
 from controlplane.objects.errors import quote
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json, annotations_of, dig
+from controlplane.objects.pods import MIRROR
 from controlplane.store.admitting import Draft
 from controlplane.store.writes import Verb
 
-MIRROR = "kubernetes.io/config.mirror"  # on the copy of a pod that a kubelet runs from a file
 ENFORCE_SECRETS = "kubernetes.io/enforce-mountable-secrets"
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _CONTAINERS = {"initContainers": "init container", "containers": "container"}

@@ -1,7 +1,5 @@
 """RuntimeClasses, and what one adds to a new pod: overhead, a node selector and tolerations."""
 
-from collections.abc import Mapping
-
 from controlplane.admission.environment import BuiltIn
 from controlplane.objects import kinds, quantity
 from controlplane.objects.errors import quote
@@ -41,7 +39,7 @@ def with_runtime_class(pod: Json, write: Attributes) -> Json:
         raise write.kind.forbidden(name, f"pod rejected: RuntimeClass {quote(class_name)} not found")
     if "overhead" in class_:
         overhead = class_["overhead"].get("podFixed")
-        if "overhead" in spec and _amounts(spec["overhead"]) != _amounts(overhead or EMPTY):
+        if "overhead" in spec and quantity.nanos(spec["overhead"]) != quantity.nanos(overhead or EMPTY):
             why = "pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead"
             raise write.kind.forbidden(name, why)
         pod = replace_in(pod, "spec", overhead=overhead)
@@ -59,10 +57,6 @@ def with_runtime_class(pod: Json, write: Attributes) -> Json:
         why = f"with those of RuntimeClass {quote(class_name)}, it has {len(tolerations)} tolerations"
         raise write.kind.forbidden(name, f"{why}; the limit is {TOLERATIONS_MERGED_MAX}")
     return replace_in(pod, "spec", nodeSelector=selector or None, tolerations=_broadest(tolerations) or None)
-
-
-def _amounts(texts: Mapping[str, str]) -> dict[str, int]:
-    return {name: quantity.nano(text) for name, text in texts.items()}
 
 
 def _broadest(tolerations: list[Json]) -> list[Json]:

@@ -4,6 +4,9 @@ from controlplane.objects.meta import EMPTY, Condition, Json, condition_of, dig,
 from controlplane.objects.times import seconds_of
 
 TERMINAL_PHASES = ("Succeeded", "Failed")
+COMPUTE = ("cpu", "memory", "ephemeral-storage")  # the resources that any container may ask for
+MIRROR = "kubernetes.io/config.mirror"  # on the copy of a pod that a kubelet runs from a file
+APP_ARMOR_ANNOTATION = "container.apparmor.security.beta.kubernetes.io/"
 
 
 def phase_of(pod: Json) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Mapping
 
 from controlplane.objects.errors import quote
 
@@ -46,6 +47,10 @@ def nano(text: str) -> int:
     if suffix.endswith("i"):
         value = min(value, INT64_MAX * NANO)
     return -value if sign == "-" else value
+
+
+def nanos(texts: Mapping[str, str]) -> dict[str, int]:
+    return {name: nano(text) for name, text in texts.items()}
 
 
 @functools.lru_cache(maxsize=REMEMBERED_MAX)

@@ -9,10 +9,11 @@ import pytest
 
 from controlplane.admission import pod_security
 from controlplane.admission.pod_security import PREFIX, PodSecurity
-from controlplane.admission.pod_security_checks import APP_ARMOR_ANNOTATION, SAFE_SYSCTLS
+from controlplane.admission.pod_security_checks import SAFE_SYSCTLS
 from controlplane.objects import kinds
 from controlplane.objects.errors import ApiError, Forbidden, Invalid
 from controlplane.objects.meta import replace_in
+from controlplane.objects.pods import APP_ARMOR_ANNOTATION
 from controlplane.store.writes import Options
 from tests.support.daemon import MERGE, wait_for
 from tests.support.kubernetes import Kubernetes, path_of

@@ -101,7 +101,7 @@ class ResourceQuota(BuiltIn):
 
     def _trust_status(self, raw: Json) -> None:
         quota = self._quotas[raw["metadata"]["namespace"]][key_of(raw)]
-        said = {name: quantity.nano(text) for name, text in dig(raw, "status", "used", default={}).items()}
+        said = quantity.nanos(dig(raw, "status", "used", default={}))
         self._unseen[quota.key] = Counter(said) - quota.used
         quota.used.update(self._unseen[quota.key])
 

@@ -8,12 +8,11 @@ from controlplane.objects import quantity
 from controlplane.objects.kind import Kind
 from controlplane.objects.meta import EMPTY, Json, dig
 from controlplane.objects.placement.resources import is_extended, peak_of
-from controlplane.objects.pods import TERMINAL_PHASES
+from controlplane.objects.pods import COMPUTE, TERMINAL_PHASES
 from controlplane.objects.quantity import NANO
 
 Usage = dict[str, int]
 
-COMPUTE = ("cpu", "memory", "ephemeral-storage")
 # These are counted under their bare names too, as they were before `count/` existed.
 COUNTED_BY_NAME = frozenset({
     "configmaps", "persistentvolumeclaims", "replicationcontrollers", "resourcequotas", "secrets", "services",
@@ -61,10 +60,10 @@ def _of_pod(pod: Json) -> Usage:
 
 def _totals(spec: Json, side: str) -> Usage:
     def own(owner: Mapping[str, Any]) -> Usage:
-        return _amounts(dig(owner, "resources", side, default=EMPTY))
+        return quantity.nanos(dig(owner, "resources", side, default=EMPTY))
 
     totals = peak_of(spec, own) | own(spec)
-    for name, amount in _amounts(spec.get("overhead", EMPTY)).items():
+    for name, amount in quantity.nanos(spec.get("overhead", EMPTY)).items():
         if side == "requests" or totals.get(name):  # Overhead does not put a limit where there is none.
             totals[name] = totals.get(name, 0) + amount
     return totals
@@ -101,10 +100,6 @@ def _of_device_claim(claim: Json) -> Usage:
             most |= Counter({each.get("deviceClassName", "") + OF_DEVICE_CLASS: count * NANO})
         total += most
     return dict(total)
-
-
-def _amounts(texts: Mapping[str, str]) -> Usage:
-    return {name: quantity.nano(text) for name, text in texts.items()}
 
 
 _MORE: Mapping[str, Callable[[Json], Usage]] = {

@@ -8,6 +8,7 @@ from controlplane.objects.annotations import EXIT_CODE, RUN_FOR, START_DELAY, ST
 from controlplane.objects.errors import BadRequest, Conflict, quote
 from controlplane.objects.kind import Attributes, Rules
 from controlplane.objects.meta import EMPTY, Json, annotations_of, dig, replace_in, with_condition
+from controlplane.objects.pods import APP_ARMOR_ANNOTATION, MIRROR
 from controlplane.objects.rules import new_pods, pod_updates
 from controlplane.objects.rules.changes import changed
 from controlplane.objects.times import parse_duration, timestamp
@@ -24,8 +25,6 @@ from controlplane.objects.validation.causes import (
     unsupported,
 )
 from controlplane.objects.validation.pods.annotations import (
-    APP_ARMOR,
-    MIRROR,
     pod_annotations,
     profiles_agree,
 )
@@ -97,7 +96,9 @@ def _annotation_errors(pod: Json, old: Json | None) -> Causes:
     if old is None:
         yield from profiles_agree(pod)
         return
-    for key in sorted(key for key in {*now, *before} if key == MIRROR or key.startswith(APP_ARMOR)):
+    for key in sorted(
+        key for key in {*now, *before} if key == MIRROR or key.startswith(APP_ARMOR_ANNOTATION)
+    ):
         if now.get(key) != before.get(key):
             yield forbidden(
                 keyed("metadata.annotations", key), "may not add, remove or update this annotation"

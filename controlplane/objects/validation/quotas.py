@@ -3,6 +3,7 @@
 from controlplane.objects import quantity
 from controlplane.objects.meta import Json, dig
 from controlplane.objects.placement.resources import is_extended
+from controlplane.objects.pods import COMPUTE
 from controlplane.objects.validation.causes import (
     NOT_NEGATIVE_AMOUNT,
     QUALIFIED_NAME,
@@ -14,13 +15,12 @@ from controlplane.objects.validation.causes import (
 )
 from controlplane.objects.validation.metadata import values_suit_operator
 
-_COMPUTE = ("cpu", "memory", "ephemeral-storage")
 _SIDES = ("", "requests.", "limits.")
 _COUNTS = (
     "pods", "resourcequotas", "services", "replicationcontrollers", "secrets", "persistentvolumeclaims",
     "configmaps", "services.nodeports", "services.loadbalancers",
 )  # fmt: skip
-_STANDARD = {*(f"{side}{name}" for side in _SIDES for name in _COMPUTE), "requests.storage", *_COUNTS}
+_STANDARD = {*(f"{side}{name}" for side in _SIDES for name in COMPUTE), "requests.storage", *_COUNTS}
 _OF_PODS = {"pods", *(f"{side}{name}" for side in _SIDES for name in ("cpu", "memory"))}
 # By scope: the standard resources that it can limit.
 _SCOPES = {

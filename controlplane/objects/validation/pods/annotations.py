@@ -5,12 +5,11 @@ import re
 import msgspec
 
 from controlplane.objects.meta import Json, annotations_of, dig
+from controlplane.objects.pods import APP_ARMOR_ANNOTATION, MIRROR
 from controlplane.objects.validation.causes import Causes, forbidden, indexed, invalid, keyed, under
 from controlplane.objects.validation.pods.mounts import relative_path
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
-MIRROR = "kubernetes.io/config.mirror"
-APP_ARMOR = "container.apparmor.security.beta.kubernetes.io/"
 _TOLERATIONS = "scheduler.alpha.kubernetes.io/tolerations"
 _POD_SECCOMP = "seccomp.security.alpha.kubernetes.io/pod"
 _SECCOMP = "container.seccomp.security.alpha.kubernetes.io/"
@@ -38,9 +37,9 @@ def pod_annotations(pod: Json) -> Causes:
                 yield from under(keyed("", key), relative_path(text.removeprefix("localhost/")))
             elif text not in (*_PROFILE_TYPES, "docker/default"):
                 yield invalid(keyed("", key), text, "must be a valid seccomp profile")
-        elif key.startswith(APP_ARMOR):
+        elif key.startswith(APP_ARMOR_ANNOTATION):
             containers = containers or {c["name"] for _, c in indexed(spec, "containers", "initContainers")}
-            if (name := key.removeprefix(APP_ARMOR)) not in containers:
+            if (name := key.removeprefix(APP_ARMOR_ANNOTATION)) not in containers:
                 yield invalid(keyed("", key), name, "container not found")
             if text and text not in _PROFILE_TYPES and not text.startswith("localhost/"):
                 yield invalid(keyed("", key), text, "invalid AppArmor profile name")
@@ -56,7 +55,7 @@ def profiles_agree(pod: Json, inherited: bool = False) -> Causes:
     for path, container in indexed(spec, "containers", "initContainers"):
         places.append((f"spec.{path}", container, "seccompProfile", _SECCOMP + container["name"]))
         owner = spec if inherited and not dig(container, "securityContext", "appArmorProfile") else container
-        places.append((f"spec.{path}", owner, "appArmorProfile", APP_ARMOR + container["name"]))
+        places.append((f"spec.{path}", owner, "appArmorProfile", APP_ARMOR_ANNOTATION + container["name"]))
     for path, owner, field, key in places:
         if key in annotations and (profile := dig(owner, "securityContext", field)):
             text = annotations[key].replace("docker/default", "runtime/default")

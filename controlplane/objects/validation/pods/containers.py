@@ -8,6 +8,7 @@ from controlplane.objects import names, quantity
 from controlplane.objects.errors import quote
 from controlplane.objects.meta import EMPTY, Json
 from controlplane.objects.placement.resources import is_extended
+from controlplane.objects.pods import COMPUTE
 from controlplane.objects.validation.causes import (
     DNS_LABEL,
     DNS_SUBDOMAIN,
@@ -36,7 +37,6 @@ from controlplane.objects.validation.causes import (
 )
 
 PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
-_STANDARD = ("cpu", "memory", "ephemeral-storage")
 _EXPOSED = must(
     re.compile(r"(limits|requests)\.(cpu|memory|ephemeral-storage|hugepages-.*)").fullmatch,
     "must be a limit or request of cpu, memory, ephemeral-storage or huge pages, such as limits.cpu",
@@ -89,7 +89,7 @@ def amount(resource: str, text: str) -> Causes:
 
 def container_resource(resource: str) -> Causes:
     yield from QUALIFIED_NAME(resource)
-    if "/" not in resource and resource not in _STANDARD and not resource.startswith("hugepages-"):
+    if "/" not in resource and resource not in COMPUTE and not resource.startswith("hugepages-"):
         yield invalid("", resource, "must be a standard resource for containers")
     elif is_extended(resource) and resource.startswith("requests."):
         yield invalid("", resource, "doesn't follow extended resource name standard")
@@ -106,7 +106,7 @@ def _whole_pages(resource: str, text: str) -> Causes:
 
 def resource_list(amounts: Mapping[str, str]) -> Causes:
     for resource, text in amounts.items():
-        if resource not in _STANDARD or text.startswith("-"):
+        if resource not in COMPUTE or text.startswith("-"):
             errors = [*container_resource(resource), *amount(resource, text), *_whole_pages(resource, text)]
             yield from under(keyed("", resource), errors)
 
